@@ -1,0 +1,3 @@
+//! The CPU backend.
+//!
+//! Internal to Baton: nothing here is a stable interface.

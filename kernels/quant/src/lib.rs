@@ -1,0 +1,3 @@
+//! Block formats.
+//!
+//! Internal to Baton: nothing here is a stable interface.

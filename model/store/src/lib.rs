@@ -1,0 +1,3 @@
+//! The model store and downloads.
+//!
+//! Internal to Baton: nothing here is a stable interface.

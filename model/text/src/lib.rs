@@ -1,0 +1,3 @@
+//! Tokenizers, chat templates, reply parsers and grammars.
+//!
+//! Internal to Baton: nothing here is a stable interface.
