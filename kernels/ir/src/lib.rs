@@ -1,3 +1,22 @@
-//! Tensor types, ops, the graph, sizing and the backend trait.
+//! Tensor types, ops, the graph, sizing and the backend trait: what the coordinator and the backends agree on.
 //!
 //! Internal to Baton: nothing here is a stable interface.
+
+mod backend;
+mod batch;
+mod builder;
+mod bytes;
+mod dtype;
+mod graph;
+mod op;
+mod shape;
+pub mod sizing;
+
+pub use backend::{Backend, BackendError, Device, DeviceKind, Program, WeightSource};
+pub use batch::{Batch, BatchError, Capacity, PAGE_TOKENS, PageCopy, PageId, Span};
+pub use builder::GraphBuilder;
+pub use bytes::Bytes;
+pub use dtype::DType;
+pub use graph::{Graph, GraphParts, GroupId, RotaryId, State, StateId, StateKind, Value, Weight, WeightId};
+pub use op::{Activation, Op, Pairing, Rotary};
+pub use shape::{GraphError, Rows, Shape};

@@ -1,0 +1,102 @@
+//! What a backend offers: one device that loads graphs and runs them.
+
+use std::{fmt, io, ops::Range};
+
+use crate::{Batch, BatchError, Bytes, Capacity, Graph, WeightId, sizing::Layout};
+
+/// The backends, by their names in `--device`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum DeviceKind {
+    Cpu,
+    Reference,
+    Vulkan,
+    Hip,
+}
+
+impl DeviceKind {
+    pub const ALL: [DeviceKind; 4] = [DeviceKind::Cpu, DeviceKind::Reference, DeviceKind::Vulkan, DeviceKind::Hip];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            DeviceKind::Cpu => "cpu",
+            DeviceKind::Reference => "reference",
+            DeviceKind::Vulkan => "vulkan",
+            DeviceKind::Hip => "hip",
+        }
+    }
+
+    pub fn from_name(name: &str) -> Option<DeviceKind> {
+        DeviceKind::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(name))
+    }
+}
+
+impl fmt::Display for DeviceKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// What a backend knows of its device without measuring it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Device {
+    pub kind: DeviceKind,
+    /// Everything chosen at run time that decides its speed, for people to read: `avx2, 8 threads`.
+    pub description: String,
+    pub layout: Layout,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BackendError {
+    #[error("could not allocate {0}; lower --ctx or --memory, or free some memory")]
+    OutOfMemory(Bytes),
+    #[error("could not read {name}: {source}")]
+    Weight { name: String, source: io::Error },
+    #[error("{0}")]
+    Unsupported(String),
+    #[error(transparent)]
+    Batch(#[from] BatchError),
+}
+
+/// Where a backend gets the weights of the graph that it loads.
+pub trait WeightSource: Sync {
+    /// Shows `visit` these rows of a weight, in GGUF's layout and at any alignment.
+    ///
+    /// They are resident only during the call, so a backend that asks for a few MiB at a time never holds a second
+    /// copy. It asks for each row once, which is how progress is counted.
+    fn read(&self, weight: WeightId, rows: Range<usize>, visit: &mut dyn FnMut(&[u8])) -> io::Result<()>;
+}
+
+/// Weights in memory, by id.
+impl WeightSource for (&Graph, &[Vec<u8>]) {
+    fn read(&self, weight: WeightId, rows: Range<usize>, visit: &mut dyn FnMut(&[u8])) -> io::Result<()> {
+        let row_bytes = self.0.weight(weight).row_bytes();
+        let bytes = self.1.get(weight.0).and_then(|bytes| bytes.get(rows.start * row_bytes..rows.end * row_bytes));
+        visit(bytes.ok_or(io::ErrorKind::UnexpectedEof)?);
+        Ok(())
+    }
+}
+
+/// One device. Programs of one backend may be run from different threads, and take turns.
+pub trait Backend: Send + Sync {
+    fn device(&self) -> &Device;
+
+    /// Allocates exactly what [`sizing::buffers`](crate::sizing::buffers) lists, and fills in the weights.
+    fn load(
+        &self,
+        graph: &Graph,
+        capacity: &Capacity,
+        weights: &dyn WeightSource,
+    ) -> Result<Box<dyn Program>, BackendError>;
+}
+
+/// A loaded graph with its states.
+pub trait Program: Send {
+    /// Runs one step. `inputs` has a row-major matrix for each of the graph's inputs.
+    fn run(&mut self, batch: &Batch, inputs: &[&[f32]]) -> Result<(), BackendError>;
+
+    /// The last step's rows of `graph.outputs[index]`.
+    fn output(&self, index: usize) -> &[f32];
+
+    /// The total size of the buffers that it holds.
+    fn allocated(&self) -> Bytes;
+}

@@ -1,0 +1,179 @@
+//! A ragged batch: the rows of one step, from any number of sequences.
+
+use crate::{Graph, GroupId, Op};
+
+/// Positions in one page of a state.
+pub const PAGE_TOKENS: usize = 32;
+
+/// A page of a group's pool. It names the same positions in every state of the group, on every stage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PageId(pub u32);
+
+/// The largest batch and cache that a program is loaded for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Capacity {
+    /// Rows in one step.
+    pub rows: usize,
+    /// Selected rows in one step.
+    pub selected: usize,
+    /// Positions in one sequence.
+    pub context: usize,
+    /// Pages in each group's pool.
+    pub pages: Vec<usize>,
+}
+
+/// Consecutive rows of one sequence.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Span {
+    pub tokens: Vec<u32>,
+    /// The position of the first row.
+    pub start: usize,
+    /// For each group, the sequence's pages from position 0 to at least the last row.
+    /// A page may hold anything, NaN too, past the sequence's last position.
+    pub tables: Vec<Vec<PageId>>,
+    /// How many rows, counted from the end, `SelectRows` keeps.
+    pub selected: usize,
+}
+
+impl Span {
+    /// One past the last row's position.
+    pub fn end(&self) -> usize {
+        self.start + self.tokens.len()
+    }
+}
+
+/// Copies one page to another in every state of a group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PageCopy {
+    pub group: GroupId,
+    pub from: PageId,
+    pub to: PageId,
+}
+
+/// One step. The copies are made first, in order. The rows of every value are the spans' rows, in order.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Batch {
+    pub copies: Vec<PageCopy>,
+    pub spans: Vec<Span>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BatchError {
+    #[error("a step has {found} {what}, and the stage was loaded for {limit}")]
+    OverCapacity { what: &'static str, found: usize, limit: usize },
+    #[error("a step has an empty span, or one that selects more rows than it has")]
+    BadSpan,
+    #[error("a step's page tables don't cover its positions")]
+    ShortTable,
+    #[error("a step names page {page} of group {group}, which does not exist")]
+    NoSuchPage { group: usize, page: u32 },
+    #[error("a step writes page {page} of group {group} twice")]
+    PageWrittenTwice { group: usize, page: u32 },
+    #[error("token {token} is outside the vocabulary of {vocabulary}")]
+    NoSuchToken { token: u32, vocabulary: usize },
+    #[error("a step's activations don't match its rows and the stage's inputs")]
+    BadInput,
+}
+
+impl Batch {
+    pub fn rows(&self) -> usize {
+        self.spans.iter().map(|span| span.tokens.len()).sum()
+    }
+
+    pub fn selected(&self) -> usize {
+        self.spans.iter().map(|span| span.selected).sum()
+    }
+
+    /// Holds the batch to everything that a kernel assumes. Every `Program::run` starts with it.
+    pub fn check(&self, graph: &Graph, capacity: &Capacity, inputs: &[&[f32]]) -> Result<(), BatchError> {
+        if self.spans.iter().any(|span| span.tokens.is_empty() || span.selected > span.tokens.len()) {
+            return Err(BatchError::BadSpan);
+        }
+        let rows = self.rows();
+        let longest = self.spans.iter().map(|span| span.start.saturating_add(span.tokens.len())).max().unwrap_or(0);
+        for (what, found, limit) in [
+            ("rows", rows, capacity.rows),
+            ("selected rows", self.selected(), capacity.selected),
+            ("positions in a sequence", longest, capacity.context),
+        ] {
+            if found > limit {
+                return Err(BatchError::OverCapacity { what, found, limit });
+            }
+        }
+        if !graph.inputs().map(|input| rows * graph.shape(input).width).eq(inputs.iter().map(|input| input.len())) {
+            return Err(BatchError::BadInput);
+        }
+        self.check_tokens(graph)?;
+        self.check_pages(graph, capacity)
+    }
+
+    fn check_tokens(&self, graph: &Graph) -> Result<(), BatchError> {
+        let token = self.spans.iter().flat_map(|span| &span.tokens).copied().max().unwrap_or(0);
+        for op in &graph.ops {
+            if let Op::Embed { table } = *op
+                && token as usize >= graph.weight(table).rows
+            {
+                return Err(BatchError::NoSuchToken { token, vocabulary: graph.weight(table).rows });
+            }
+        }
+        Ok(())
+    }
+
+    fn check_pages(&self, graph: &Graph, capacity: &Capacity) -> Result<(), BatchError> {
+        let exists = |group: usize, PageId(page): PageId| match capacity.pages.get(group) {
+            Some(&pages) if (page as usize) < pages => Ok(()),
+            _ => Err(BatchError::NoSuchPage { group, page }),
+        };
+        for copy in &self.copies {
+            exists(copy.group.0, copy.from).and(exists(copy.group.0, copy.to))?;
+        }
+        for group in 0..graph.groups.len() {
+            let mut written = Vec::new();
+            for span in &self.spans {
+                let table = span.tables.get(group).and_then(|table| table.get(..span.end().div_ceil(PAGE_TOKENS)));
+                let table = table.ok_or(BatchError::ShortTable)?;
+                table.iter().try_for_each(|&page| exists(group, page))?;
+                written.extend_from_slice(&table[span.start / PAGE_TOKENS..]);
+            }
+            written.sort_unstable();
+            if let Some(pair) = written.windows(2).find(|pair| pair[0] == pair[1]) {
+                return Err(BatchError::PageWrittenTwice { group, page: pair[0].0 });
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{DType, GraphBuilder, StateKind, Weight};
+
+    fn check(spans: &[(&[u32], usize, &[u32])]) -> Result<(), BatchError> {
+        let mut g = GraphBuilder::new(&[StateKind::FullAttention]);
+        let x = g.embed(&Weight { name: "table".into(), dtype: DType::F32, rows: 10, cols: 4 });
+        let span = |&(tokens, start, pages): &(&[u32], usize, &[u32])| Span {
+            tokens: tokens.to_vec(),
+            start,
+            tables: vec![pages.iter().copied().map(PageId).collect()],
+            selected: 0,
+        };
+        let batch = Batch { copies: vec![], spans: spans.iter().map(span).collect() };
+        batch.check(&g.finish(&[x]).unwrap(), &Capacity { rows: 4, selected: 1, context: 64, pages: vec![3] }, &[])
+    }
+
+    #[test]
+    fn sequences_may_share_pages_that_neither_writes() {
+        assert_eq!(check(&[(&[1], 32, &[0, 1]), (&[2], 40, &[0, 2])]), Ok(()));
+        assert_eq!(check(&[(&[1], 3, &[0]), (&[2], 5, &[0])]), Err(BatchError::PageWrittenTwice { group: 0, page: 0 }));
+    }
+
+    #[test]
+    fn nothing_out_of_bounds_reaches_a_kernel() {
+        assert_eq!(check(&[(&[10], 0, &[0])]), Err(BatchError::NoSuchToken { token: 10, vocabulary: 10 }));
+        assert_eq!(check(&[(&[1], 0, &[3])]), Err(BatchError::NoSuchPage { group: 0, page: 3 }));
+        assert_eq!(check(&[(&[1, 1], 31, &[0])]), Err(BatchError::ShortTable));
+        assert!(matches!(check(&[(&[1], usize::MAX, &[0])]), Err(BatchError::OverCapacity { limit: 64, .. })));
+        assert!(matches!(check(&[(&[1; 5], 0, &[0])]), Err(BatchError::OverCapacity { limit: 4, .. })));
+    }
+}

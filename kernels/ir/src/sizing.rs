@@ -1,0 +1,249 @@
+//! Sizing: the one function from a graph and a device's layout to a list of buffers.
+//!
+//! The planner sums the list and a backend allocates it, so planned and allocated bytes cannot part.
+
+use crate::{Bytes, Capacity, DType, Graph, Op, PAGE_TOKENS, Rows, StateId, Value, Weight, WeightId};
+
+const F32_BYTES: usize = size_of::<f32>();
+
+/// A value's slot is left alone for this many ops after its last use, so that a backend may fuse that many ops
+/// after any other without the fused kernel's output overlapping its inputs.
+pub const FUSION_REACH: usize = 2;
+
+/// How a device stores things, as its backend reports it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Layout {
+    /// Every buffer's size is a multiple of this.
+    pub alignment: u64,
+    pub largest_buffer: Bytes,
+    /// A packed matrix's rows are padded to a multiple of this.
+    pub row_tile: usize,
+    /// Each type that the device can read, and the bytes that one block takes once packed.
+    pub packed_block_bytes: Vec<(DType, usize)>,
+    pub scratch: ScratchRule,
+}
+
+/// Scratch space: a fixed part, and parts that grow with the rows of a step.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ScratchRule {
+    pub fixed: Bytes,
+    /// Bytes a row, for each element of the widest matmul input.
+    pub per_matmul_element: usize,
+    /// Bytes a row, for each element of the widest attention query or result.
+    pub per_attention_element: usize,
+}
+
+impl Layout {
+    /// Weights as they are in the file, and no scratch space.
+    pub fn plain() -> Layout {
+        Layout {
+            alignment: 1,
+            largest_buffer: Bytes::MAX,
+            row_tile: 1,
+            packed_block_bytes: DType::ALL.map(|dtype| (dtype, dtype.block_bytes())).to_vec(),
+            scratch: ScratchRule::default(),
+        }
+    }
+
+    /// `None` if the device cannot read this type.
+    pub fn block_bytes(&self, dtype: DType) -> Option<usize> {
+        self.packed_block_bytes.iter().find(|(known, _)| *known == dtype).map(|(_, bytes)| *bytes)
+    }
+
+    fn aligned(&self, Bytes(size): Bytes) -> Bytes {
+        size.checked_next_multiple_of(self.alignment.max(1)).map_or(Bytes::MAX, Bytes)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// What an embed or a matmul reads, packed.
+    Matrix(WeightId),
+    /// A norm's weight or a bias, as f32.
+    Vector(WeightId),
+    State(StateId),
+    /// Holds the values that [`Slots`] gives this number, one after another in time.
+    Slot(usize),
+    Scratch,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Buffer {
+    pub role: Role,
+    pub bytes: Bytes,
+}
+
+/// Every buffer that `graph` needs to run batches within `capacity`.
+pub fn buffers(graph: &Graph, capacity: &Capacity, layout: &Layout) -> Vec<Buffer> {
+    let weights = weight_roles(graph).into_iter().map(|(id, role)| match role {
+        Role::Matrix(_) => (role, packed_bytes(graph.weight(id), layout)),
+        _ => (role, product(&[graph.weight(id).cols, F32_BYTES])),
+    });
+    let states = graph.states.iter().enumerate().map(|(index, state)| {
+        let pages = capacity.pages.get(state.group.0).copied().unwrap_or(0);
+        (Role::State(StateId(index)), product(&[pages, PAGE_TOKENS, state.token_bytes()]))
+    });
+    let slots = Slots::assign(graph, capacity).sizes.into_iter().enumerate().map(|(n, bytes)| (Role::Slot(n), bytes));
+    let scratch = [(Role::Scratch, scratch_bytes(graph, capacity, layout.scratch))];
+    let all = weights.chain(states).chain(slots).chain(scratch);
+    all.map(|(role, bytes)| Buffer { role, bytes: layout.aligned(bytes) }).collect()
+}
+
+/// A list of buffers, summed by kind.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Footprint {
+    pub weights: Bytes,
+    pub cache: Bytes,
+    pub scratch: Bytes,
+}
+
+impl Footprint {
+    pub fn of(buffers: &[Buffer]) -> Footprint {
+        let mut sum = Footprint::default();
+        for buffer in buffers {
+            match buffer.role {
+                Role::Matrix(_) | Role::Vector(_) => sum.weights += buffer.bytes,
+                Role::State(_) => sum.cache += buffer.bytes,
+                Role::Slot(_) | Role::Scratch => sum.scratch += buffer.bytes,
+            }
+        }
+        sum
+    }
+
+    pub fn total(&self) -> Bytes {
+        self.weights + self.cache + self.scratch
+    }
+}
+
+/// Where values live: those that are never alive together share a slot.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Slots {
+    /// The slot of each value.
+    pub of_value: Vec<usize>,
+    pub sizes: Vec<Bytes>,
+}
+
+impl Slots {
+    /// Only values of one size share, so a stage of like layers needs the same slots however many it has.
+    pub fn assign(graph: &Graph, capacity: &Capacity) -> Slots {
+        let mut last_use: Vec<usize> = (0..graph.ops.len()).collect();
+        for (Value(user), op) in graph.nodes() {
+            op.operands().into_iter().for_each(|Value(used)| last_use[used] = user);
+        }
+        graph.outputs.iter().copied().chain(graph.inputs()).for_each(|Value(kept)| last_use[kept] = usize::MAX);
+
+        let mut slots = Slots { of_value: Vec::with_capacity(graph.ops.len()), sizes: Vec::new() };
+        let mut busy_until: Vec<usize> = Vec::new();
+        for (value, op) in graph.nodes() {
+            let shape = graph.shape(value);
+            let rows = if shape.rows == Rows::All { capacity.rows } else { capacity.selected };
+            let size = product(&[rows, shape.width, F32_BYTES]);
+            let is_free = |&slot: &usize| slots.sizes[slot] == size && busy_until[slot] < value.0;
+            // An input is written before the first op runs, so it cannot follow another value.
+            let reused = (0..busy_until.len()).find(is_free).filter(|_| !matches!(op, Op::Input { .. }));
+            let slot = reused.unwrap_or_else(|| {
+                slots.sizes.push(size);
+                busy_until.push(0);
+                busy_until.len() - 1
+            });
+            busy_until[slot] = last_use[value.0].saturating_add(FUSION_REACH);
+            slots.of_value.push(slot);
+        }
+        slots
+    }
+}
+
+fn weight_roles(graph: &Graph) -> Vec<(WeightId, Role)> {
+    let (mut matrix, mut vector) = (vec![false; graph.weights.len()], vec![false; graph.weights.len()]);
+    for op in &graph.ops {
+        match *op {
+            Op::Embed { table } => matrix[table.0] = true,
+            Op::Matmul { weight, bias, .. } => {
+                matrix[weight.0] = true;
+                bias.into_iter().for_each(|bias| vector[bias.0] = true);
+            }
+            Op::RmsNorm { weight, .. } => vector[weight.0] = true,
+            _ => {}
+        }
+    }
+    let roles =
+        |id: WeightId| [matrix[id.0].then_some((id, Role::Matrix(id))), vector[id.0].then_some((id, Role::Vector(id)))];
+    (0..graph.weights.len()).map(WeightId).flat_map(roles).flatten().collect()
+}
+
+fn packed_bytes(weight: &Weight, layout: &Layout) -> Bytes {
+    let block_bytes = layout.block_bytes(weight.dtype).unwrap_or(weight.dtype.block_bytes());
+    let rows = weight.rows.next_multiple_of(layout.row_tile.max(1));
+    product(&[rows, weight.cols / weight.dtype.block_len(), block_bytes])
+}
+
+/// The widest matmul input, and the widest attention query or result.
+pub fn widest_operands(graph: &Graph) -> (usize, usize) {
+    let (mut matmul, mut attention) = (0, 0);
+    for (value, op) in graph.nodes() {
+        match *op {
+            Op::Matmul { x, .. } => matmul = graph.shape(x).width.max(matmul),
+            Op::Attention { q, .. } => attention = graph.shape(q).width.max(graph.shape(value).width).max(attention),
+            _ => {}
+        }
+    }
+    (matmul, attention)
+}
+
+fn scratch_bytes(graph: &Graph, capacity: &Capacity, rule: ScratchRule) -> Bytes {
+    let (matmul, attention) = widest_operands(graph);
+    rule.fixed
+        + product(&[capacity.rows, matmul, rule.per_matmul_element])
+        + product(&[capacity.rows, attention, rule.per_attention_element])
+}
+
+fn product(factors: &[usize]) -> Bytes {
+    Bytes(factors.iter().fold(1, |product: u64, &factor| product.saturating_mul(factor as u64)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{GraphBuilder, GroupId, State, StateKind};
+
+    fn capacity() -> Capacity {
+        Capacity { rows: 8, selected: 1, context: 64, pages: vec![2] }
+    }
+
+    fn layers(count: usize) -> Graph {
+        let table = Weight { name: "table".into(), dtype: DType::Q8_0, rows: 100, cols: 64 };
+        let state = State { group: GroupId(0), dtype: DType::F16, kv_heads: 2, key_dim: 32, value_dim: 32 };
+        let mut g = GraphBuilder::new(&[StateKind::FullAttention]);
+        let mut x = g.embed(&table);
+        for _ in 0..count {
+            let h = g.attention([x; 3], state.clone(), 1.0);
+            x = g.add(x, h);
+        }
+        let selected = g.select_rows(x);
+        let logits = g.matmul(selected, &table, None);
+        g.finish(&[logits]).unwrap()
+    }
+
+    #[test]
+    fn a_tied_table_counts_once_and_is_padded_to_the_tile() {
+        let layout = Layout { row_tile: 16, ..Layout::plain() };
+        let footprint = Footprint::of(&buffers(&layers(3), &capacity(), &layout));
+        assert_eq!(footprint.weights, Bytes(112 * 2 * 34));
+        assert_eq!(footprint.cache, Bytes(3 * 64 * 2 * (64 + 64)));
+    }
+
+    #[test]
+    fn more_layers_need_no_more_slots() {
+        assert_eq!(Slots::assign(&layers(4), &capacity()).sizes, Slots::assign(&layers(40), &capacity()).sizes);
+    }
+
+    #[test]
+    fn a_result_never_overlaps_the_operands_of_the_ops_just_before() {
+        let graph = layers(6);
+        let slot = Slots::assign(&graph, &capacity()).of_value;
+        for (Value(index), _) in graph.nodes() {
+            let recent = graph.ops[index.saturating_sub(FUSION_REACH)..=index].iter().flat_map(Op::operands);
+            assert!(recent.into_iter().all(|operand| slot[operand.0] != slot[index]), "op {index}");
+        }
+    }
+}
