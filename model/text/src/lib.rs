@@ -1,3 +1,5 @@
-//! Tokenizers, chat templates, reply parsers and grammars.
-//!
-//! Internal to Baton: nothing here is a stable interface.
+//! Text on its way into and out of a model: tokenizers, chat templates, reply parsers and grammars.
+
+mod chat;
+
+pub use chat::{Chat, Delta, Format, Message, Role, Thinking, Tool, ToolCall, ToolChoice};
