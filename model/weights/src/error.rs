@@ -1,0 +1,31 @@
+//! Why a model cannot be used.
+
+use std::io;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action} {file}: {cause}")]
+    Io { action: &'static str, file: String, cause: io::Error },
+    /// A file is absent, cut short, or not what its format says.
+    #[error("{message}\nhelp: {help}")]
+    Damaged { message: String, help: String },
+    /// The files are sound, and need something that Baton lacks.
+    #[error("{message}\nhelp: {help}")]
+    Unsupported { message: String, help: String },
+}
+
+impl Error {
+    pub(crate) fn io(action: &'static str, file: impl ToString) -> impl FnOnce(io::Error) -> Error {
+        move |cause| Error::Io { action, file: file.to_string(), cause }
+    }
+
+    pub(crate) fn damaged(message: impl Into<String>) -> Error {
+        Error::Damaged { message: message.into(), help: "download or convert the model again".into() }
+    }
+
+    pub(crate) fn unsupported(message: impl Into<String>, help: impl Into<String>) -> Error {
+        Error::Unsupported { message: message.into(), help: help.into() }
+    }
+}
