@@ -1,0 +1,103 @@
+//! Runs a graph's ops one after another.
+
+use std::{mem, ops::Range};
+
+use baton_ir::{BackendError, Batch, Bytes, Capacity, Graph, Op, Program, Rows, Value, WeightId, sizing::Slots};
+
+use crate::{attention::Cache, matmul::Matrix, memory::Memory, rowwise};
+
+pub(crate) struct Interpreter {
+    graph: Graph,
+    capacity: Capacity,
+    memory: Memory,
+    slot_of_value: Vec<usize>,
+    /// How many numbers each value had in the last step.
+    len_of_value: Vec<usize>,
+}
+
+impl Interpreter {
+    pub fn new(graph: &Graph, capacity: &Capacity, memory: Memory) -> Interpreter {
+        Interpreter {
+            graph: graph.clone(),
+            capacity: capacity.clone(),
+            memory,
+            slot_of_value: Slots::assign(graph, capacity).of_value,
+            len_of_value: vec![0; graph.ops.len()],
+        }
+    }
+
+    fn measure_values(&mut self, batch: &Batch) {
+        let (all, selected) = (batch.rows(), batch.selected());
+        for (value, _) in self.graph.nodes() {
+            let shape = self.graph.shape(value);
+            self.len_of_value[value.0] = shape.width * if shape.rows == Rows::All { all } else { selected };
+        }
+    }
+
+    fn copy_pages(&mut self, batch: &Batch) {
+        for (state, pool) in self.graph.states.iter().zip(&mut self.memory.states) {
+            let mut cache = Cache { state, pool };
+            for copy in batch.copies.iter().filter(|copy| copy.group == state.group) {
+                cache.copy_page(copy.from, copy.to);
+            }
+        }
+    }
+
+    fn compute(&mut self, result: Value, batch: &Batch, out: &mut [f32]) {
+        let (graph, Memory { matrices, vectors, states, slots }) = (&self.graph, &mut self.memory);
+        let value = |value: Value| &slots[self.slot_of_value[value.0]][..self.len_of_value[value.0]];
+        let matrix = |id: WeightId| Matrix { weight: graph.weight(id), bytes: &matrices[id.0] };
+        let vector = |id: WeightId| vectors[id.0].as_slice();
+        let width = graph.shape(result).width;
+        match graph.ops[result.0] {
+            // `run` has put it in its slot.
+            Op::Input { .. } => {}
+            Op::Embed { table } => matrix(table).embed(batch, out),
+            Op::Matmul { x, weight, bias } => matrix(weight).multiply(value(x), bias.map(vector), out),
+            Op::RmsNorm { x, weight, eps } => rowwise::rms_norm(value(x), vector(weight), eps, out),
+            Op::Rotary { x, rotary } => rowwise::rotate(value(x), width, graph.rotary(rotary), batch, out),
+            Op::Attention { q, k, v, state, scale } => {
+                let mut cache = Cache { state: graph.state(state), pool: &mut states[state.0] };
+                cache.store(batch, value(k), value(v));
+                cache.attend(batch, value(q), graph.shape(q).width, scale, out);
+            }
+            Op::Gated { gate, up, activation } => rowwise::gated(value(gate), value(up), activation, out),
+            Op::Add { a, b } => rowwise::add(value(a), value(b), out),
+            Op::SelectRows { x } => rowwise::select_rows(value(x), width, batch, out),
+        }
+    }
+
+    /// A value's slot, and the part of it that the value fills.
+    fn place(&self, value: Value) -> (usize, Range<usize>) {
+        (self.slot_of_value[value.0], 0..self.len_of_value[value.0])
+    }
+}
+
+impl Program for Interpreter {
+    fn run(&mut self, batch: &Batch, inputs: &[&[f32]]) -> Result<(), BackendError> {
+        batch.check(&self.graph, &self.capacity, inputs)?;
+        self.measure_values(batch);
+        self.copy_pages(batch);
+        for (value, input) in self.graph.inputs().zip(inputs) {
+            let (slot, filled) = self.place(value);
+            self.memory.slots[slot][filled].copy_from_slice(input);
+        }
+        for value in (0..self.graph.ops.len()).map(Value) {
+            // No operand shares the result's slot, so the op can read the other slots while this one is taken out.
+            let (slot, filled) = self.place(value);
+            let mut out = mem::take(&mut self.memory.slots[slot]);
+            self.compute(value, batch, &mut out[filled]);
+            self.memory.slots[slot] = out;
+        }
+        Ok(())
+    }
+
+    fn output(&self, index: usize) -> &[f32] {
+        let (slot, filled) = self.place(self.graph.outputs[index]);
+        &self.memory.slots[slot][filled]
+    }
+
+    fn allocated(&self) -> Bytes {
+        self.memory.allocated()
+    }
+}

@@ -1,0 +1,56 @@
+//! The ops in which a row of the result comes from one row of each operand.
+
+use baton_ir::{Activation, Batch, Pairing, Rotary};
+
+use crate::matmul::dot;
+
+pub(crate) fn rms_norm(x: &[f32], weight: &[f32], eps: f32, out: &mut [f32]) {
+    for (x, out) in x.chunks_exact(weight.len()).zip(out.chunks_exact_mut(weight.len())) {
+        let scale = 1.0 / (dot(x, x) / x.len() as f32 + eps).sqrt();
+        zip_with(x, weight, out, |x, weight| x * scale * weight);
+    }
+}
+
+pub(crate) fn rotate(x: &[f32], width: usize, rotary: &Rotary, batch: &Batch, out: &mut [f32]) {
+    out.copy_from_slice(x);
+    let positions = batch.spans.iter().flat_map(|span| span.start..span.end());
+    for (position, row) in positions.zip(out.chunks_exact_mut(width)) {
+        for (pair, frequency) in rotary.frequencies.iter().enumerate() {
+            let (sin, cos) = (position as f32 * frequency).sin_cos();
+            let (sin, cos) = (sin * rotary.magnitude, cos * rotary.magnitude);
+            let (a, b) = match rotary.pairing {
+                Pairing::Adjacent => (2 * pair, 2 * pair + 1),
+                Pairing::Halves => (pair, pair + rotary.frequencies.len()),
+            };
+            for head in row.chunks_exact_mut(rotary.head_dim) {
+                (head[a], head[b]) = (head[a] * cos - head[b] * sin, head[a] * sin + head[b] * cos);
+            }
+        }
+    }
+}
+
+pub(crate) fn gated(gate: &[f32], up: &[f32], activation: Activation, out: &mut [f32]) {
+    zip_with(gate, up, out, |gate, up| match activation {
+        Activation::Silu => gate / (1.0 + (-gate).exp()) * up,
+    });
+}
+
+pub(crate) fn add(a: &[f32], b: &[f32], out: &mut [f32]) {
+    zip_with(a, b, out, |a, b| a + b);
+}
+
+pub(crate) fn select_rows(x: &[f32], width: usize, batch: &Batch, out: &mut [f32]) {
+    let (mut read, mut written) = (0, 0);
+    for span in &batch.spans {
+        let kept = span.selected * width;
+        read += span.tokens.len() * width;
+        out[written..][..kept].copy_from_slice(&x[read - kept..read]);
+        written += kept;
+    }
+}
+
+fn zip_with(a: &[f32], b: &[f32], out: &mut [f32], combine: impl Fn(f32, f32) -> f32) {
+    for ((a, b), out) in a.iter().zip(b).zip(out) {
+        *out = combine(*a, *b);
+    }
+}
