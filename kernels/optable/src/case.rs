@@ -1,0 +1,170 @@
+//! One case: a graph with its weights, and the steps to run on it.
+
+use std::{
+    io,
+    ops::Range,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{
+        OnceLock,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
+
+use baton_ir::{
+    Backend, BackendError, Batch, Capacity, Graph, GraphBuilder, Op, Program, Span, Value, WeightId, WeightSource,
+    sizing::{self, Footprint},
+};
+use baton_reference::Reference;
+use fastrand::Rng;
+
+use crate::{
+    Failure, Fault, judge, random,
+    script::{Feed, Script},
+};
+
+pub struct Case {
+    name: String,
+    graph: Graph,
+    capacity: Capacity,
+    weights: Vec<Vec<u8>>,
+    steps: Vec<Step>,
+    expected: OnceLock<Vec<Vec<f32>>>,
+}
+
+struct Step {
+    batch: Batch,
+    inputs: Vec<Vec<f32>>,
+    judged: bool,
+}
+
+impl Case {
+    /// Draws weights, tokens and inputs from the name, so that adding a case changes no other.
+    pub(crate) fn new(name: impl Into<String>, graph: GraphBuilder, outputs: &[Value], script: Script) -> Case {
+        let name = name.into();
+        let graph = graph.finish(outputs).unwrap_or_else(|error| panic!("{name} is not a valid graph: {error}"));
+        let rng = &mut Rng::with_seed(name.bytes().fold(0, |seed: u64, byte| seed.wrapping_mul(131) ^ u64::from(byte)));
+        let capacity = script.capacity();
+        let weights = (0..graph.weights.len()).map(|id| draw_weight(&graph, WeightId(id), rng)).collect();
+        let steps = script.steps.into_iter().map(|(batch, feed)| Step::draw(&graph, batch, feed, rng)).collect();
+        Case { name, graph, capacity, weights, steps, expected: OnceLock::new() }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    /// Each of the graph's outputs after each judged step, in order. None holds NaN on a correct backend.
+    pub fn outputs(&self, backend: &dyn Backend) -> Result<Vec<Vec<f32>>, BackendError> {
+        self.run(backend.load(&self.graph, &self.capacity, &Source::of(self))?.as_mut())
+    }
+
+    /// Holds a backend to `reference`, to the sizing list and to the rest of the `Backend` contract.
+    pub fn check(&self, backend: &dyn Backend) -> Result<(), Failure> {
+        let verdict = catch_unwind(AssertUnwindSafe(|| self.first_fault(backend))).unwrap_or(Err(Fault::Panicked));
+        verdict.map_err(|fault| Failure { case: self.name.clone(), fault })
+    }
+
+    fn first_fault(&self, backend: &dyn Backend) -> Result<(), Fault> {
+        let source = Source::of(self);
+        let mut program = backend.load(&self.graph, &self.capacity, &source)?;
+        let (found, expected) = (source.rows_read.into_inner(), self.graph.weights.iter().map(|w| w.rows).sum());
+        if found != expected {
+            return Err(Fault::RowsRead { found, expected });
+        }
+        if program.run(&Batch { copies: vec![], spans: vec![Span::default()] }, &[]).is_ok() {
+            return Err(Fault::RanBadStep);
+        }
+        let outputs = self.run(program.as_mut())?;
+        let listed = Footprint::of(&sizing::buffers(&self.graph, &self.capacity, &backend.device().layout)).total();
+        if program.allocated() != listed {
+            return Err(Fault::Allocation { found: program.allocated(), listed });
+        }
+        self.compare(&outputs)
+    }
+
+    fn run(&self, program: &mut dyn Program) -> Result<Vec<Vec<f32>>, BackendError> {
+        let mut outputs = Vec::new();
+        for step in &self.steps {
+            let inputs: Vec<&[f32]> = step.inputs.iter().map(Vec::as_slice).collect();
+            program.run(&step.batch, &inputs)?;
+            if step.judged {
+                outputs.extend((0..self.graph.outputs.len()).map(|index| program.output(index).to_vec()));
+            }
+        }
+        Ok(outputs)
+    }
+
+    /// Each step is judged by itself, so that a long step that is right cannot hide a short one that is wrong.
+    fn compare(&self, outputs: &[Vec<f32>]) -> Result<(), Fault> {
+        let expected =
+            self.expected.get_or_init(|| self.outputs(&Reference::new()).expect("reference runs every case"));
+        let limits = judge::limits(&self.graph);
+        let judged = self.steps.iter().enumerate().filter(|(_, step)| step.judged);
+        let labels = judged.flat_map(|(index, step)| (0..limits.len()).map(move |output| (index, step, output)));
+        for ((step, Step { batch, .. }, output), (found, expected)) in labels.zip(outputs.iter().zip(expected)) {
+            if found.len() != expected.len() {
+                return Err(Fault::Length { step, output, found: found.len(), expected: expected.len() });
+            }
+            let (error, limit) = (judge::normalised_squared_error(found, expected), limits[output]);
+            if error.is_nan() || error > limit {
+                return Err(Fault::Inexact { step, rows: batch.rows(), output, error, limit });
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Tables and vectors have values near 1, and other matrices keep the magnitude of their input.
+fn draw_weight(graph: &Graph, id: WeightId, rng: &mut Rng) -> Vec<u8> {
+    let weight = graph.weight(id);
+    if weight.rows == 1 || graph.ops.contains(&Op::Embed { table: id }) {
+        random::blocks(weight.dtype, weight.rows * weight.cols, 1.0, rng)
+    } else {
+        random::random_weight(weight.dtype, weight.rows, weight.cols, rng.u64(..))
+    }
+}
+
+impl Step {
+    fn draw(graph: &Graph, mut batch: Batch, feed: Feed, rng: &mut Rng) -> Step {
+        let tables = graph.ops.iter().filter_map(|op| match op {
+            Op::Embed { table } => Some(graph.weight(*table).rows as u32),
+            _ => None,
+        });
+        let vocabulary = tables.min().unwrap_or(1);
+        batch.spans.iter_mut().for_each(|span| span.tokens.fill_with(|| rng.u32(..vocabulary)));
+        // The last row of a table lies in its padded tile.
+        batch.spans[0].tokens[0] = vocabulary - 1;
+
+        let lens = graph.inputs().map(|input| batch.rows() * graph.shape(input).width);
+        let inputs = lens.map(|len| match feed {
+            Feed::Random { rms } => random::activations(len, rms, rng),
+            // NaN alone would vanish from a quantised page, whose scale comes from the largest magnitude.
+            Feed::Poison => [f32::NAN, f32::INFINITY].into_iter().cycle().take(len).collect(),
+        });
+        Step { inputs: inputs.collect(), judged: feed != Feed::Poison, batch }
+    }
+}
+
+/// Shows a case's weights at an odd address, and counts the rows that are asked for.
+struct Source<'a> {
+    case: &'a Case,
+    rows_read: AtomicUsize,
+}
+
+impl Source<'_> {
+    fn of(case: &Case) -> Source<'_> {
+        Source { case, rows_read: AtomicUsize::new(0) }
+    }
+}
+
+impl WeightSource for Source<'_> {
+    fn read(&self, weight: WeightId, rows: Range<usize>, visit: &mut dyn FnMut(&[u8])) -> io::Result<()> {
+        self.rows_read.fetch_add(rows.len(), Ordering::Relaxed);
+        let mut shifted = |bytes: &[u8]| visit(&[&[0], bytes].concat()[1..]);
+        (&self.case.graph, self.case.weights.as_slice()).read(weight, rows, &mut shifted)
+    }
+}

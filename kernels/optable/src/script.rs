@@ -1,0 +1,160 @@
+//! Writes a case's steps: plays the scheduler, with page ids in shuffled order.
+
+use std::mem;
+
+use baton_ir::{Batch, Capacity, GroupId, PAGE_TOKENS, PageCopy, PageId, Span};
+use fastrand::Rng;
+
+const SHUFFLE_SEED: u64 = 1;
+const POISONED_PAGES_A_STEP: usize = 2;
+
+/// What a step's inputs hold.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Feed {
+    Random {
+        rms: f32,
+    },
+    /// NaN and infinity, to be left behind in pages and scratch space. The step's outputs are not judged.
+    Poison,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct SequenceId(usize);
+
+struct Sequence {
+    len: usize,
+    tables: Vec<Vec<PageId>>,
+}
+
+/// Steps whose tokens and inputs are still to be drawn.
+pub(crate) struct Script {
+    pub steps: Vec<(Batch, Feed)>,
+    pages: Vec<usize>,
+    free: Vec<Vec<PageId>>,
+    sequences: Vec<Sequence>,
+    next_copies: Vec<PageCopy>,
+    next_feed: Feed,
+}
+
+impl Script {
+    /// `pages` has the size of each group's pool.
+    pub fn new(pages: &[usize]) -> Script {
+        let mut rng = Rng::with_seed(SHUFFLE_SEED);
+        let shuffled = |&count: &usize| {
+            let mut ids: Vec<PageId> = (0..count as u32).map(PageId).collect();
+            rng.shuffle(&mut ids);
+            ids
+        };
+        Script {
+            steps: vec![],
+            pages: pages.to_vec(),
+            free: pages.iter().map(shuffled).collect(),
+            sequences: vec![],
+            next_copies: vec![],
+            next_feed: Feed::Random { rms: 1.0 },
+        }
+    }
+
+    /// One sequence without state, which grows by each count of rows in turn.
+    pub fn of_rows(counts: &[usize]) -> Script {
+        let mut script = Script::new(&[]);
+        let sequence = script.begin_at(0);
+        counts.iter().for_each(|&rows| script.step(&[(sequence, rows)]));
+        script
+    }
+
+    /// Sets the magnitude of the inputs from the next step on.
+    pub fn feed(&mut self, rms: f32) {
+        self.next_feed = Feed::Random { rms };
+    }
+
+    /// Adds a step of `rows` rows at each magnitude.
+    pub fn at_magnitudes(mut self, rows: usize, magnitudes: &[f32]) -> Script {
+        let sequence = self.begin_at(0);
+        for &rms in magnitudes {
+            self.feed(rms);
+            self.step(&[(sequence, rows)]);
+        }
+        self
+    }
+
+    /// Only a graph without state can begin past position 0.
+    pub fn begin_at(&mut self, position: usize) -> SequenceId {
+        self.add(Sequence { len: position, tables: vec![vec![]; self.pages.len()] })
+    }
+
+    /// A sequence that starts with the first `len` positions of another. It shares the first `shared` pages, and the
+    /// next step copies the rest.
+    pub fn fork(&mut self, parent: SequenceId, len: usize, shared: usize) -> SequenceId {
+        let mut tables = self.sequences[parent.0].tables.clone();
+        for (group, table) in tables.iter_mut().enumerate() {
+            table.truncate(len.div_ceil(PAGE_TOKENS));
+            for page in &mut table[shared..] {
+                let to = take_page(&mut self.free[group]);
+                self.next_copies.push(PageCopy { group: GroupId(group), from: mem::replace(page, to), to });
+            }
+        }
+        self.add(Sequence { len, tables })
+    }
+
+    /// Takes a sequence back, as a rejected draft does. Its pages keep what was written past `len`.
+    pub fn rewind(&mut self, sequence: SequenceId, len: usize) {
+        self.sequences[sequence.0].len = len;
+    }
+
+    /// Grows each sequence by its count of rows, and selects none.
+    pub fn step(&mut self, spans: &[(SequenceId, usize)]) {
+        let spans: Vec<_> = spans.iter().map(|&(sequence, rows)| (sequence, rows, 0)).collect();
+        self.step_selecting(&spans);
+    }
+
+    /// Grows each sequence by the first count of rows, and selects the second count.
+    pub fn step_selecting(&mut self, spans: &[(SequenceId, usize, usize)]) {
+        let spans = spans.iter().map(|&(sequence, rows, selected)| self.grow(sequence, rows, selected)).collect();
+        self.steps.push((Batch { copies: mem::take(&mut self.next_copies), spans }, self.next_feed));
+    }
+
+    /// Fills every free page with values that spoil any result that reads them. The pools must be of one size.
+    pub fn poison_pages(&mut self) {
+        let span = |nth: usize| Span {
+            tokens: vec![0; PAGE_TOKENS],
+            tables: self.free.iter().map(|free| vec![free[nth]]).collect(),
+            ..Span::default()
+        };
+        let spans: Vec<Span> = (0..self.free[0].len()).map(span).collect();
+        for spans in spans.chunks(POISONED_PAGES_A_STEP) {
+            self.steps.push((Batch { copies: vec![], spans: spans.to_vec() }, Feed::Poison));
+        }
+    }
+
+    /// The least that runs every step, so that a backend that needs more than it asked for overruns.
+    pub fn capacity(&self) -> Capacity {
+        let batches = || self.steps.iter().map(|(batch, _)| batch);
+        Capacity {
+            rows: batches().map(Batch::rows).max().unwrap_or(0),
+            selected: batches().map(Batch::selected).max().unwrap_or(0),
+            context: batches().flat_map(|batch| &batch.spans).map(Span::end).max().unwrap_or(0),
+            pages: self.pages.clone(),
+        }
+    }
+
+    fn add(&mut self, sequence: Sequence) -> SequenceId {
+        self.sequences.push(sequence);
+        SequenceId(self.sequences.len() - 1)
+    }
+
+    fn grow(&mut self, sequence: SequenceId, rows: usize, selected: usize) -> Span {
+        let Sequence { len, tables } = &mut self.sequences[sequence.0];
+        let start = mem::replace(len, *len + rows);
+        for (table, free) in tables.iter_mut().zip(&mut self.free) {
+            while table.len() * PAGE_TOKENS < *len {
+                table.push(take_page(free));
+            }
+        }
+        Span { tokens: vec![0; rows], start, tables: tables.clone(), selected }
+    }
+}
+
+fn take_page(free: &mut Vec<PageId>) -> PageId {
+    free.pop().expect("a script's pools hold all of its sequences")
+}

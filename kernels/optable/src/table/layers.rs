@@ -1,0 +1,176 @@
+//! Whole transformer layers, which is where a backend fuses ops.
+//!
+//! They keep a float cache: a tiny difference in a key can flip its rounding to a quantised one, which is no fault.
+
+use baton_ir::{
+    Activation,
+    DType::{self, BF16, F16, F32, Q4_0, Q4_1, Q4K, Q5_0, Q5_1, Q5K, Q6K, Q8_0},
+    GraphBuilder, GroupId, Pairing, State, StateKind, Value,
+};
+
+use super::{matrix, rowwise::rotary, vector};
+use crate::{Case, script::Script};
+
+const EPS: f32 = 1e-5;
+const VOCABULARY: usize = 77;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Family {
+    Llama,
+    /// Biases on q, k and v.
+    Qwen2,
+    /// A norm on each head of q and k.
+    Qwen3,
+}
+
+#[derive(Clone, Copy)]
+struct Model {
+    family: Family,
+    /// Mixed files keep some matrices in the second type: here v, up and the table.
+    dtypes: [DType; 2],
+    cache: DType,
+    width: usize,
+    ffn_width: usize,
+    heads: usize,
+    kv_heads: usize,
+    head_dim: usize,
+}
+
+const SMALL: Model = Model {
+    family: Family::Llama,
+    dtypes: [Q8_0; 2],
+    cache: F16,
+    width: 64,
+    ffn_width: 96,
+    heads: 2,
+    kv_heads: 1,
+    head_dim: 32,
+};
+const WIDE: Model = Model { width: 256, ffn_width: 512, heads: 4, kv_heads: 2, head_dim: 64, ..SMALL };
+const ODD: Model = Model { width: 75, ffn_width: 101, heads: 3, head_dim: 20, cache: F32, ..SMALL };
+const FAMILIES: [Family; 3] = [Family::Llama, Family::Qwen2, Family::Qwen3];
+
+pub(super) fn quick() -> Vec<Case> {
+    vec![whole_model(Model { family: Family::Qwen3, ..SMALL }, 1, short())]
+}
+
+pub(super) fn thorough() -> Vec<Case> {
+    let models = [
+        Model { dtypes: [Q4_0, Q4_1], ..SMALL },
+        Model { dtypes: [Q5_0, Q5_1], family: Family::Qwen2, ..SMALL },
+        Model { dtypes: [Q4K, Q6K], family: Family::Qwen3, ..WIDE },
+        Model { dtypes: [Q5K, Q8_0], ..WIDE },
+        Model { dtypes: [BF16, BF16], family: Family::Qwen3, ..ODD },
+        Model { dtypes: [F16, F32], family: Family::Qwen2, ..ODD },
+    ];
+    let mut cases: Vec<Case> = models.map(|model| whole_model(model, 2, ragged())).into();
+    for family in FAMILIES {
+        let model = Model { family, ..SMALL };
+        let values = middle_stage(model).1.0;
+        // Value 0 is the input.
+        cases.extend((1..values).flat_map(|value| [also_an_output(model, value), with_a_second_user(model, value)]));
+    }
+    cases
+}
+
+fn whole_model(model: Model, layers: usize, script: Script) -> Case {
+    let Model { family, dtypes: [first, second], width, .. } = model;
+    let table = matrix("table", second, VOCABULARY, width);
+    let mut g = GraphBuilder::new(&[StateKind::FullAttention]);
+    let x = g.embed(&table);
+    let x = (0..layers).fold(x, |x, index| Layer { g: &mut g, model, index }.apply(x));
+    let hidden = g.rms_norm(x, &vector("output_norm", F32, width), EPS);
+    let selected = g.select_rows(hidden);
+    let logits = g.matmul(selected, &table, None);
+    Case::new(format!("{family:?} model in {first} and {second}"), g, &[hidden, logits], script)
+}
+
+/// A fused kernel must still write a value that the graph gives out.
+fn also_an_output(model: Model, value: usize) -> Case {
+    let (g, y) = middle_stage(model);
+    Case::new(format!("{:?} layer with value {value} as an output", model.family), g, &[y, Value(value)], short())
+}
+
+/// A fused kernel must still write a value that a later op reads.
+fn with_a_second_user(model: Model, value: usize) -> Case {
+    let (mut g, y) = middle_stage(model);
+    let doubled = g.add(Value(value), Value(value));
+    Case::new(format!("{:?} layer with a second user of value {value}", model.family), g, &[y, doubled], short())
+}
+
+fn middle_stage(model: Model) -> (GraphBuilder, Value) {
+    let mut g = GraphBuilder::new(&[StateKind::FullAttention]);
+    let x = g.input(model.width);
+    let y = Layer { g: &mut g, model, index: 0 }.apply(x);
+    (g, y)
+}
+
+struct Layer<'a> {
+    g: &'a mut GraphBuilder,
+    model: Model,
+    index: usize,
+}
+
+impl Layer<'_> {
+    fn apply(&mut self, x: Value) -> Value {
+        let h = self.norm("attn_norm", x, self.model.width);
+        let h = self.attention(h);
+        let x = self.g.add(x, h);
+        let h = self.norm("ffn_norm", x, self.model.width);
+        let h = self.feed_forward(h);
+        self.g.add(x, h)
+    }
+
+    fn attention(&mut self, x: Value) -> Value {
+        let Model { family, dtypes: [first, second], cache, width, heads, kv_heads, head_dim, .. } = self.model;
+        let [mut q, mut k, v] =
+            [("q", first, heads), ("k", first, kv_heads), ("v", second, kv_heads)].map(|(name, dtype, heads)| {
+                self.project(name, x, dtype, [heads * head_dim, width], family == Family::Qwen2)
+            });
+        if family == Family::Qwen3 {
+            (q, k) = (self.norm("q_norm", q, head_dim), self.norm("k_norm", k, head_dim));
+        }
+        let pairing = if family == Family::Llama { Pairing::Adjacent } else { Pairing::Halves };
+        let [q, k] = [q, k].map(|x| self.g.rotary(x, &rotary(pairing, head_dim, head_dim / 2)));
+        let state = State { group: GroupId(0), dtype: cache, kv_heads, key_dim: head_dim, value_dim: head_dim };
+        let h = self.g.attention([q, k, v], state, (head_dim as f32).sqrt().recip());
+        self.project("out", h, first, [width, heads * head_dim], false)
+    }
+
+    fn feed_forward(&mut self, x: Value) -> Value {
+        let Model { dtypes: [first, second], width, ffn_width, .. } = self.model;
+        let gate = self.project("gate", x, first, [ffn_width, width], false);
+        let up = self.project("up", x, second, [ffn_width, width], false);
+        let h = self.g.gated(gate, up, Activation::Silu);
+        self.project("down", h, first, [width, ffn_width], false)
+    }
+
+    fn norm(&mut self, name: &str, x: Value, len: usize) -> Value {
+        self.g.rms_norm(x, &vector(&format!("{}.{name}", self.index), F32, len), EPS)
+    }
+
+    fn project(&mut self, name: &str, x: Value, dtype: DType, [rows, cols]: [usize; 2], biased: bool) -> Value {
+        let name = format!("{}.{name}", self.index);
+        let bias = biased.then(|| vector(&format!("{name}.bias"), F32, rows));
+        self.g.matmul(x, &matrix(&name, dtype, rows, cols), bias.as_ref())
+    }
+}
+
+fn short() -> Script {
+    let mut script = Script::new(&[2]);
+    let [a, b] = [0; 2].map(|position| script.begin_at(position));
+    script.step_selecting(&[(a, 9, 1), (b, 2, 0)]);
+    script.step_selecting(&[(a, 1, 1)]);
+    script
+}
+
+fn ragged() -> Script {
+    let mut script = Script::new(&[5]);
+    let [a, b] = [0; 2].map(|position| script.begin_at(position));
+    script.step_selecting(&[(a, 33, 0)]);
+    script.step_selecting(&[(b, 7, 1), (a, 5, 5)]);
+    script.step_selecting(&[(a, 1, 1)]);
+    let fork = script.fork(a, 36, 1);
+    script.step_selecting(&[(a, 1, 1), (fork, 1, 1), (b, 1, 1)]);
+    script
+}
