@@ -1,0 +1,134 @@
+//! Opens a channel to a listener.
+
+use std::{io, net::SocketAddr};
+
+use futures_util::future::select_ok;
+use hyper::{Uri, client::conn::http2};
+use hyper_util::rt::TokioIo;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpStream, lookup_host},
+    time::timeout,
+};
+use tonic::{Code, Status, Streaming};
+
+use super::{
+    CONNECT_DEADLINE, FRAME_BYTES, Tasks, UNSENT_BYTES, WINDOW_BYTES,
+    packets::{Inbound, Outbound, describe},
+    tls, tune,
+};
+use crate::{
+    Channel, ClusterKey, LinkError,
+    channel::{Source, queue},
+    cluster::{FromWorker, Packet, Peer, ToWorker, cluster_service_client::ClusterServiceClient},
+    envelope::Envelope,
+    error::root_cause,
+};
+
+/// As a coordinator, dials a worker.
+pub async fn attach(address: &str, key: Option<&ClusterKey>) -> Result<Channel<ToWorker, FromWorker>, LinkError> {
+    dial(Method::Attach, address, key).await
+}
+
+/// As a worker, dials a coordinator.
+pub async fn join(address: &str, key: Option<&ClusterKey>) -> Result<Channel<FromWorker, ToWorker>, LinkError> {
+    dial(Method::Join, address, key).await
+}
+
+/// As a worker, dials another.
+pub async fn link(address: &str, key: Option<&ClusterKey>) -> Result<Channel<Peer, Peer>, LinkError> {
+    dial(Method::Link, address, key).await
+}
+
+enum Method {
+    Attach,
+    Join,
+    Link,
+}
+
+async fn dial<Out: Envelope, In: Envelope>(
+    method: Method,
+    address: &str,
+    key: Option<&ClusterKey>,
+) -> Result<Channel<Out, In>, LinkError> {
+    let (sender, outbox) = queue();
+    let tasks = Tasks::default();
+    let unless_opened = tasks.0.clone().drop_guard();
+    let call = Call { method, address, outbound: Outbound::new(outbox), tasks: tasks.clone() };
+    let packets = timeout(CONNECT_DEADLINE, call.open(key)).await.map_err(|_| LinkError::Unreachable {
+        address: address.into(),
+        cause: format!("no answer within {} s", CONNECT_DEADLINE.as_secs()),
+    })??;
+    unless_opened.disarm();
+    Ok(Channel::new(sender, Source::Network(Inbound::new(packets, tasks))))
+}
+
+pub(super) async fn resolve(address: &str) -> Result<Vec<SocketAddr>, LinkError> {
+    let bad = |cause: String| LinkError::BadAddress { address: address.into(), cause };
+    let found: Vec<_> = lookup_host(address).await.map_err(|error| bad(error.to_string()))?.collect();
+    if found.is_empty() { Err(bad("the name has no address".into())) } else { Ok(found) }
+}
+
+/// Tries all of a name's addresses at once, since `localhost` is often `::1` first.
+async fn connect(address: &str) -> Result<TcpStream, LinkError> {
+    let attempts = resolve(address).await?.into_iter().map(|target| Box::pin(TcpStream::connect(target)));
+    let (socket, _) = select_ok(attempts).await.map_err(|error| {
+        let is_refused = error.kind() == io::ErrorKind::ConnectionRefused;
+        let cause = if is_refused { "the connection was refused".into() } else { error.to_string() };
+        LinkError::Unreachable { address: address.into(), cause }
+    })?;
+    tune(&socket);
+    Ok(socket)
+}
+
+struct Call<'a, Out> {
+    method: Method,
+    address: &'a str,
+    outbound: Outbound<Out>,
+    tasks: Tasks,
+}
+
+impl<Out: Envelope> Call<'_, Out> {
+    async fn open(self, key: Option<&ClusterKey>) -> Result<Streaming<Packet>, LinkError> {
+        let address = self.address;
+        let not_baton = |cause| LinkError::NotBaton { address: address.into(), cause };
+        let socket = connect(address).await?;
+        let opened = match key {
+            None => self.start(socket).await,
+            Some(key) => {
+                // The verifier ignores the name, and an address is not sent in the clear as a host name would be.
+                let name = std::net::Ipv4Addr::UNSPECIFIED.into();
+                let socket = tls::connector(key).connect(name, socket).await;
+                let refusal = |error| tls::key_mismatch(&error, address).unwrap_or(not_baton(root_cause(&error)));
+                self.start(socket.map_err(refusal)?).await
+            }
+        };
+        opened.map_err(|status| match status.code() {
+            Code::PermissionDenied if key.is_none() => LinkError::KeyOnlyThere { address: address.into() },
+            _ => not_baton(describe(&status)),
+        })
+    }
+
+    async fn start(
+        self,
+        socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    ) -> Result<Streaming<Packet>, Status> {
+        let (mut requests, connection) = http2::Builder::new(self.tasks.clone())
+            .initial_stream_window_size(WINDOW_BYTES)
+            .initial_connection_window_size(WINDOW_BYTES)
+            .max_frame_size(FRAME_BYTES)
+            .max_send_buf_size(UNSENT_BYTES as usize)
+            .handshake(TokioIo::new(socket))
+            .await
+            .map_err(|error| Status::from_error(error.into()))?;
+        self.tasks.spawn(connection);
+        let service = tower::service_fn(move |request| requests.send_request(request));
+        let mut client = ClusterServiceClient::with_origin(service, Uri::from_static("http://baton"));
+        let response = match self.method {
+            Method::Attach => client.attach(self.outbound).await,
+            Method::Join => client.join(self.outbound).await,
+            Method::Link => client.link(self.outbound).await,
+        };
+        Ok(response?.into_inner())
+    }
+}

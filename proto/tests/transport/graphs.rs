@@ -1,0 +1,47 @@
+use baton_ir::{
+    Activation, Bytes, Capacity, DType, Graph, GraphBuilder, GroupId, Op, Pairing, Rotary, State, StateKind, Weight,
+    sizing::{Layout, ScratchRule},
+};
+use baton_proto::cluster;
+
+fn graph_of_every_op() -> Graph {
+    let weight = |name: &str, dtype, rows| Weight { name: name.into(), dtype, rows, cols: 64 };
+    let mut g = GraphBuilder::new(&[StateKind::FullAttention]);
+    let (x, embedded) = (g.input(64), g.embed(&weight("table", DType::Q8_0, 10)));
+    let sum = g.add(x, embedded);
+    let v = g.rms_norm(sum, &weight("norm", DType::F32, 1), 1e-5);
+    let k = g.matmul(v, &weight("k", DType::F16, 64), Some(&weight("bias", DType::BF16, 1)));
+    let q =
+        g.rotary(k, &Rotary { head_dim: 32, pairing: Pairing::Halves, frequencies: vec![1.0, 0.1], magnitude: 1.5 });
+    let state = State { group: GroupId(0), dtype: DType::Q4_0, kv_heads: 2, key_dim: 32, value_dim: 32 };
+    let attended = g.attention([q, k, v], state, 0.25);
+    let gated = g.gated(attended, x, Activation::Silu);
+    let selected = g.select_rows(gated);
+    g.finish(&[gated, selected]).unwrap()
+}
+
+#[test]
+fn every_op_survives_the_wire() {
+    let graph = graph_of_every_op();
+    assert!(Op::NAMES.iter().all(|name| graph.ops.iter().any(|op| op.name() == *name)));
+    assert_eq!(Graph::try_from(&cluster::Graph::from(&graph)), Ok(graph));
+
+    let capacity = Capacity { rows: 1, selected: 2, context: 3, pages: vec![4, 5] };
+    assert_eq!(Capacity::try_from(&cluster::Capacity::from(&capacity)), Ok(capacity));
+}
+
+#[test]
+fn a_graph_from_a_newer_version_is_refused() {
+    let mut graph = cluster::Graph::from(&graph_of_every_op());
+    graph.ops[2].kind = None;
+    assert!(Graph::try_from(&graph).unwrap_err().to_string().contains("an op that this version"));
+}
+
+#[test]
+fn a_layout_keeps_only_the_block_types_known_here() {
+    let scratch = ScratchRule { fixed: Bytes(1), per_matmul_element: 2, per_attention_element: 3 };
+    let layout = Layout { alignment: 64, row_tile: 16, scratch, ..Layout::plain() };
+    let mut sent = cluster::Layout::from(&layout);
+    sent.packings.push(cluster::layout::Packing { dtype: 999, block_bytes: 17 });
+    assert_eq!(Layout::try_from(&sent), Ok(layout));
+}
