@@ -1,6 +1,6 @@
 //! Why a model cannot be used.
 
-use std::io;
+use std::{fmt::Display, io, ops::Range};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -14,6 +14,8 @@ pub enum Error {
     /// The files are sound, and need something that Baton lacks.
     #[error("{message}\nhelp: {help}")]
     Unsupported { message: String, help: String },
+    #[error("a stage cannot hold layers {}..{} of a model with {layers}", asked.start, asked.end)]
+    Layers { asked: Range<usize>, layers: usize },
 }
 
 impl Error {
@@ -27,5 +29,10 @@ impl Error {
 
     pub(crate) fn unsupported(message: impl Into<String>, help: impl Into<String>) -> Error {
         Error::Unsupported { message: message.into(), help: help.into() }
+    }
+
+    /// `feature` completes "the model uses".
+    pub(crate) fn lacking(feature: impl Display) -> Error {
+        Error::unsupported(format!("the model uses {feature}, which Baton does not support"), "choose another model")
     }
 }

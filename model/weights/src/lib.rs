@@ -1,20 +1,24 @@
-//! Weight files and architectures.
+//! Weight files and architectures: from a GGUF file or a folder of safetensors to graphs and the bytes they name.
 //!
 //! Internal to Baton: nothing here is a stable interface.
 
-#[expect(dead_code)]
+mod arch;
+mod cache;
+mod convert;
 mod download_faults;
 mod error;
+mod extents;
 mod gguf;
+mod hub;
+mod info;
 mod metadata;
+mod model;
 mod source;
+mod tensor;
 
 pub use error::{Error, Result};
+pub use extents::{Extent, Extents};
+pub use info::{ModelInfo, Pooling};
 pub use metadata::{MetaValue, Metadata};
+pub use model::{Model, read_metadata};
 pub use source::Source;
-
-/// The metadata of any model, one that Baton cannot run and a file with only a vocabulary too.
-pub fn read_metadata(path: &std::path::Path) -> Result<Metadata> {
-    let (folder, name) = source::Folder::around(path)?;
-    gguf::read_metadata(&folder, &name)
-}

@@ -37,6 +37,10 @@ impl<'a> SourceFile<'a> {
         Some(SourceFile { source, name, size: source.size(name)? })
     }
 
+    pub fn require(source: &'a dyn Source, name: &'a str) -> Result<SourceFile<'a>> {
+        SourceFile::find(source, name).ok_or_else(|| Error::damaged(format!("{} is missing", source.describe(name))))
+    }
+
     /// The part of `range` that the file has.
     pub fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
         let range = range.start..range.end.min(self.size);

@@ -1,12 +1,106 @@
-//! GGUF files.
+//! GGUF models, in one file or split over several.
 
+mod block_types;
 mod cursor;
-#[expect(dead_code)]
 mod header;
 
-use crate::{Error, Metadata, Result, Source, source::SourceFile};
+use self::header::{Entry, Header};
+use crate::{
+    Error, Metadata, Result, Source,
+    source::SourceFile,
+    tensor::{Tensor, Tensors},
+};
 
-pub(crate) fn read_metadata(source: &dyn Source, name: &str) -> Result<Metadata> {
-    let missing = || Error::damaged(format!("{} is missing", source.describe(name)));
-    Ok(header::parse(SourceFile::find(source, name).ok_or_else(missing)?)?.metadata)
+/// Ollama keeps a model's vision and audio towers and their projector in the same file as the text model.
+const OTHER_MODALITIES: [&str; 3] = ["v.", "a.", "mm."];
+
+/// A GGUF model of which the first part has been read.
+pub(crate) struct Gguf {
+    /// The files' names, in order.
+    parts: Vec<String>,
+    first: Header,
+}
+
+impl Gguf {
+    /// `name` is any part.
+    pub fn open(source: &dyn Source, name: &str) -> Result<Gguf> {
+        let file = SourceFile::require(source, name)?;
+        let named = header::parse(file)?;
+        let parts = match named.metadata.uint("split.count") {
+            Some(count @ 2..) => part_names(&file, count)?,
+            _ => return Ok(Gguf { parts: vec![name.to_owned()], first: named }),
+        };
+        let first = if parts[0] == name { check_place(&file, named, 0)? } else { parse_part(source, &parts, 0)? };
+        Ok(Gguf { parts, first })
+    }
+
+    pub fn metadata(&self) -> &Metadata {
+        &self.first.metadata
+    }
+
+    pub fn into_metadata(self) -> Metadata {
+        self.first.metadata
+    }
+
+    /// The text model's tensors, from every part.
+    pub fn tensors(&self, source: &dyn Source) -> Result<Tensors> {
+        let (mut tensors, mut listed) = (Tensors::default(), 0);
+        for (index, name) in self.parts.iter().enumerate() {
+            let later = (index > 0).then(|| parse_part(source, &self.parts, index)).transpose()?;
+            let entries = &later.as_ref().unwrap_or(&self.first).tensors;
+            let file = SourceFile::require(source, name)?;
+            let text_model = entries.iter().filter(|entry| is_of_text_model(entry));
+            tensors.add_file(&file, text_model.map(|entry| tensor(entry, &file)).collect::<Result<_>>()?)?;
+            listed += entries.len() as u64;
+        }
+        let first = source.describe(&self.parts[0]);
+        match self.metadata().uint("split.tensors.count") {
+            Some(expected) if self.parts.len() > 1 && expected != listed => Err(Error::damaged(format!(
+                "the parts of {first} are not of one set: they hold {listed} tensors in place of {expected}"
+            ))),
+            _ if listed == 0 => Err(Error::unsupported(
+                format!("{first} has no tensors, only metadata"),
+                "`baton tokenize` works on a vocabulary; to run a model, name a file with its weights",
+            )),
+            _ => Ok(tensors),
+        }
+    }
+}
+
+fn is_of_text_model(entry: &Entry) -> bool {
+    !OTHER_MODALITIES.iter().any(|prefix| entry.name.starts_with(prefix))
+}
+
+fn tensor(entry: &Entry, file: &SourceFile) -> Result<Tensor> {
+    let dtype = block_types::dtype(entry.type_id, &entry.name, file)?;
+    Tensor::new(entry.name.clone(), dtype, &entry.dimensions, file, entry.offset)
+}
+
+/// Parts are called `NAME-00002-of-00005.gguf`.
+fn part_names(file: &SourceFile, count: u64) -> Result<Vec<String>> {
+    let tail = format!("-of-{count:05}");
+    let around_number = file.name.rsplit_once(&tail).and_then(|(head, extension)| {
+        let (stem, number) = head.rsplit_once('-')?;
+        number.parse::<u16>().ok().and(u16::try_from(count).ok()).map(|_| (stem, extension))
+    });
+    let (stem, extension) = around_number.ok_or_else(|| Error::Damaged {
+        message: format!("{file} is one of {count} parts, and its name does not say where the others are"),
+        help: format!("keep the parts in one folder, named NAME-00001{tail}.gguf and so on"),
+    })?;
+    Ok((1..=count).map(|number| format!("{stem}-{number:05}{tail}{extension}")).collect())
+}
+
+fn parse_part(source: &dyn Source, parts: &[String], index: usize) -> Result<Header> {
+    let file = SourceFile::find(source, &parts[index]).ok_or_else(|| Error::Damaged {
+        message: format!("{} is missing: it is part {} of {}", source.describe(&parts[index]), index + 1, parts.len()),
+        help: "download it into the folder that holds the other parts".into(),
+    })?;
+    check_place(&file, header::parse(file)?, index)
+}
+
+fn check_place(file: &SourceFile, header: Header, index: usize) -> Result<Header> {
+    if header.metadata.uint("split.no") != Some(index as u64) {
+        return Err(Error::damaged(format!("{file} is not part {} of the set, as its name says", index + 1)));
+    }
+    Ok(header)
 }

@@ -1,0 +1,60 @@
+//! Reads an architecture's keys strictly: a value of the wrong kind is an error, never a reason to take the default.
+
+use crate::{Error, MetaValue, Metadata, Result};
+
+/// The keys under an architecture's name.
+#[derive(Clone, Copy)]
+pub(crate) struct Keys<'a> {
+    pub metadata: &'a Metadata,
+    pub architecture: &'a str,
+}
+
+impl<'a> Keys<'a> {
+    pub fn name(&self, key: &str) -> String {
+        format!("{}.{key}", self.architecture)
+    }
+
+    pub fn get(&self, key: &str) -> Option<&'a MetaValue> {
+        self.metadata.get(&self.name(key))
+    }
+
+    /// A whole number. Some writers repeat it for every layer.
+    pub fn count(&self, key: &str) -> Result<Option<usize>> {
+        self.read(key, "one whole number for all layers", |name| {
+            let count = match self.metadata.ints(name) {
+                Some([first, rest @ ..]) if rest.iter().all(|other| other == first) => (*first).try_into().ok()?,
+                _ => self.metadata.uint(name)?,
+            };
+            u32::try_from(count).ok().map(|count| count as usize)
+        })
+    }
+
+    /// A count above zero, which the model must give where there is no `default`.
+    pub fn size(&self, key: &str, default: Option<usize>) -> Result<usize> {
+        match self.count(key)?.or(default) {
+            Some(0) => Err(Error::damaged(format!("the model's {} is 0", self.name(key)))),
+            size => size.ok_or_else(|| self.missing(key)),
+        }
+    }
+
+    /// A number above zero. Writers put zero for a setting that is off.
+    pub fn number(&self, key: &str) -> Result<Option<f32>> {
+        let is_sound = |number: &f32| number.is_finite() && *number >= 0.0;
+        let number = self.read(key, "a positive number", |name| self.metadata.float(name).filter(is_sound))?;
+        Ok(number.filter(|number| *number > 0.0))
+    }
+
+    pub fn text(&self, key: &str) -> Result<Option<&'a str>> {
+        self.read(key, "a string", |name| self.metadata.string(name))
+    }
+
+    pub fn missing(&self, key: &str) -> Error {
+        Error::damaged(format!("the model does not give its {}", self.name(key)))
+    }
+
+    fn read<T>(&self, key: &str, expected: &str, getter: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
+        let name = self.name(key);
+        let wrong = || Error::damaged(format!("the model's {name} is not {expected}"));
+        self.metadata.get(&name).map(|_| getter(&name).ok_or_else(wrong)).transpose()
+    }
+}

@@ -1,0 +1,143 @@
+//! Rewrites the tensors that are not stored as graphs need them.
+
+use std::{
+    fs::File,
+    io::{Seek, SeekFrom, Write},
+    ops::Range,
+    path::Path,
+    sync::{Mutex, PoisonError},
+};
+
+use baton_ir::{Bytes, DType};
+use rayon::prelude::*;
+
+use crate::{
+    Error, Metadata, Result, info,
+    source::{Folder, SourceFile},
+    tensor::{Interleave, Tensor, Tensors},
+};
+
+/// What a thread converts at a time, which bounds the memory in use.
+const PIECE_ELEMENTS: usize = 1 << 20;
+const ALIGNMENT: u64 = 64;
+
+/// Gives each matrix the type that `--quantize target` asks for.
+pub(crate) fn choose_types(metadata: &Metadata, tensors: &mut Tensors, target: DType) -> Result<()> {
+    if !matches!(target, DType::Q8_0 | DType::Q4_0) {
+        return Err(Error::unsupported(format!("Baton cannot quantise to {target}"), "use q8_0 or q4_0"));
+    }
+    if tensors.weights().any(|weight| weight.dtype.block_len() > 1) {
+        let present = info::quantization(metadata, tensors);
+        if present.eq_ignore_ascii_case(target.name()) {
+            return Ok(());
+        }
+        return Err(Error::unsupported(
+            format!("the model is already quantised ({present}), and quantising it again to {target} would harm it"),
+            "leave out --quantize, or start from the model's F16 or BF16 weights",
+        ));
+    }
+    let head = tensors.head()?.name.clone();
+    for Tensor { weight, .. } in tensors.iter_mut() {
+        if weight.rows > 1 && weight.cols.is_multiple_of(target.block_len()) {
+            // The head's rounding errors reach the logits undamped, so it keeps eight bits.
+            weight.dtype = if weight.name == head { DType::Q8_0 } else { target };
+        }
+    }
+    Ok(())
+}
+
+/// The whole blocks of `bytes`, as numbers.
+pub(crate) fn decode(dtype: DType, bytes: &[u8]) -> Vec<f32> {
+    let mut values = vec![0.0; bytes.len() / dtype.block_bytes() * dtype.block_len()];
+    baton_quant::dequantize(dtype, &bytes[..dtype.bytes_for(values.len())], &mut values);
+    values
+}
+
+/// Tensors to convert, each with its offset in the file that will hold them all.
+pub(crate) struct Conversion<'a> {
+    places: Vec<(&'a Tensor, u64)>,
+    len: u64,
+}
+
+impl<'a> Conversion<'a> {
+    pub fn new(tensors: Vec<&'a Tensor>) -> Conversion<'a> {
+        let mut conversion = Conversion { places: Vec::new(), len: 0 };
+        for tensor in tensors {
+            let offset = conversion.len.next_multiple_of(ALIGNMENT);
+            conversion.places.push((tensor, offset));
+            conversion.len = offset + tensor.weight.bytes().0;
+        }
+        conversion
+    }
+
+    pub fn places(&self) -> impl Iterator<Item = (&'a Tensor, u64)> {
+        self.places.iter().copied()
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// Everything but the source's contents that decides the result.
+    pub fn recipe(&self) -> String {
+        format!("{:?}", self.places)
+    }
+
+    pub fn write(
+        &self,
+        folder: &Folder,
+        file: &File,
+        path: &Path,
+        progress: &(dyn Fn(Bytes, Bytes) + Sync),
+    ) -> Result<()> {
+        let total = self.places().map(|(tensor, _)| tensor.weight.bytes()).sum();
+        progress(Bytes(0), total);
+        let pieces = self.places().flat_map(|(tensor, offset)| pieces(tensor).map(move |rows| (tensor, offset, rows)));
+        let output = Mutex::new((file, Bytes(0)));
+        pieces.par_bridge().try_for_each(|(tensor, offset, rows)| {
+            let start = SeekFrom::Start(offset + (rows.start * tensor.weight.row_bytes()) as u64);
+            let bytes = convert(folder, tensor, rows)?;
+            let (file, done) = &mut *output.lock().unwrap_or_else(PoisonError::into_inner);
+            file.seek(start).and_then(|_| file.write_all(&bytes)).map_err(Error::io("write", path.display()))?;
+            *done += Bytes(bytes.len() as u64);
+            progress(*done, total);
+            Ok(())
+        })
+    }
+}
+
+/// Ranges of rows that never cut through a head.
+fn pieces(tensor: &Tensor) -> impl Iterator<Item = Range<usize>> + use<> {
+    let rows = tensor.weight.rows;
+    let head_dim = tensor.interleave.map_or(1, |interleave| interleave.head_dim);
+    let step = PIECE_ELEMENTS.div_ceil(tensor.weight.cols).next_multiple_of(head_dim);
+    (0..rows).step_by(step).map(move |start| start..rows.min(start + step))
+}
+
+fn convert(folder: &Folder, tensor: &Tensor, rows: Range<usize>) -> Result<Vec<u8>> {
+    let at = |row: usize| tensor.offset + (row * tensor.stored_row_bytes()) as u64;
+    let mut bytes = SourceFile::require(folder, &tensor.file)?.read(at(rows.start)..at(rows.end))?;
+    if let Some(order) = tensor.interleave {
+        // An output is a row of a matrix, and an element of a bias.
+        let output_bytes = if tensor.weight.rows > 1 { tensor.stored_row_bytes() } else { tensor.stored.bytes_for(1) };
+        bytes = interleave(&bytes, output_bytes, order);
+    }
+    if tensor.stored == tensor.weight.dtype {
+        return Ok(bytes);
+    }
+    let values = decode(tensor.stored, &bytes);
+    let mut blocks = vec![0; tensor.weight.dtype.bytes_for(values.len())];
+    baton_quant::quantize(tensor.weight.dtype, &values, &mut blocks);
+    Ok(blocks)
+}
+
+fn interleave(bytes: &[u8], output_bytes: usize, Interleave { head_dim, rotated }: Interleave) -> Vec<u8> {
+    let mut reordered = Vec::with_capacity(bytes.len());
+    for head in bytes.chunks_exact(head_dim * output_bytes) {
+        for place in 0..head_dim {
+            let from = if place < rotated { place / 2 + place % 2 * rotated / 2 } else { place };
+            reordered.extend_from_slice(&head[from * output_bytes..][..output_bytes]);
+        }
+    }
+    reordered
+}

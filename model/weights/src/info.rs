@@ -1,0 +1,82 @@
+//! What people and the planner want to know of a model.
+
+use baton_ir::{Bytes, DType, Weight};
+
+use crate::{
+    Error, Metadata, Result,
+    arch::{Keys, Shape},
+    tensor::Tensors,
+};
+
+/// The values of `general.file_type` that stand for a mix of block types, which the tensors alone do not name.
+const MIXES: [(u64, &str); 4] = [(14, "Q4_K_S"), (15, "Q4_K_M"), (16, "Q5_K_S"), (17, "Q5_K_M")];
+
+/// GGUF's names for the values of `pooling_type`, in order.
+pub(crate) const POOLING_TYPES: [&str; 5] = ["none", "mean", "cls", "last", "rank"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ModelInfo {
+    pub architecture: String,
+    pub layers: usize,
+    /// Of the hidden state.
+    pub width: usize,
+    /// The width of the logits.
+    pub vocabulary: usize,
+    pub trained_context: usize,
+    pub parameters: u64,
+    /// Of the tensors, after any conversion.
+    pub bytes: Bytes,
+    /// Such as `Q4_K_M` or `BF16`.
+    pub quantization: String,
+    pub pooling: Pooling,
+}
+
+/// How the hidden states of a text's tokens become its embedding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pooling {
+    /// Also where the file does not say.
+    Last,
+    Mean,
+}
+
+impl ModelInfo {
+    pub(crate) fn new(keys: Keys, shape: &Shape, tensors: &Tensors) -> Result<ModelInfo> {
+        Ok(ModelInfo {
+            architecture: keys.architecture.to_owned(),
+            layers: shape.layers,
+            width: shape.width,
+            vocabulary: tensors.head()?.rows,
+            trained_context: shape.context,
+            parameters: tensors.weights().map(elements).sum(),
+            bytes: tensors.weights().map(Weight::bytes).sum(),
+            quantization: quantization(keys.metadata, tensors),
+            pooling: pooling(keys)?,
+        })
+    }
+}
+
+fn elements(weight: &Weight) -> u64 {
+    weight.rows as u64 * weight.cols as u64
+}
+
+/// The file's own name for its mix, or else the type that most of the layers' weights have.
+pub(crate) fn quantization(metadata: &Metadata, tensors: &Tensors) -> String {
+    let file_type = metadata.uint("general.file_type");
+    if let Some((_, mix)) = MIXES.iter().find(|(id, _)| Some(*id) == file_type) {
+        return mix.to_string();
+    }
+    let share = |dtype: &DType| -> u64 {
+        tensors.weights().filter(|weight| weight.dtype == *dtype && weight.name.starts_with("blk.")).map(elements).sum()
+    };
+    DType::ALL.into_iter().max_by_key(share).map(|dtype| dtype.name().to_uppercase()).unwrap_or_default()
+}
+
+fn pooling(keys: Keys) -> Result<Pooling> {
+    let id = keys.count("pooling_type")?.unwrap_or(0);
+    match POOLING_TYPES.get(id) {
+        Some(&("none" | "last")) => Ok(Pooling::Last),
+        Some(&"mean") => Ok(Pooling::Mean),
+        Some(other) => Err(Error::lacking(format_args!("`{other}` pooling"))),
+        None => Err(Error::lacking(format_args!("pooling of type {id}"))),
+    }
+}
