@@ -1,3 +1,35 @@
-//! The model store and downloads.
+//! The model store: what a name means, where its files lie, and how they are downloaded.
+//!
+//! Every call blocks, so async callers use a blocking thread.
 //!
 //! Internal to Baton: nothing here is a stable interface.
+
+mod blobs;
+mod catalog;
+mod digest;
+mod entry;
+mod error;
+mod folder;
+mod home;
+mod keep_alive;
+mod layers;
+mod manifest;
+mod modelfile;
+mod name;
+mod ollama;
+mod options;
+mod progress;
+mod remote;
+mod settings;
+mod store;
+
+pub use entry::{Entry, Origin};
+pub use error::{Error, ErrorKind, Result};
+pub use home::Home;
+pub use keep_alive::KeepAlive;
+pub use modelfile::Modelfile;
+pub use name::name_key;
+pub use options::StoreOptions;
+pub use progress::{OnProgress, Progress};
+pub use settings::{Message, ModelSettings};
+pub use store::{Base, Recipe, Store};

@@ -1,0 +1,64 @@
+//! A model that is on this machine.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use baton_ir::Bytes;
+
+use crate::{Error, ModelSettings, Result, digest::sha256_hex, folder, home::absolute};
+
+/// Where a model's files lie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// Baton's own store.
+    Store,
+    /// A `--models` folder.
+    Folder,
+    /// One of Ollama's stores.
+    Ollama,
+    /// A path from the command line.
+    Path,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    /// Never ends in `:latest`. Compare names by `name_key`.
+    pub name: String,
+    /// What `Model::open` takes.
+    pub path: PathBuf,
+    pub size: Bytes,
+    pub modified: SystemTime,
+    /// 64 hex digits that change when the files or the settings do.
+    pub digest: String,
+    pub origin: Origin,
+    pub settings: ModelSettings,
+}
+
+impl Entry {
+    /// A GGUF file, any part of a split one, or a folder that holds one model.
+    pub fn from_path(path: impl AsRef<Path>) -> Result<Entry> {
+        let given = path.as_ref();
+        let metadata = fs::metadata(given).map_err(|cause| Error::reading(given, cause))?;
+        if !metadata.is_dir() && !metadata.is_file() {
+            return Err(Error::invalid(format!("{} is neither a file nor a folder", given.display())));
+        }
+        let path = folder::model_at(&absolute(given))?;
+        let (mut size, mut modified) = (Bytes(0), SystemTime::UNIX_EPOCH);
+        // Hashing the contents would take minutes, so the digest stands on each file's place, size and time.
+        let mut identity = String::new();
+        for (_, file) in folder::files_of(&path)? {
+            let metadata = fs::metadata(&file).map_err(|cause| Error::reading(&file, cause))?;
+            let changed = metadata.modified().unwrap_or(SystemTime::UNIX_EPOCH);
+            let nanos = changed.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos();
+            let place = fs::canonicalize(&file).unwrap_or(file);
+            identity += &format!("{} {} {nanos}\n", place.display(), metadata.len());
+            size += Bytes(metadata.len());
+            modified = modified.max(changed);
+        }
+        let (name, digest) = (folder::model_name(&path), sha256_hex(identity));
+        Ok(Entry { name, path, size, modified, digest, origin: Origin::Path, settings: ModelSettings::default() })
+    }
+}

@@ -1,0 +1,81 @@
+//! Ollama's manifest, which is the same in its registry and in its store.
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::{Error, ErrorKind, ModelSettings, Result, digest::Digest, manifest::StoredFile};
+
+const MEDIA_PREFIX: &str = "application/vnd.ollama.image.";
+
+/// The most that a manifest or a layer of text may hold.
+pub(crate) const LARGEST_TEXT: u64 = 4 << 20;
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Layers {
+    /// Null for a model that runs in Ollama's cloud.
+    layers: Option<Vec<Layer>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Layer {
+    media_type: String,
+    pub digest: Digest,
+    pub size: u64,
+}
+
+impl Layer {
+    /// This layer as a GGUF file in Baton's store.
+    pub fn as_file(&self) -> StoredFile {
+        StoredFile { name: "model.gguf".into(), size: self.size, digest: self.digest.clone() }
+    }
+}
+
+impl Layers {
+    pub fn parse(bytes: &[u8]) -> Result<Layers> {
+        serde_json::from_slice(bytes).map_err(|cause| damaged("manifest", cause))
+    }
+
+    fn of_kind(&self, kind: &str) -> impl Iterator<Item = &Layer> {
+        self.layers.iter().flatten().filter(move |layer| layer.media_type.strip_prefix(MEDIA_PREFIX) == Some(kind))
+    }
+
+    /// The GGUF file. A vision projector beside it is not needed for text.
+    pub fn weights(&self) -> Result<&Layer> {
+        if self.of_kind("adapter").next().is_some() {
+            return Err(Error::invalid("it has a LoRA adapter, which Baton cannot apply")
+                .help("merge the adapter into the weights, and use that file"));
+        }
+        self.of_kind("model").last().ok_or_else(|| {
+            Error::invalid("it has no GGUF weights, as with cloud and MLX models").help("use a tag that is a GGUF file")
+        })
+    }
+
+    /// The system prompt, parameters, messages and licences. The template is in Go's language, and is left out.
+    pub fn settings(&self, mut read: impl FnMut(&Layer) -> Result<Vec<u8>>) -> Result<ModelSettings> {
+        let mut texts = |kind: &str| -> Result<Vec<String>> {
+            let text = |layer: &Layer| match layer.size {
+                0..=LARGEST_TEXT => Ok(String::from_utf8_lossy(&read(layer)?).into_owned()),
+                size => Err(damaged(kind, format!("{size} bytes are more than the limit of {LARGEST_TEXT}"))),
+            };
+            self.of_kind(kind).map(text).collect()
+        };
+        let mut settings = ModelSettings { system: texts("system")?.pop(), ..ModelSettings::default() };
+        settings.license = Some(texts("license")?.join("\n")).filter(|text| !text.is_empty());
+        if let Some(text) = texts("messages")?.pop() {
+            settings.messages = serde_json::from_str(&text).map_err(|cause| damaged("messages", cause))?;
+        }
+        for text in texts("params")? {
+            let parameters: Map<String, Value> = serde_json::from_str(&text).map_err(|e| damaged("parameters", e))?;
+            for (key, value) in &parameters {
+                // Ollama's parameters come and go. One that means nothing here must not keep the model from running.
+                settings.set(key, value).ok();
+            }
+        }
+        Ok(settings)
+    }
+}
+
+fn damaged(part: &str, cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Damaged, format!("cannot read its {part}: {cause}"))
+}

@@ -1,0 +1,115 @@
+//! Modelfiles, in Ollama's syntax.
+
+mod decode;
+mod syntax;
+
+use std::{fs::File, io::Read, path::Path};
+
+use serde_json::Value;
+
+use self::syntax::{Instruction, Keyword, quote};
+use crate::{
+    Base, Error, Message, ModelSettings, Recipe, Result,
+    home::{absolute, expand_tilde},
+    name::{excerpt, spelled_as_path},
+};
+
+const LARGEST: usize = 1 << 20;
+const ROLES: [&str; 3] = ["system", "user", "assistant"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Modelfile {
+    pub recipe: Recipe,
+    /// What the file asks for and Baton leaves out, each with its line. Show these to the user.
+    pub warnings: Vec<String>,
+}
+
+impl Modelfile {
+    pub fn read(path: &Path) -> Result<Modelfile> {
+        let mut bytes = Vec::new();
+        let read = File::open(path).and_then(|file| file.take(LARGEST as u64 + 1).read_to_end(&mut bytes));
+        read.map_err(|cause| Error::reading(path, cause))?;
+        Modelfile::parse(bytes, absolute(path).parent()).map_err(|error| error.within(path.display()))
+    }
+
+    /// A path after `FROM` starts at `dir`. With no `dir`, as for text from the network, only a name may stand there.
+    pub fn parse(text: impl AsRef<[u8]>, dir: Option<&Path>) -> Result<Modelfile> {
+        if text.as_ref().len() > LARGEST {
+            return Err(Error::invalid("a Modelfile is at most 1 MiB of text")
+                .help("to use a model's file, write `FROM ./model.gguf` in a Modelfile"));
+        }
+        let mut draft = Draft::default();
+        for instruction in syntax::instructions(&decode::text(text.as_ref())?)? {
+            let line = format!("line {}", instruction.line);
+            let warning = draft.apply(instruction, dir).map_err(|error| error.within(&line))?;
+            draft.warnings.extend(warning.map(|warning| format!("{line}: {warning}")));
+        }
+        let no_base = || Error::invalid("there is no FROM line").help("begin with `FROM MODEL`: a name or a path");
+        let recipe = Recipe { from: draft.from.ok_or_else(no_base)?, settings: draft.settings };
+        Ok(Modelfile { recipe, warnings: draft.warnings })
+    }
+
+    /// The Modelfile that gives a model these settings.
+    pub fn render(from: &str, settings: &ModelSettings) -> String {
+        let mut lines = vec![format!("FROM {}", quote(from))];
+        lines.extend(settings.template.iter().map(|text| format!("TEMPLATE {}", quote(text))));
+        lines.extend(settings.system.iter().map(|text| format!("SYSTEM {}", quote(text))));
+        lines.extend(settings.parameters().iter().map(|(key, value)| format!("PARAMETER {key} {}", quote(value))));
+        lines.extend(settings.messages.iter().map(|turn| format!("MESSAGE {} {}", turn.role, quote(&turn.content))));
+        lines.extend(settings.license.iter().map(|text| format!("LICENSE {}", quote(text))));
+        lines.join("\n") + "\n"
+    }
+}
+
+#[derive(Default)]
+struct Draft {
+    from: Option<Base>,
+    settings: ModelSettings,
+    warnings: Vec<String>,
+}
+
+impl Draft {
+    /// Returns a warning if the instruction is left out.
+    fn apply(&mut self, instruction: Instruction, dir: Option<&Path>) -> Result<Option<String>> {
+        let Instruction { keyword, key, value, .. } = instruction;
+        match keyword {
+            // `ollama show --modelfile` prints a second one for a vision model's projector.
+            Keyword::From if self.from.is_some() => return Ok(Some("only the first FROM is used".into())),
+            Keyword::From => self.from = Some(base(&value, dir)?),
+            Keyword::Parameter => return self.settings.set(&key, &Value::String(value)),
+            Keyword::Template => return Ok(self.settings.set_template(&value)),
+            Keyword::System => {
+                let earlier = self.settings.system.replace(value);
+                return Ok(earlier.map(|_| "this SYSTEM replaces the earlier one".into()));
+            }
+            Keyword::Message => self.settings.messages.push(Message { role: role(&key)?, content: value }),
+            Keyword::License => {
+                let earlier = self.settings.license.take().map(|text| text + "\n");
+                self.settings.license = Some(earlier.unwrap_or_default() + &value);
+            }
+            Keyword::Adapter => {
+                return Err(Error::invalid("Baton cannot apply an ADAPTER")
+                    .help("merge the adapter into the weights, and name that file after FROM"));
+            }
+            Keyword::Unused(name) => return Ok(Some(format!("{name} has no effect in Baton, and is left out"))),
+        }
+        Ok(None)
+    }
+}
+
+fn base(spec: &str, dir: Option<&Path>) -> Result<Base> {
+    let path = dir.map(|dir| dir.join(expand_tilde(spec.as_ref())));
+    match path {
+        Some(path) if spelled_as_path(spec) || crate::Entry::from_path(&path).is_ok() => Ok(Base::Path(path)),
+        _ => Ok(Base::Name(spec.into())),
+    }
+}
+
+fn role(typed: &str) -> Result<String> {
+    let role = Some(typed.to_lowercase()).filter(|role| ROLES.contains(&role.as_str()));
+    role.ok_or_else(|| {
+        Error::invalid(format!("unknown role `{}`", excerpt(typed)))
+            .help(format!("the roles are {}", ROLES.join(", ")))
+            .suggest(typed, ROLES)
+    })
+}

@@ -1,0 +1,106 @@
+//! Ollama's stores, which are only ever read.
+//!
+//! ```text
+//! manifests/HOST/NAMESPACE/MODEL/TAG
+//! blobs/sha256-HEX
+//! ```
+
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use baton_ir::Bytes;
+
+use crate::{
+    Entry, Error, ErrorKind, Origin, Result,
+    digest::sha256_hex,
+    folder::names_in,
+    layers::{LARGEST_TEXT, Layer, Layers},
+    manifest::StoredFile,
+    name::shortest,
+};
+
+pub(crate) struct Model {
+    root: PathBuf,
+    manifest: PathBuf,
+}
+
+/// The models in the store at `root`, by name. Where there is no store there are none.
+pub(crate) fn models_in(root: &Path) -> Result<Vec<(String, Model)>> {
+    let mut level = vec![(String::new(), root.join("manifests"))];
+    for separator in ["", "/", "/", ":"] {
+        for (name, folder) in std::mem::take(&mut level) {
+            let parts = match names_in(&folder) {
+                Ok(parts) => parts,
+                Err(cause) if matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+                    continue;
+                }
+                Err(cause) => return Err(unreadable(&folder, cause)),
+            };
+            level.extend(parts.iter().map(|part| (format!("{name}{separator}{part}"), folder.join(part))));
+        }
+    }
+    level.retain(|(_, manifest)| !manifest.is_dir());
+    Ok(level.into_iter().map(|(name, manifest)| (shortest(&name), Model { root: root.to_owned(), manifest })).collect())
+}
+
+impl Model {
+    pub fn entry(&self, name: &str) -> Result<Entry> {
+        self.read_entry(name).map_err(|error| error.within(format!("{name} in Ollama's store")))
+    }
+
+    /// The weights, with the digest that Ollama verified when it stored them.
+    pub fn weights(&self) -> Result<StoredFile> {
+        Ok(Layers::parse(&read_text(&self.manifest)?)?.weights()?.as_file())
+    }
+
+    fn read_entry(&self, name: &str) -> Result<Entry> {
+        let manifest = read_text(&self.manifest)?;
+        let layers = Layers::parse(&manifest)?;
+        let weights = layers.weights()?;
+        let path = self.blob(weights);
+        let found = File::open(&path).and_then(|file| file.metadata()).map_err(|cause| unreadable(&path, cause))?.len();
+        if found != weights.size {
+            return Err(damaged(format!("{} has {found} of its {} bytes", path.display(), weights.size)));
+        }
+        let modified = fs::metadata(&self.manifest).and_then(|metadata| metadata.modified());
+        Ok(Entry {
+            name: name.into(),
+            path,
+            size: Bytes(weights.size),
+            modified: modified.map_err(|cause| unreadable(&self.manifest, cause))?,
+            // The same id that `ollama list` shows.
+            digest: sha256_hex(&manifest),
+            origin: Origin::Ollama,
+            settings: layers.settings(|layer| read_text(&self.blob(layer)))?,
+        })
+    }
+
+    fn blob(&self, layer: &Layer) -> PathBuf {
+        self.root.join("blobs").join(format!("sha256-{}", layer.digest.hex()))
+    }
+}
+
+fn read_text(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(LARGEST_TEXT).read_to_end(&mut bytes));
+    read.map(|_| bytes).map_err(|cause| unreadable(path, cause))
+}
+
+fn damaged(message: String) -> Error {
+    Error::new(ErrorKind::Damaged, message).help("get the model again with `baton pull`")
+}
+
+fn unreadable(path: &Path, cause: io::Error) -> Error {
+    match cause.kind() {
+        io::ErrorKind::NotFound => damaged(format!("{} is missing", path.display())),
+        io::ErrorKind::PermissionDenied => {
+            let closed = path.ancestors().find(|folder| folder.exists()).unwrap_or(path).display();
+            Error::new(ErrorKind::Io, format!("cannot read Ollama's models in {closed}: permission denied"))
+                .help(format!("run `sudo usermod -aG ollama $USER` and log in again, or `sudo chmod -R a+rX {closed}`"))
+        }
+        _ => Error::reading(path, cause),
+    }
+}

@@ -1,0 +1,243 @@
+//! The store's operations.
+
+use std::{
+    fs,
+    ops::ControlFlow,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use crate::{
+    Entry, Error, ErrorKind, Home, ModelSettings, OnProgress, Origin, Result, StoreOptions,
+    blobs::{self, Blobs},
+    catalog::{Catalog, Listed, Place},
+    digest::Hasher,
+    folder,
+    home::expand_tilde,
+    manifest::{Manifest, StoredFile},
+    name::{Name, excerpt, spelled_as_path},
+    name_key,
+    progress::Reporter,
+    remote::Remote,
+};
+
+/// The model that a new one starts from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Base {
+    /// Found as `find` does, or else pulled. Never taken for a path, so it may come from the network.
+    Name(String),
+    Path(PathBuf),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Recipe {
+    pub from: Base,
+    /// Laid over the base model's settings.
+    pub settings: ModelSettings,
+}
+
+/// The models on this machine: Baton's own, then those in `--models` folders, then Ollama's.
+///
+/// It keeps nothing in memory, so it sees at once what other processes do.
+#[derive(Clone, Debug)]
+pub struct Store {
+    blobs: Blobs,
+    options: Arc<StoreOptions>,
+}
+
+impl Store {
+    /// Touches nothing on disk.
+    pub fn open(home: &Home, options: StoreOptions) -> Store {
+        Store { blobs: Blobs::at(home.models()), options: Arc::new(options) }
+    }
+
+    /// The model of this name. Never uses the network, and never takes the name for a path.
+    pub fn find(&self, name: &str) -> Result<Entry> {
+        if let Some(manifest) = self.blobs.manifest(name)? {
+            return self.blobs.entry(&manifest);
+        }
+        let catalog = Catalog::scan(&self.options);
+        catalog.get(name).ok_or_else(|| self.not_found(name, &catalog))?.entry()
+    }
+
+    /// The model that a command line means: an existing path, else one on this machine, else a download.
+    pub fn obtain(&self, spec: &str, progress: OnProgress) -> Result<Entry> {
+        self.local(spec)?.map_or_else(|| self.pull(spec, progress), Ok)
+    }
+
+    /// Downloads a model, or brings it up to date. Files that the store has are not fetched again.
+    pub fn pull(&self, name: &str, progress: OnProgress) -> Result<Entry> {
+        let name = Name::parse(name)?;
+        let mut reporter = Reporter::new(progress);
+        reporter.status("pulling manifest")?;
+        let remote = self.resolve(&name)?;
+        let in_ollama = self.ollama_blob(&remote.manifest);
+        self.blobs.put(&remote.manifest, &mut reporter, |file, partial, reporter| match &in_ollama {
+            Some(blob) => blobs::link_or_copy(blob, partial),
+            None => remote.download(file, partial, reporter),
+        })
+    }
+
+    /// Every model that `find` gives, newest first.
+    pub fn list(&self) -> Vec<Entry> {
+        let mut entries: Vec<Entry> = self.survey().into_iter().flatten().collect();
+        entries.sort_by(|a, b| b.modified.cmp(&a.modified).then_with(|| a.name.cmp(&b.name)));
+        entries
+    }
+
+    /// What `list` leaves out and why: places that cannot be read, and models whose files are damaged or of no use.
+    pub fn problems(&self) -> Vec<Error> {
+        self.survey().into_iter().filter_map(Result::err).collect()
+    }
+
+    /// Stores a model with its own settings under `name`, in place of any that had the name.
+    ///
+    /// Files from outside are brought into the store, so the new model outlives them.
+    pub fn create(&self, name: &str, recipe: Recipe, progress: OnProgress) -> Result<Entry> {
+        let name = Name::parse(name)?;
+        let base = match &recipe.from {
+            Base::Path(path) => Entry::from_path(path)?,
+            Base::Name(from) => unless_missing(self.find(from))?.map_or_else(|| self.pull(from, progress), Ok)?,
+        };
+        self.derive(&name, &base, recipe.settings, &mut Reporter::new(progress))
+    }
+
+    /// Gives a model on this machine a second name.
+    pub fn copy(&self, from: &str, to: &str) -> Result<Entry> {
+        let mut unwatched = |_| ControlFlow::Continue(());
+        self.derive(&Name::parse(to)?, &self.find(from)?, ModelSettings::default(), &mut Reporter::new(&mut unwatched))
+    }
+
+    /// Removes a name from Baton's own store, and the files that no other name has.
+    pub fn remove(&self, name: &str) -> Result<()> {
+        if self.blobs.remove(name)? {
+            return Ok(());
+        }
+        let catalog = Catalog::scan(&self.options);
+        let Listed { name, place } = catalog.get(name).ok_or_else(|| self.not_found(name, &catalog))?;
+        let (home, help) = match place {
+            Place::Folder(path) => ("a --models folder", format!("delete {} yourself", path.display())),
+            Place::Ollama(_) => ("Ollama's store", format!("remove it with `ollama rm {name}`")),
+        };
+        Err(Error::new(ErrorKind::ReadOnly, format!("{name} is in {home}, which Baton never changes")).help(help))
+    }
+
+    /// What `spec` means on this machine. None if it is a name that a server may know.
+    fn local(&self, spec: &str) -> Result<Option<Entry>> {
+        let path = expand_tilde(spec.as_ref());
+        if path.exists() {
+            // A folder that only happens to bear a model's name does not hide the model.
+            return Entry::from_path(&path).or_else(|error| self.find(spec).map_err(|_| error)).map(Some);
+        }
+        if let Some(entry) = unless_missing(self.find(spec))? {
+            return Ok(Some(entry));
+        }
+        let is_in_folder = path.parent().is_some_and(Path::is_dir) && !spec.contains(':');
+        if spelled_as_path(spec) || is_in_folder {
+            return Entry::from_path(&path).map(Some).map_err(|error| mistyped_path(error, spec, &path));
+        }
+        Ok(None)
+    }
+
+    fn resolve(&self, name: &Name) -> Result<Remote> {
+        Remote::resolve(name, &self.options).map_err(|error| match error.kind() {
+            ErrorKind::NotFound | ErrorKind::Network => self.with_near_name(error, &name.shown),
+            _ => error,
+        })
+    }
+
+    /// A failed download of a name that is nearly that of a model here was probably a slip.
+    fn with_near_name(&self, error: Error, name: &str) -> Error {
+        let names = self.names(&Catalog::scan(&self.options));
+        let others = names.iter().map(String::as_str).filter(|other| name_key(other) != name_key(name));
+        match crate::error::nearest(name, others) {
+            Some(near) => error.noting(format!("`{near}` is on this machine")),
+            None => error,
+        }
+    }
+
+    /// The file in one of Ollama's stores that has the very weights of this manifest.
+    fn ollama_blob(&self, manifest: &Manifest) -> Option<PathBuf> {
+        let [wanted] = manifest.files.as_slice() else { return None };
+        Catalog::scan(&self.options).models.iter().find_map(|listed| match &listed.place {
+            Place::Ollama(model) if model.weights().ok()?.digest == wanted.digest => Some(listed.entry().ok()?.path),
+            _ => None,
+        })
+    }
+
+    fn derive(&self, name: &Name, base: &Entry, settings: ModelSettings, reporter: &mut Reporter) -> Result<Entry> {
+        let gone = || Error::new(ErrorKind::NotFound, format!("{} was removed meanwhile", base.name));
+        let mut sources = Vec::new();
+        let files = match base.origin {
+            Origin::Store => self.blobs.manifest(&base.name)?.ok_or_else(gone)?.files,
+            Origin::Ollama => match Catalog::scan(&self.options).get(&base.name) {
+                Some(Listed { place: Place::Ollama(model), .. }) => vec![model.weights()?],
+                _ => return Err(gone()),
+            },
+            Origin::Folder | Origin::Path => {
+                sources = folder::files_of(&base.path)?;
+                sources.iter().map(|(name, path)| measure(name, path, reporter)).collect::<Result<_>>()?
+            }
+        };
+        let manifest = Manifest::new(&name.shown, files, settings.or(base.settings.clone()))?;
+        self.blobs.put(&manifest, reporter, |file, partial, reporter| {
+            reporter.status(&format!("copying {}", file.name))?;
+            match sources.iter().find(|(name, _)| *name == file.name) {
+                // No link here: its owner may write to this file again.
+                Some((_, source)) => blobs::copy(source, partial),
+                None if base.origin == Origin::Ollama => blobs::link_or_copy(&base.path, partial),
+                None => Err(gone()),
+            }
+        })
+    }
+
+    fn survey(&self) -> Vec<Result<Entry>> {
+        let Catalog { models, problems, .. } = Catalog::scan(&self.options);
+        let own = self.blobs.manifests().into_iter().map(|manifest| self.blobs.entry(&manifest?));
+        let others = models.iter().filter(|listed| !self.blobs.manifest_path(&listed.name).exists());
+        own.chain(others.map(Listed::entry)).chain(problems.into_iter().map(Err)).collect()
+    }
+
+    fn names(&self, catalog: &Catalog) -> Vec<String> {
+        let own = self.blobs.manifests().into_iter().flatten().map(|manifest| manifest.name);
+        own.chain(catalog.models.iter().map(|listed| listed.name.clone())).collect()
+    }
+
+    fn not_found(&self, name: &str, catalog: &Catalog) -> Error {
+        let shown = excerpt(name);
+        let help = match Name::parse(name) {
+            Ok(_) if !spelled_as_path(name) => format!("download it with `baton pull {shown}`, or see `baton list`"),
+            _ => "`baton list` shows the models' names".into(),
+        };
+        let error = Error::new(ErrorKind::NotFound, format!("model '{shown}' not found")).help(help);
+        let error = catalog.problems.iter().fold(error, |error, problem| error.noting(problem.in_one_line()));
+        error.suggest(&name_key(name), self.names(catalog).iter().map(String::as_str))
+    }
+}
+
+fn unless_missing(found: Result<Entry>) -> Result<Option<Entry>> {
+    match found {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        found => found.map(Some),
+    }
+}
+
+fn measure(name: &str, path: &Path, reporter: &mut Reporter) -> Result<StoredFile> {
+    let mut hasher = Hasher::sha256();
+    let status = format!("reading {name}");
+    let size = hasher.read(path, || reporter.still(&status))?;
+    Ok(StoredFile { name: name.into(), size, digest: hasher.digest() })
+}
+
+fn mistyped_path(error: Error, spec: &str, path: &Path) -> Error {
+    let error = match Name::parse(spec) {
+        Ok(name) if name.server == crate::name::Server::HubThenRegistry => {
+            error.help(format!("to download it from huggingface.co, write hf.co/{spec}"))
+        }
+        _ => error,
+    };
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let neighbours = fs::read_dir(folder).into_iter().flatten().flatten();
+    let names: Vec<String> = neighbours.filter_map(|item| item.file_name().into_string().ok()).collect();
+    error.suggest(&path.file_name().unwrap_or_default().to_string_lossy(), names.iter().map(String::as_str))
+}
