@@ -95,6 +95,20 @@ impl Error {
     }
 }
 
+impl From<baton_weights::Error> for Error {
+    fn from(error: baton_weights::Error) -> Error {
+        match error {
+            baton_weights::Error::Damaged { message, help } => Error::new(ErrorKind::Damaged, message).help(help),
+            baton_weights::Error::Unsupported { message, help } => Error::invalid(message).help(help),
+            baton_weights::Error::Io { action, file, cause } => match cause.downcast() {
+                Ok(from_server) => from_server,
+                Err(cause) => Error::new(ErrorKind::Io, format!("cannot {action} {file}: {cause}")),
+            },
+            other => Error::invalid(other.to_string()),
+        }
+    }
+}
+
 pub(crate) fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     const LEAST_LIKENESS: f64 = 0.6;
     const LEAST_PART: usize = 3;

@@ -7,15 +7,19 @@ use std::{
     sync::Arc,
 };
 
+use baton_ir::DType;
+use baton_weights::Model;
+
 use crate::{
     Entry, Error, ErrorKind, Home, ModelSettings, OnProgress, Origin, Result, StoreOptions,
     blobs::{self, Blobs},
     catalog::{Catalog, Listed, Place},
     digest::Hasher,
+    error::nearest,
     folder,
     home::expand_tilde,
     manifest::{Manifest, StoredFile},
-    name::{Name, excerpt, spelled_as_path},
+    name::{Name, Server, excerpt, spelled_as_path},
     name_key,
     progress::Reporter,
     remote::Remote,
@@ -63,6 +67,14 @@ impl Store {
     /// The model that a command line means: an existing path, else one on this machine, else a download.
     pub fn obtain(&self, spec: &str, progress: OnProgress) -> Result<Entry> {
         self.local(spec)?.map_or_else(|| self.pull(spec, progress), Ok)
+    }
+
+    /// The header of what `obtain` would give. For a model that is not here, nothing else is fetched or stored.
+    pub fn header(&self, spec: &str, quantize: Option<DType>) -> Result<Model> {
+        match self.local(spec)? {
+            Some(entry) => Ok(Model::open(&entry.path, quantize)?),
+            None => self.resolve(&Name::parse(spec)?)?.header(quantize),
+        }
     }
 
     /// Downloads a model, or brings it up to date. Files that the store has are not fetched again.
@@ -150,7 +162,7 @@ impl Store {
     fn with_near_name(&self, error: Error, name: &str) -> Error {
         let names = self.names(&Catalog::scan(&self.options));
         let others = names.iter().map(String::as_str).filter(|other| name_key(other) != name_key(name));
-        match crate::error::nearest(name, others) {
+        match nearest(name, others) {
             Some(near) => error.noting(format!("`{near}` is on this machine")),
             None => error,
         }
@@ -231,7 +243,7 @@ fn measure(name: &str, path: &Path, reporter: &mut Reporter) -> Result<StoredFil
 
 fn mistyped_path(error: Error, spec: &str, path: &Path) -> Error {
     let error = match Name::parse(spec) {
-        Ok(name) if name.server == crate::name::Server::HubThenRegistry => {
+        Ok(name) if name.server == Server::HubThenRegistry => {
             error.help(format!("to download it from huggingface.co, write hf.co/{spec}"))
         }
         _ => error,

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use self::syntax::{Instruction, Keyword, quote};
 use crate::{
-    Base, Error, Message, ModelSettings, Recipe, Result,
+    Base, Entry, Error, Message, ModelSettings, Recipe, Result,
     home::{absolute, expand_tilde},
     name::{excerpt, spelled_as_path},
 };
@@ -100,7 +100,7 @@ impl Draft {
 fn base(spec: &str, dir: Option<&Path>) -> Result<Base> {
     let path = dir.map(|dir| dir.join(expand_tilde(spec.as_ref())));
     match path {
-        Some(path) if spelled_as_path(spec) || crate::Entry::from_path(&path).is_ok() => Ok(Base::Path(path)),
+        Some(path) if spelled_as_path(spec) || Entry::from_path(&path).is_ok() => Ok(Base::Path(path)),
         _ => Ok(Base::Name(spec.into())),
     }
 }

@@ -2,6 +2,7 @@
 
 mod choice;
 mod download;
+mod header;
 mod http;
 mod hub;
 mod registry;
