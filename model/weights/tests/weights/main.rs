@@ -1,0 +1,10 @@
+//! Model files as users have them, opened and run on the reference backend.
+
+mod architectures;
+mod conversion;
+mod gguf_faults;
+mod gguf_writer;
+mod hub_models;
+mod hub_tokenizers;
+mod hub_writer;
+mod running;
