@@ -1,3 +1,34 @@
-//! The planner, which decides which layers go where.
+//! The planner, which decides which layers go where. It does no I/O and reads no clock.
 //!
 //! Internal to Baton: nothing here is a stable interface.
+
+mod assemble;
+mod cluster;
+mod cost;
+mod drift;
+mod error;
+mod figures;
+mod graphs;
+mod left_out;
+mod memory;
+mod objective;
+mod placer;
+mod plan;
+mod planning;
+mod profile;
+mod refusal;
+mod render;
+mod replanner;
+mod replicas;
+mod search;
+mod wish;
+
+pub use cluster::{Cluster, Device, Link, MatmulSpeed, Pool, Speed};
+pub use cost::{StageCost, Step};
+pub use drift::Drift;
+pub use error::{PlanError, Shortfall};
+pub use plan::{Bottleneck, LeftOut, Plan, Rates, Replica, Stage};
+pub use planning::{plan, recost};
+pub use render::render;
+pub use replanner::{Proposal, Replanner, Verdict};
+pub use wish::{Goal, Model, Wish};

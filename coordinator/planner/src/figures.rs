@@ -1,0 +1,39 @@
+//! Numbers and tables as people read them.
+
+use std::ops::Range;
+
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// With both ends included, as people count.
+pub(crate) fn layer_range(layers: &Range<usize>) -> String {
+    match layers.len() {
+        1 => format!("layer {}", layers.start),
+        _ => format!("layers {}-{}", layers.start, layers.end - 1),
+    }
+}
+
+/// Whole from 100 on, and with one decimal below.
+pub(crate) fn rounded(value: f64) -> String {
+    if value >= 99.95 { format!("{value:.0}") } else { format!("{value:.1}") }
+}
+
+pub(crate) fn duration(seconds: f64) -> String {
+    match seconds {
+        1.0.. => format!("{} s", rounded(seconds)),
+        1e-3.. => format!("{} ms", rounded(seconds * 1e3)),
+        _ => format!("{} us", rounded(seconds * 1e6)),
+    }
+}
+
+/// Lines whose cells are aligned on the left. A column that is empty throughout takes no space.
+pub(crate) fn columns(rows: &[Vec<String>]) -> Vec<String> {
+    let width = |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max();
+    let widths: Vec<usize> = (0..).map_while(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).filter(|(_, width)| **width > 0);
+        cells.map(|(cell, &width)| format!("{cell:width$}  ")).collect::<String>().trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
+}

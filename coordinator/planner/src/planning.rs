@@ -1,0 +1,172 @@
+//! The planner's entry: checks the wish, and settles the context and the size of the pool.
+
+use crate::{
+    Cluster, Model, Plan, PlanError, Replica, Wish,
+    assemble::Assembly,
+    figures::counted,
+    graphs::{CacheSize, Graphs},
+    left_out::left_out,
+    placer::Placer,
+    plan::{Chain, Piece},
+    refusal::refusal,
+    search::ROUNDING,
+};
+
+const LONGEST_DEFAULT_CONTEXT: usize = 32_768;
+const SHORTEST_DEFAULT_CONTEXT: usize = 4096;
+/// The pool grows from one context to two in this many steps.
+const POOL_STEPS: usize = 4;
+/// No context or pool is larger, which keeps their arithmetic far from overflow.
+const MOST_TOKENS: usize = 1 << 30;
+
+/// The best way to run a model on a cluster.
+pub fn plan(model: &Model, cluster: &Cluster, wish: &Wish) -> Result<Plan, PlanError> {
+    check(model, cluster, wish)?;
+    let placer = Placer::new(model, cluster, wish, wish.kv)?;
+    let (mut size, mut chains) = settle_context(&placer, cluster)?;
+    if wish.cache_tokens.is_none() {
+        (size, chains) = grow_pool(&placer, cluster, size, chains)?;
+    }
+    let capacity = placer.capacity(size)?;
+    let assembly = Assembly { graphs: &placer.graphs, cluster, wish, chains: &chains, context: size.context };
+    Ok(Plan {
+        model: model.name.to_owned(),
+        goal: wish.goal,
+        kv: wish.kv,
+        replicas: assembly.replicas(&capacity)?,
+        left_out: left_out(&placer, &assembly, &capacity)?,
+        cost: assembly.cost()?,
+        capacity,
+    })
+}
+
+/// The cost of an existing plan at the cluster's present speeds, to compare with [`Plan::cost`] of a new one.
+/// The plan's devices must have kept their indices.
+pub fn recost(model: &Model, cluster: &Cluster, wish: &Wish, plan: &Plan) -> Result<f64, PlanError> {
+    if plan.stages().any(|stage| stage.device >= cluster.devices.len()) {
+        return Err(PlanError::Invalid("the plan uses a device that the cluster does not have".into()));
+    }
+    let chain = |replica: &Replica| {
+        replica.stages.iter().map(|stage| Piece { device: stage.device, layers: stage.layers.clone() }).collect()
+    };
+    let chains: Vec<Chain> = plan.replicas.iter().map(chain).collect();
+    let graphs = Graphs::new(model, plan.kv);
+    Assembly { graphs: &graphs, cluster, wish, chains: &chains, context: plan.capacity.context }.cost()
+}
+
+/// The wished context, or else the default one halved until it fits.
+fn settle_context(placer: &Placer, cluster: &Cluster) -> Result<(CacheSize, Vec<Chain>), PlanError> {
+    let wish = placer.wish;
+    let default = placer.graphs.model.trained_context.clamp(1, LONGEST_DEFAULT_CONTEXT);
+    let mut context = wish.context.unwrap_or(default.min(wish.cache_tokens.unwrap_or(usize::MAX)));
+    loop {
+        let size = CacheSize { context, tokens: wish.cache_tokens.unwrap_or(context) };
+        if let Some(chains) = placer.place(cluster, size)? {
+            return Ok((size, chains));
+        }
+        if wish.context.is_some() || wish.cache_tokens.is_some() || context <= SHORTEST_DEFAULT_CONTEXT {
+            return Err(refusal(placer, cluster, size)?);
+        }
+        context = (context / 2).max(SHORTEST_DEFAULT_CONTEXT);
+    }
+}
+
+/// Makes the pool up to twice the context, where that costs no speed.
+fn grow_pool(
+    placer: &Placer,
+    cluster: &Cluster,
+    size: CacheSize,
+    chains: Vec<Chain>,
+) -> Result<(CacheSize, Vec<Chain>), PlanError> {
+    let context = size.context;
+    let grown = |steps: usize| CacheSize { context, tokens: context + context * steps / POOL_STEPS };
+    let cost = |chains| Assembly { graphs: &placer.graphs, cluster, wish: placer.wish, chains, context }.cost();
+    let double = grown(POOL_STEPS);
+    if placer.holds(cluster, &chains, double)? {
+        return Ok((double, chains));
+    }
+    let other = placer.place(cluster, double)?;
+    if let Some(other) = &other
+        && cost(other)? <= cost(&chains)? * (1.0 + ROUNDING)
+    {
+        return Ok((double, other.clone()));
+    }
+    for larger in (1..POOL_STEPS).rev().map(grown) {
+        if placer.holds(cluster, &chains, larger)? {
+            return Ok((larger, chains));
+        }
+    }
+    Ok((size, chains))
+}
+
+fn check(model: &Model, cluster: &Cluster, wish: &Wish) -> Result<(), PlanError> {
+    let invalid = |message: String| Err(PlanError::Invalid(message));
+    if cluster.devices.is_empty() {
+        return Err(PlanError::NoDevices);
+    }
+    if model.layers == 0 {
+        return Err(PlanError::Model(format!("{} has no layers", model.name)));
+    }
+    if let Some(device) = cluster.devices.iter().find(|device| device.pool >= cluster.pools.len()) {
+        return invalid(format!("{} draws on a pool that the cluster does not have", device.label()));
+    }
+    for (what, value) in [
+        ("--ctx", wish.context),
+        ("--cache-tokens", wish.cache_tokens),
+        ("--streams", Some(wish.streams)),
+        ("the rows of a step", Some(wish.rows)),
+    ] {
+        if let Some(value) = value.filter(|value| !(1..=MOST_TOKENS).contains(value)) {
+            return invalid(format!("{what} is {value}, and must be from 1 to {MOST_TOKENS}"));
+        }
+    }
+    if let (Some(context), Some(tokens)) = (wish.context, wish.cache_tokens)
+        && tokens < context
+    {
+        return invalid(format!(
+            "--cache-tokens {tokens} cannot hold one sequence of --ctx {context}\n\
+             help: raise --cache-tokens or lower --ctx"
+        ));
+    }
+    let required = cluster.devices.iter().filter(|device| device.required).count();
+    match &wish.split {
+        Some(split) => check_split(model, cluster, split).map_err(PlanError::Invalid),
+        None if required > model.layers => invalid(format!(
+            "{} has {}, too few to give one to each of {required} devices\nhelp: use at most {}",
+            model.name,
+            counted(model.layers, "layer"),
+            counted(model.layers, "device"),
+        )),
+        None => Ok(()),
+    }
+}
+
+fn check_split(model: &Model, cluster: &Cluster, split: &[usize]) -> Result<(), String> {
+    let written = split.iter().map(usize::to_string).collect::<Vec<_>>().join(",");
+    let sum = split.iter().fold(0usize, |sum, count| sum.saturating_add(*count));
+    let wanted = cluster.devices.iter().rposition(|device| device.required).map_or(0, |last| last + 1);
+    if split.len() > cluster.devices.len() || split.len() < wanted {
+        let labels: Vec<String> = cluster.devices.iter().map(|device| device.label()).collect();
+        return Err(format!(
+            "--split {written} has {} for {} ({})\n\
+             help: give one number for each device; --spawn, --workers and --device choose the devices",
+            counted(split.len(), "stage"),
+            counted(labels.len(), "device"),
+            labels.join(", "),
+        ));
+    }
+    if split.contains(&0) {
+        return Err(format!("--split {written} has a stage without layers\nhelp: give each stage at least one"));
+    }
+    if sum != model.layers {
+        return Err(format!(
+            "--split {written} adds up to {}, and {} has {}\n\
+             help: give each stage's number of layers, so that they add up to {}",
+            counted(sum, "layer"),
+            model.name,
+            model.layers,
+            model.layers,
+        ));
+    }
+    Ok(())
+}

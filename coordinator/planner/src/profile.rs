@@ -1,0 +1,74 @@
+//! The model layer by layer, for the search.
+
+use std::{collections::HashMap, ops::Range, rc::Rc};
+
+use baton_ir::Graph;
+
+use crate::{
+    PlanError, Speed, StageCost,
+    graphs::{Graphs, output_width},
+};
+
+/// A run of like layers needs the same scratch space from this length on: it has a first, a middle and a last.
+const TELLING_RUN: usize = 3;
+
+pub(crate) struct Profile {
+    /// The graph of each layer alone.
+    pub layers: Vec<Rc<Graph>>,
+    /// The width of each layer's output.
+    pub widths: Vec<usize>,
+    /// By device and layer.
+    pub costs: Vec<Vec<StageCost>>,
+    /// The outline of each range, by its start and its length less one.
+    outlines: Vec<Vec<usize>>,
+    pub outline_count: usize,
+}
+
+impl Profile {
+    pub fn new(graphs: &Graphs, speeds: &[Speed]) -> Result<Profile, PlanError> {
+        let layers = (0..graphs.model.layers).map(|layer| graphs.of(layer..layer + 1));
+        let layers = layers.collect::<Result<Vec<_>, _>>()?;
+        let costs_on = |speed| layers.iter().map(|graph| StageCost::new(graph, 1, speed)).collect();
+        let (outlines, outline_count) = outlines(&layers);
+        Ok(Profile {
+            widths: layers.iter().map(|graph| output_width(graph)).collect(),
+            costs: speeds.iter().map(costs_on).collect(),
+            layers,
+            outlines,
+            outline_count,
+        })
+    }
+
+    /// Ranges with one outline have the same ops on the same shapes, but for the length of long runs of like layers.
+    /// They need the same scratch space, so that one graph sizes them all.
+    pub fn outline(&self, layers: &Range<usize>) -> usize {
+        self.outlines[layers.start][layers.len() - 1]
+    }
+}
+
+fn outlines(layers: &[Rc<Graph>]) -> (Vec<Vec<usize>>, usize) {
+    let first_like = |graph: &Rc<Graph>| layers.iter().take_while(|other| !alike(graph, other)).count();
+    let kinds: Vec<usize> = layers.iter().map(first_like).collect();
+    // A trie over sequences of kinds, whose nodes are the outlines.
+    let mut children: HashMap<(Option<usize>, usize), usize> = HashMap::new();
+    let mut from = |start: usize| {
+        let mut outline = None;
+        let mut found = Vec::new();
+        for run in kinds[start..].chunk_by(|a, b| a == b) {
+            for (index, &kind) in run.iter().enumerate() {
+                if index < TELLING_RUN {
+                    let fresh = children.len();
+                    outline = Some(*children.entry((outline, kind)).or_insert(fresh));
+                }
+                found.extend(outline);
+            }
+        }
+        found
+    };
+    let outlines = (0..layers.len()).map(&mut from).collect();
+    (outlines, children.len())
+}
+
+fn alike(a: &Graph, b: &Graph) -> bool {
+    a.ops == b.ops && a.outputs == b.outputs && a.nodes().all(|(value, _)| a.shape(value) == b.shape(value))
+}

@@ -1,0 +1,149 @@
+//! Draws a plan for a terminal.
+
+use baton_ir::{Bytes, sizing::Footprint};
+
+use crate::{
+    Bottleneck, Cluster, Goal, Plan, Replica, Stage,
+    figures::{columns, counted, duration, layer_range, rounded},
+    objective::{TURN_PROMPT, TURN_REPLY},
+};
+
+const WEIGHTS: &str = "█";
+const CACHE: &str = "▓";
+const SCRATCH: &str = "▒";
+const FREE: &str = "·";
+const NARROWEST_BAR: usize = 10;
+const WIDEST_BAR: usize = 60;
+/// The indent, and `  1023.9 MiB of 1023.9 MiB` after the bar.
+const BESIDE_BAR: usize = 30;
+
+/// What `baton plan` shows, in lines of up to `width` characters where names allow. It ends with a newline.
+pub fn render(plan: &Plan, cluster: &Cluster, width: usize) -> String {
+    let mut lines = wrapped("", &title(plan), width);
+    let bar_width = width.saturating_sub(BESIDE_BAR).clamp(NARROWEST_BAR, WIDEST_BAR);
+    for (index, replica) in plan.replicas.iter().enumerate() {
+        lines.push(String::new());
+        if plan.replicas.len() > 1 {
+            let speed = replica.predicted.map(|rates| format!(": {} tokens/s", rounded(rates.decode)));
+            lines.push(format!("Replica {}{}", index + 1, speed.unwrap_or_default()));
+        }
+        let headings: Vec<_> = replica.stages.iter().map(|stage| heading(stage, cluster)).collect();
+        for (stage, heading) in replica.stages.iter().zip(columns(&headings)) {
+            let (used, room) = (stage.footprint.total(), room(plan, stage, cluster));
+            lines.push(format!("  {heading}"));
+            lines.push(format!("    {}  {used} of {room}", bar(&stage.footprint, room, bar_width)));
+        }
+    }
+    lines.push(String::new());
+    lines.extend(wrapped("  ", &legend(plan), width));
+    let summary = summary(plan, cluster);
+    if !summary.is_empty() {
+        lines.push(String::new());
+        lines.extend(summary.iter().flat_map(|(label, text)| wrapped(&format!("{label:12}"), text, width)));
+    }
+    lines.iter().map(|line| line.replace(UNBROKEN, " ") + "\n").collect()
+}
+
+fn title(plan: &Plan) -> String {
+    let goal = match plan.goal {
+        Goal::Latency => "latency",
+        Goal::Throughput => "throughput",
+    };
+    let devices = counted(plan.stages().count(), "device");
+    let (context, tokens) = (plan.capacity.context, plan.cache_tokens());
+    format!("{} on {devices}, for {goal}: context {context}, {} cache of {tokens} tokens", plan.model, plan.kv)
+}
+
+fn heading(stage: &Stage, cluster: &Cluster) -> Vec<String> {
+    let device = &cluster.devices[stage.device];
+    let time = stage.decode_seconds.map(|seconds| format!("{} a step", duration(seconds)));
+    vec![device.label(), device.description.clone(), layer_range(&stage.layers), time.unwrap_or_default()]
+}
+
+/// What the stage could have, beside the other stages in its pool.
+fn room(plan: &Plan, stage: &Stage, cluster: &Cluster) -> Bytes {
+    let device = &cluster.devices[stage.device];
+    let sharers = plan.stages().filter(|other| other.device != stage.device);
+    let sharers = sharers.filter(|other| cluster.devices[other.device].pool == device.pool);
+    let taken = sharers.map(|other| other.footprint.total()).sum();
+    device.limit.min(cluster.pools[device.pool].free.saturating_sub(taken))
+}
+
+fn bar(footprint: &Footprint, room: Bytes, width: usize) -> String {
+    let cells = |bytes: Bytes| (bytes.0 as f64 / room.0.max(1) as f64 * width as f64).round() as usize;
+    let ends = [
+        (WEIGHTS, cells(footprint.weights).max(1)),
+        (CACHE, cells(footprint.weights + footprint.cache)),
+        (SCRATCH, cells(footprint.total())),
+        (FREE, width),
+    ];
+    (0..width).filter_map(|cell| ends.iter().find(|(_, end)| cell < *end)).map(|(mark, _)| *mark).collect()
+}
+
+fn legend(plan: &Plan) -> String {
+    let sum = |part: fn(&Footprint) -> Bytes| plan.stages().map(|stage| part(&stage.footprint)).sum::<Bytes>();
+    let entries = [
+        format!("{WEIGHTS} weights {}  ", sum(|footprint| footprint.weights)),
+        format!("{CACHE} cache {}  ", sum(|footprint| footprint.cache)),
+        format!("{SCRATCH} scratch {}  ", sum(|footprint| footprint.scratch)),
+        format!("{FREE} free"),
+    ];
+    entries.map(|entry| entry.replace(' ', UNBROKEN)).join(" ")
+}
+
+fn summary(plan: &Plan, cluster: &Cluster) -> Vec<(&'static str, String)> {
+    let mut rows = Vec::new();
+    if let Some(rates) = plan.predicted() {
+        let (decode, prefill) = (rounded(rates.decode), rounded(rates.prefill));
+        let together = if plan.goal == Goal::Throughput { " over all streams" } else { "" };
+        rows.push(("Predicted", format!("{decode} tokens/s{together}, and {prefill} tokens/s reading a prompt")));
+        if plan.goal == Goal::Latency
+            && plan.capacity.context as f64 >= TURN_PROMPT + TURN_REPLY
+            && cluster.is_measured()
+        {
+            rows.push(("", format!("{} for a turn of {TURN_PROMPT} tokens in, {TURN_REPLY} out", duration(plan.cost))));
+        }
+    }
+    let pipelines = plan.replicas.iter().filter(|replica| replica.stages.len() > 1);
+    let bottlenecks: Vec<String> = pipelines.filter_map(|replica| bottleneck(replica, cluster)).collect();
+    if !bottlenecks.is_empty() {
+        rows.push(("Bottleneck", bottlenecks.join("; ")));
+    }
+    for (index, left_out) in plan.left_out.iter().enumerate() {
+        let text = format!("{}: {}", cluster.devices[left_out.device].label(), left_out.reason);
+        rows.push((if index == 0 { "Left out" } else { "" }, text));
+    }
+    rows
+}
+
+fn bottleneck(replica: &Replica, cluster: &Cluster) -> Option<String> {
+    let device = |stage: usize| &cluster.devices[replica.stages[stage].device];
+    Some(match replica.bottleneck? {
+        Bottleneck::Stage(stage) => format!("{}, the slowest stage", device(stage).label()),
+        Bottleneck::Link(stage) => {
+            let (from, to) = (&device(stage).worker, &device(stage + 1).worker);
+            let link = cluster.link(from, to);
+            let megabits = rounded(link.bytes_per_second * 8.0 / 1e6);
+            format!("the link from {from} to {to} ({megabits} Mbit/s, {})", duration(link.latency_seconds))
+        }
+    })
+}
+
+/// Stands for a space at which a line is not to be broken.
+const UNBROKEN: &str = "\u{a0}";
+
+/// Lines that start with `label`, or with as many spaces.
+fn wrapped(label: &str, text: &str, width: usize) -> Vec<String> {
+    let mut lines = Vec::new();
+    let mut words = text.split(' ');
+    let mut line = format!("{label}{}", words.next().unwrap_or_default());
+    for word in words {
+        if line.chars().count() + 1 + word.chars().count() > width {
+            lines.push(std::mem::replace(&mut line, " ".repeat(label.len()) + word));
+        } else {
+            line = line + " " + word;
+        }
+    }
+    lines.push(line);
+    lines
+}

@@ -1,0 +1,264 @@
+//! The chain with the shortest path under caps: a dynamic program over a lattice's nodes and the layer boundaries.
+
+use std::ops::Range;
+
+use baton_ir::Bytes;
+
+use super::{
+    lattice::{Lattice, Node},
+    tables::Tables,
+};
+use crate::plan::{Chain, Piece};
+
+/// The shared pools whose use a chain carries along. An exact search has at most eight devices, and so four.
+const TRACKED_POOLS: usize = 4;
+/// Chains that trade time against shared memory are all kept in a model of up to this many layers.
+const EXACT_LAYERS: usize = 16;
+/// In a deeper one, only this many for each node and boundary.
+const KEPT_TRADES: usize = 8;
+/// Of a device's time for the whole model: above rounding, and below any real difference.
+const TIE_BREAK: f64 = 1e-12;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Caps {
+    pub path: f64,
+    pub pace: f64,
+    pub busy: f64,
+}
+
+impl Caps {
+    pub const NONE: Caps = Caps { path: f64::INFINITY, pace: f64::INFINITY, busy: f64::INFINITY };
+}
+
+pub(super) fn shortest(tables: &Tables, lattice: &Lattice, caps: Caps) -> Option<Chain> {
+    // Shared pools make the sweep much dearer, and seldom change its answer.
+    let chain = Sweep::new(tables, caps, false).run(lattice)?;
+    if tables.site.holds(&chain) { Some(chain) } else { Sweep::new(tables, caps, true).run(lattice) }
+}
+
+/// A chain up to some boundary.
+#[derive(Clone, Copy)]
+struct Label {
+    path: f64,
+    /// What it takes from each shared pool that a later stage may draw on.
+    taken: [Bytes; TRACKED_POOLS],
+    end: usize,
+    device: usize,
+    /// The chain without its last stage.
+    parent: Option<usize>,
+}
+
+impl Label {
+    fn is_as_good_as(&self, other: &Label) -> bool {
+        self.path <= other.path && self.taken.iter().zip(&other.taken).all(|(ours, theirs)| ours <= theirs)
+    }
+}
+
+struct Sweep<'a> {
+    tables: &'a Tables<'a>,
+    caps: Caps,
+    mind_pools: bool,
+    /// Each device's place in [`Label::taken`], if its pool is shared and has one.
+    slots: Vec<Option<usize>>,
+    /// By device and start, the furthest end within its memory and the caps.
+    reach: Vec<Vec<usize>>,
+    /// By device, the most layers that it can take.
+    most_layers: Vec<usize>,
+    tie_break: f64,
+    labels: Vec<Label>,
+}
+
+impl<'a> Sweep<'a> {
+    fn new(tables: &'a Tables<'a>, caps: Caps, mind_pools: bool) -> Sweep<'a> {
+        let devices = 0..tables.before.len();
+        let reach: Vec<Vec<usize>> = devices.clone().map(|device| reach_within(tables, device, caps)).collect();
+        let longest = |reach: &Vec<usize>| reach.iter().enumerate().map(|(start, end)| end - start).max().unwrap_or(0);
+        Sweep {
+            tables,
+            caps,
+            mind_pools,
+            slots: if mind_pools { pool_slots(tables) } else { vec![None; devices.len()] },
+            most_layers: reach.iter().map(longest).collect(),
+            reach,
+            tie_break: TIE_BREAK * devices.map(|device| tables.whole_path(device)).fold(0.0, f64::max),
+            labels: Vec::new(),
+        }
+    }
+
+    fn run(mut self, lattice: &Lattice) -> Option<Chain> {
+        let layers = self.tables.site.layers();
+        let mut labels_of_node: Vec<Range<usize>> = Vec::with_capacity(lattice.nodes.len());
+        let (mut entries, mut exits) = (vec![Vec::new(); layers], vec![Vec::new(); layers + 1]);
+        let mut best = None;
+        for node in &lattice.nodes {
+            let first = self.labels.len();
+            if self.enter(node, &labels_of_node, &mut entries) {
+                self.extend(node, &mut entries, &mut exits);
+                for whole in exits[layers].drain(..).filter(|_| node.may_end) {
+                    let link = self.tables.site.coordinator_links[node.device];
+                    let path = whole.path + self.tables.objective.delay(link);
+                    if path < self.caps.path {
+                        (self.caps.path, best) = (path, Some(whole));
+                    }
+                }
+                for front in &mut exits {
+                    thin(front, layers);
+                    self.labels.append(front);
+                }
+            }
+            labels_of_node.push(first..self.labels.len());
+        }
+        best.map(|label| self.chain(label))
+    }
+
+    /// Fills in, for each boundary, the best ways to arrive at the node's device there. False if there is none.
+    fn enter(&self, node: &Node, labels_of_node: &[Range<usize>], entries: &mut [Vec<Label>]) -> bool {
+        let Tables { site, objective, .. } = self.tables;
+        let device = node.device;
+        let mut any = node.may_start;
+        if node.may_start {
+            let path = objective.delay(site.coordinator_links[device]) + self.tie_break * device as f64;
+            entries[0].push(Label { path, taken: Default::default(), end: 0, device, parent: None });
+        }
+        for index in node.after.iter().flat_map(|&earlier| labels_of_node[earlier].clone()) {
+            let label = &self.labels[index];
+            let hop = objective.hop(site.links[label.device][device], site.problem.profile.widths[label.end - 1]);
+            if hop.pace <= self.caps.pace {
+                // Among equals, prefer the devices given first, in the order given.
+                let rank = device + if device < label.device { self.reach.len() } else { 0 };
+                let path = label.path + hop.path + self.tie_break * rank as f64;
+                keep(&mut entries[label.end], Label { path, parent: Some(index), ..*label });
+                any = true;
+            }
+        }
+        any
+    }
+
+    /// Gives the node's device every range that it can take from each entry.
+    fn extend(&self, node: &Node, entries: &mut [Vec<Label>], exits: &mut [Vec<Label>]) {
+        let device = node.device;
+        let before = &self.tables.before[device];
+        let rest = self.least_rest(node);
+        let first_end = rest.iter().position(|rest| rest.is_finite()).unwrap_or(0);
+        for (start, front) in entries.iter_mut().enumerate() {
+            thin(front, before.len() - 1);
+            for entry in front.drain(..) {
+                let room = self.pool_room(&entry, device);
+                for end in first_end.max(start + 1)..=self.reach[device][start] {
+                    let path = entry.path + before[end].path - before[start].path;
+                    if path + rest[end] >= self.caps.path {
+                        continue;
+                    }
+                    let mut label = Label { path, end, device, ..entry };
+                    if room.is_some_and(|room| !self.draw(&mut label, node, start, room)) {
+                        break;
+                    }
+                    keep(&mut exits[end], label);
+                }
+            }
+        }
+    }
+
+    /// From each boundary, a path that the rest cannot beat: the unused devices fill up, fastest first.
+    fn least_rest(&self, node: &Node) -> Vec<f64> {
+        let Tables { ideal_rest, excess, .. } = self.tables;
+        let mut unused = node.unused.clone();
+        unused.sort_by(|&a, &b| excess[a].total_cmp(&excess[b]));
+        let places = unused.iter().flat_map(|&device| std::iter::repeat_n(excess[device], self.most_layers[device]));
+        let layers = ideal_rest.len() - 1;
+        let mut rest = vec![f64::INFINITY; layers + 1];
+        rest[layers] = 0.0;
+        let mut sum = 0.0;
+        for (boundary, excess) in (0..layers).rev().zip(places) {
+            sum += excess;
+            rest[boundary] = ideal_rest[boundary] + sum;
+        }
+        rest
+    }
+
+    /// What the chain so far leaves of the device's pool, if pools are minded.
+    fn pool_room(&self, entry: &Label, device: usize) -> Option<Bytes> {
+        if !self.mind_pools {
+            return None;
+        }
+        let site = self.tables.site;
+        let cluster = site.problem.cluster;
+        let pool = cluster.devices[site.problem.devices[device]].pool;
+        let taken = match self.slots[device] {
+            Some(slot) => entry.taken[slot],
+            None => {
+                let earlier = entry.parent.map(|parent| self.chain(self.labels[parent])).unwrap_or_default();
+                let sharing = earlier.iter().filter(|piece| cluster.devices[piece.device].pool == pool);
+                sharing.map(|piece| site.bytes(piece)).sum()
+            }
+        };
+        Some(cluster.pools[pool].free.saturating_sub(taken))
+    }
+
+    /// Takes the label's last stage out of its pool. False if it is more than `room`.
+    fn draw(&self, label: &mut Label, node: &Node, start: usize, room: Bytes) -> bool {
+        let problem = self.tables.site.problem;
+        let bytes = problem.memory.bytes(problem.devices[node.device], &(start..label.end));
+        if let Some(slot) = self.slots[node.device] {
+            let still_matters = node.unused.iter().any(|&later| self.slots[later] == Some(slot));
+            label.taken[slot] = if still_matters { label.taken[slot] + bytes } else { Bytes(0) };
+        }
+        bytes <= room
+    }
+
+    fn chain(&self, last: Label) -> Chain {
+        let parent = |label: &Label| label.parent.map(|index| self.labels[index]);
+        let piece = |label: Label| Piece {
+            device: self.tables.site.problem.devices[label.device],
+            layers: parent(&label).map_or(0, |parent| parent.end)..label.end,
+        };
+        let mut chain: Chain = std::iter::successors(Some(last), parent).map(piece).collect();
+        chain.reverse();
+        chain
+    }
+}
+
+fn reach_within(tables: &Tables, device: usize, caps: Caps) -> Vec<usize> {
+    let before = &tables.before[device];
+    let mut end = 0;
+    let from = |(start, &in_memory): (usize, &usize)| {
+        let allows = |end: usize| {
+            before[end].pace - before[start].pace <= caps.pace && before[end].busy - before[start].busy <= caps.busy
+        };
+        end = end.max(start);
+        while end + 1 < before.len() && allows(end + 1) {
+            end += 1;
+        }
+        end.min(in_memory)
+    };
+    tables.site.reach[device].iter().enumerate().map(from).collect()
+}
+
+/// Gives the first few pools that could run out a place in [`Label::taken`]. The others are still never exceeded, but
+/// a chain that spares them is not kept beside a faster one.
+fn pool_slots(tables: &Tables) -> Vec<Option<usize>> {
+    let (cluster, devices) = (tables.site.problem.cluster, tables.site.problem.devices);
+    let pool_of = |&device: &usize| cluster.devices[device].pool;
+    let could_run_out = |&pool: &usize| {
+        let rooms = devices.iter().filter(|device| pool_of(device) == pool).map(|&device| cluster.room(device));
+        rooms.sum::<Bytes>() > cluster.pools[pool].free
+    };
+    let tracked: Vec<usize> = (0..cluster.pools.len()).filter(could_run_out).take(TRACKED_POOLS).collect();
+    devices.iter().map(|device| tracked.iter().position(|&pool| pool == pool_of(device))).collect()
+}
+
+/// Adds a label to those of which none is as good as another.
+fn keep(front: &mut Vec<Label>, label: Label) {
+    if !front.iter().any(|known| known.is_as_good_as(&label)) {
+        front.retain(|known| !label.is_as_good_as(known));
+        front.push(label);
+    }
+}
+
+/// Leaves labels evenly spread from the fastest to the most sparing.
+fn thin(front: &mut Vec<Label>, layers: usize) {
+    if layers > EXACT_LAYERS && front.len() > KEPT_TRADES {
+        front.sort_by(|a, b| a.path.total_cmp(&b.path));
+        *front = (0..KEPT_TRADES).map(|index| front[index * (front.len() - 1) / (KEPT_TRADES - 1)]).collect();
+    }
+}

@@ -1,0 +1,71 @@
+//! What is to be planned: the model, and what the user asked of it.
+
+use std::{fmt, ops::Range};
+
+use baton_ir::{DType, Graph};
+
+#[derive(Clone, Copy)]
+pub struct Model<'a> {
+    pub name: &'a str,
+    pub layers: usize,
+    pub trained_context: usize,
+    /// The graph of these layers with this cache type. With the first layer comes the embedding, and with the last
+    /// comes the head.
+    pub graph: &'a dyn Fn(Range<usize>, DType) -> Result<Graph, String>,
+}
+
+impl fmt::Debug for Model<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Model")
+            .field("name", &self.name)
+            .field("layers", &self.layers)
+            .field("trained_context", &self.trained_context)
+            .finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Goal {
+    /// The shortest time for one stream's typical turn.
+    #[default]
+    Latency,
+    /// The most tokens a second from all streams together.
+    Throughput,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Wish {
+    pub goal: Goal,
+    /// The longest sequence.
+    pub context: Option<usize>,
+    /// How many sequences run at once, over all replicas.
+    pub streams: usize,
+    /// The size of each replica's pool.
+    pub cache_tokens: Option<usize>,
+    pub kv: DType,
+    pub wire_f16: bool,
+    /// The most rows in a step, which is also the size of a prompt's chunks.
+    pub rows: usize,
+    /// The most rows of a step that reach the head.
+    pub selected: usize,
+    /// The layers of each stage, on the devices in the order given.
+    pub split: Option<Vec<usize>>,
+    pub max_replicas: usize,
+}
+
+impl Default for Wish {
+    fn default() -> Wish {
+        Wish {
+            goal: Goal::Latency,
+            context: None,
+            streams: 1,
+            cache_tokens: None,
+            kv: DType::F16,
+            wire_f16: false,
+            rows: 512,
+            selected: 1,
+            split: None,
+            max_replicas: 1,
+        }
+    }
+}
