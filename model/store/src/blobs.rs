@@ -34,6 +34,34 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 const READABLE_NAME_LEN: usize = 64;
 const NAME_HASH_LEN: usize = 16;
 
+/// How closely a file that is already on disk is looked at before it is reused.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Check {
+    Size,
+    Contents,
+}
+
+impl Check {
+    pub fn passes(self, path: &Path, file: &StoredFile, reporter: &mut Reporter) -> Result<bool> {
+        let has_size = fs::metadata(path).is_ok_and(|metadata| metadata.len() == file.size);
+        if !has_size || self == Check::Size {
+            return Ok(has_size);
+        }
+        let (mut hasher, status) = (file.digest.hasher(file.size), format!("verifying {}", file.name));
+        hasher.read(path, || reporter.still(&status))?;
+        Ok(hasher.digest() == file.digest)
+    }
+}
+
+/// Unlocks by hand, since a child process that is just starting holds the file open too.
+struct Lock(File);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        self.0.unlock().ok();
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Blobs {
     root: PathBuf,
@@ -102,6 +130,7 @@ impl Blobs {
     pub fn put(
         &self,
         manifest: &Manifest,
+        check: Check,
         reporter: &mut Reporter,
         mut supply: impl FnMut(&StoredFile, &Path, &mut Reporter) -> Result<()>,
     ) -> Result<Entry> {
@@ -114,13 +143,16 @@ impl Blobs {
                 None => reporter.wait("waiting for another download of this model")?,
             }
         };
-        for file in manifest.files.iter().filter(|file| !is_whole(&folder, file)) {
+        for file in &manifest.files {
             let target = folder.join(&file.name);
+            if check.passes(&target, file, reporter)? {
+                continue;
+            }
             let partial = folder.join(format!(".{}.partial", file.digest.hex()));
             create_parent(&target)?;
             match self.same_contents(file) {
-                Some(twin) => link_or_copy(&twin, &partial)?,
-                None => supply(file, &partial, reporter)?,
+                Some(twin) if check.passes(&twin, file, reporter)? => link_or_copy(&twin, &partial)?,
+                _ => supply(file, &partial, reporter)?,
             }
             fs::rename(&partial, &target).map_err(|cause| Error::writing(&target, cause))?;
         }
@@ -177,12 +209,13 @@ impl Blobs {
         })
     }
 
-    fn try_lock(&self, id: &str) -> Result<Option<File>> {
+    fn try_lock(&self, id: &str) -> Result<Option<Lock>> {
         let path = self.root.join("locks").join(id);
         create_parent(&path)?;
-        let file = File::create(&path).map_err(|cause| Error::writing(&path, cause))?;
+        let file = File::options().write(true).create(true).truncate(false).open(&path);
+        let file = file.map_err(|cause| Error::writing(&path, cause))?;
         match file.try_lock() {
-            Ok(()) => Ok(Some(file)),
+            Ok(()) => Ok(Some(Lock(file))),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(cause)) => Err(Error::writing(&path, cause)),
         }

@@ -9,14 +9,12 @@ use std::{
 use crate::{Error, Result};
 
 /// What a safetensors model needs besides its weights.
-const COMPANIONS: [&str; 9] = [
+const COMPANIONS: [&str; 7] = [
     "config.json",
     "generation_config.json",
     "tokenizer.json",
     "tokenizer_config.json",
-    "special_tokens_map.json",
     "chat_template.jinja",
-    "modules.json",
     "1_Pooling/config.json",
     "2_Dense/config.json",
 ];

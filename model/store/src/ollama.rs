@@ -98,8 +98,12 @@ fn unreadable(path: &Path, cause: io::Error) -> Error {
         io::ErrorKind::NotFound => damaged(format!("{} is missing", path.display())),
         io::ErrorKind::PermissionDenied => {
             let closed = path.ancestors().find(|folder| folder.exists()).unwrap_or(path).display();
-            Error::new(ErrorKind::Io, format!("cannot read Ollama's models in {closed}: permission denied"))
-                .help(format!("run `sudo usermod -aG ollama $USER` and log in again, or `sudo chmod -R a+rX {closed}`"))
+            Error::new(ErrorKind::Io, format!("cannot read Ollama's models in {closed}: permission denied")).help(
+                format!(
+                    "join Ollama's group (`sudo usermod -aG ollama $USER`, then log in again), \
+                 and let the group in (`sudo chmod g+rX {closed}`)"
+                ),
+            )
         }
         _ => Error::reading(path, cause),
     }

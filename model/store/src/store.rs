@@ -12,7 +12,7 @@ use baton_weights::Model;
 
 use crate::{
     Entry, Error, ErrorKind, Home, ModelSettings, OnProgress, Origin, Result, StoreOptions,
-    blobs::{self, Blobs},
+    blobs::{self, Blobs, Check},
     catalog::{Catalog, Listed, Place},
     digest::Hasher,
     error::nearest,
@@ -66,7 +66,14 @@ impl Store {
 
     /// The model that a command line means: an existing path, else one on this machine, else a download.
     pub fn obtain(&self, spec: &str, progress: OnProgress) -> Result<Entry> {
-        self.local(spec)?.map_or_else(|| self.pull(spec, progress), Ok)
+        if let Some(entry) = self.local(spec)? {
+            return Ok(entry);
+        }
+        // The model may well lie in a store that we cannot read.
+        for problem in Catalog::scan(&self.options).problems {
+            tracing::warn!("{problem}");
+        }
+        self.pull(spec, progress)
     }
 
     /// The header of what `obtain` would give. For a model that is not here, nothing else is fetched or stored.
@@ -77,16 +84,16 @@ impl Store {
         }
     }
 
-    /// Downloads a model, or brings it up to date. Files that the store has are not fetched again.
+    /// Downloads a model, or brings it up to date. Files that are here already are verified, not fetched again.
     pub fn pull(&self, name: &str, progress: OnProgress) -> Result<Entry> {
         let name = Name::parse(name)?;
         let mut reporter = Reporter::new(progress);
         reporter.status("pulling manifest")?;
         let remote = self.resolve(&name)?;
         let in_ollama = self.ollama_blob(&remote.manifest);
-        self.blobs.put(&remote.manifest, &mut reporter, |file, partial, reporter| match &in_ollama {
-            Some(blob) => blobs::link_or_copy(blob, partial),
-            None => remote.download(file, partial, reporter),
+        self.blobs.put(&remote.manifest, Check::Contents, &mut reporter, |file, partial, reporter| match &in_ollama {
+            Some(blob) if Check::Contents.passes(blob, file, reporter)? => blobs::link_or_copy(blob, partial),
+            _ => remote.download(file, partial, reporter),
         })
     }
 
@@ -187,18 +194,21 @@ impl Store {
                 _ => return Err(gone()),
             },
             Origin::Folder | Origin::Path => {
+                // A web page or half a download must not take the place of a model that works.
+                baton_weights::read_metadata(&base.path)?;
                 sources = folder::files_of(&base.path)?;
                 sources.iter().map(|(name, path)| measure(name, path, reporter)).collect::<Result<_>>()?
             }
         };
         let manifest = Manifest::new(&name.shown, files, settings.or(base.settings.clone()))?;
-        self.blobs.put(&manifest, reporter, |file, partial, reporter| {
+        let in_ollama = self.ollama_blob(&manifest);
+        self.blobs.put(&manifest, Check::Size, reporter, |file, partial, reporter| {
             reporter.status(&format!("copying {}", file.name))?;
-            match sources.iter().find(|(name, _)| *name == file.name) {
+            match (&in_ollama, sources.iter().find(|(name, _)| *name == file.name)) {
+                (Some(blob), _) => blobs::link_or_copy(blob, partial),
                 // No link here: its owner may write to this file again.
-                Some((_, source)) => blobs::copy(source, partial),
-                None if base.origin == Origin::Ollama => blobs::link_or_copy(&base.path, partial),
-                None => Err(gone()),
+                (None, Some((_, source))) => blobs::copy(source, partial),
+                (None, None) => Err(gone()),
             }
         })
     }

@@ -70,7 +70,7 @@ fn instruction<'a>(
     let value = match [TRIPLE_QUOTE, "\""].into_iter().find(|quote| rest.starts_with(quote)) {
         Some(quote) => quoted(&rest[quote.len()..], quote, following)?,
         None => {
-            let bare = if allows_comment && !key.eq_ignore_ascii_case("stop") { before_comment(rest) } else { rest };
+            let bare = if allows_comment { before_comment(rest) } else { rest };
             if bare.trim().is_empty() {
                 return Err(Error::invalid(format!("{} has no value", format!("{name} {}", excerpt(key)).trim_end())));
             }
@@ -93,8 +93,9 @@ fn first_word(text: &str) -> (&str, &str) {
     (word, rest.trim_start())
 }
 
+/// Spares stop strings such as `### Instruction:`.
 fn before_comment(text: &str) -> &str {
-    let opens_comment = |at: &usize| *at == 0 || text[..*at].ends_with(char::is_whitespace);
+    let opens_comment = |at: &usize| text[..*at].ends_with(char::is_whitespace) && !text[*at..].starts_with("##");
     &text[..text.match_indices('#').map(|(at, _)| at).find(opens_comment).unwrap_or(text.len())]
 }
 

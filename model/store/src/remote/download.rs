@@ -64,7 +64,9 @@ impl<'a> Partial<'a> {
     }
 
     fn clear(&mut self) -> Result<()> {
-        self.output.set_len(0).and_then(|()| self.output.rewind()).map_err(|cause| Error::writing(self.path, cause))?;
+        // A new file, since the old one can be a link that a killed import left.
+        let fresh = fs::remove_file(self.path).and_then(|()| File::create_new(self.path));
+        self.output = fresh.map_err(|cause| Error::writing(self.path, cause))?;
         (self.hasher, self.len) = (self.file.digest.hasher(self.file.size), 0);
         Ok(())
     }

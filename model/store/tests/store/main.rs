@@ -1,0 +1,9 @@
+//! The store as its users meet it: real folders, real processes, and servers on loopback.
+
+mod downloads;
+mod fixture;
+mod hub;
+mod local;
+mod modelfile;
+mod ollama;
+mod server;
