@@ -101,6 +101,13 @@ pub struct Chat {
     pub variables: Map<String, Value>,
 }
 
+impl Chat {
+    /// The tools that the model is told about.
+    pub(crate) fn offered_tools(&self) -> &[Tool] {
+        if self.tool_choice == ToolChoice::None { &[] } else { &self.tools }
+    }
+}
+
 impl Default for Chat {
     fn default() -> Self {
         Self {

@@ -1,5 +1,19 @@
 //! Text on its way into and out of a model: tokenizers, chat templates, reply parsers and grammars.
+//!
+//! Internal to Baton: nothing here is a stable interface.
 
 mod chat;
+mod error;
+mod grammar;
+mod reply;
+mod schema;
+mod syntax;
+mod template;
+mod tokenizer;
 
 pub use chat::{Chat, Delta, Format, Message, Role, Thinking, Tool, ToolCall, ToolChoice};
+pub use error::{Error, Result};
+pub use grammar::{Grammar, Grammars};
+pub use reply::ReplyParser;
+pub use template::{Capabilities, Prompt, Template};
+pub use tokenizer::Tokenizer;

@@ -1,0 +1,45 @@
+//! What can go wrong between a request's text and a model's tokens.
+
+/// The crate's result type.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Errors of `Tokenizer::new` and `Template::new` are the model's; those of rendering and compiling are the request's.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the model's vocabulary is damaged: {0}\nhelp: download or convert the model again")]
+    Vocabulary(String),
+
+    #[error(
+        "the tokenizer `{0}` is not supported\nhelp: Baton reads `gpt2` (byte-level BPE) and `llama` (SentencePiece)"
+    )]
+    UnknownTokenizer(String),
+
+    #[error("the pre-tokenizer `{name}` is not supported\nhelp: Baton reads {known}")]
+    UnknownPreTokenizer { name: String, known: String },
+
+    #[error(
+        "the model has no chat template, and its family has no built-in one\n\
+         help: give a Jinja template with --chat-template FILE, or complete plain text with --raw"
+    )]
+    NoTemplate,
+
+    #[error("the chat template is not valid Jinja: {0}\nhelp: give another with --chat-template FILE, or use --raw")]
+    TemplateSyntax(String),
+
+    #[error("the chat template refused the conversation: {0}")]
+    Render(String),
+
+    #[error(
+        "the chat template {0}\nhelp: shorten the conversation, or give another template with --chat-template FILE"
+    )]
+    RenderLimit(String),
+
+    #[error("{0}")]
+    Request(String),
+
+    #[error("the JSON schema cannot be used: {0}")]
+    Schema(String),
+
+    #[error("the reply cannot be held to its format: {0}")]
+    Grammar(String),
+}

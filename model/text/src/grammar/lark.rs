@@ -1,0 +1,64 @@
+//! Writes a grammar in llguidance's dialect of Lark. Each method returns an expression for use in further rules.
+
+use serde_json::{Value, json};
+
+use crate::tokenizer::{Segment, Spellings};
+
+/// What models put between their reasoning and their answer.
+pub(super) const LINE_ENDS: &str = r"/\n{1,2}/?";
+/// Between the parts of JSON: a space, or a new line with its indent. With no bound, a weak model pads for ever.
+const JSON_WHITESPACE: &str = r"\x20|\n[\x20\t]{0,20}";
+
+pub(super) struct Lark<'a> {
+    controls: &'a Spellings,
+    rules: Vec<String>,
+}
+
+impl<'a> Lark<'a> {
+    pub fn new(controls: &'a Spellings) -> Self {
+        Self { controls, rules: Vec::new() }
+    }
+
+    /// With `adds_space`, the reply may start with the space that SentencePiece adds.
+    pub fn finish(self, start: &str, adds_space: bool) -> String {
+        let space = if adds_space { r#"" "?"# } else { "" };
+        format!("start: {space} {start}\n{}\n", self.rules.join("\n"))
+    }
+
+    /// Exactly this text, in which a control token's spelling means that token.
+    pub fn text(&self, text: &str) -> String {
+        let parts = self.controls.split(text).map(|segment| match segment {
+            Segment::Text(run) => Value::from(run).to_string(),
+            Segment::Token(token, _) => format!("<[{token}]>"),
+        });
+        parts.collect::<Vec<_>>().join(" ")
+    }
+
+    /// Any text, of at most `max_chars` characters, and then `closer`.
+    pub fn text_until(&mut self, closer: &str, max_chars: Option<u64>) -> String {
+        let any = max_chars.map_or("/(?s:.*)/".to_owned(), |max| format!("/(?s:.{{0,{max}}})/"));
+        match self.controls.split(closer).next() {
+            Some(Segment::Text(first)) => {
+                let text = self.rule("[lazy]", &format!("{any} {}", Value::from(first)));
+                format!("{text} {}", self.text(&closer[first.len()..]))
+            }
+            _ => format!("{any} {}", self.text(closer)),
+        }
+    }
+
+    pub fn json(&mut self, schema: &Value) -> String {
+        let mut schema = if schema.is_object() { schema.clone() } else { json!({"allOf": [schema]}) };
+        schema["x-guidance"] = json!({"whitespace_pattern": JSON_WHITESPACE, "coerce_one_of": true, "lenient": true});
+        self.rule("", &format!("%json {schema}"))
+    }
+
+    pub fn one_of(&mut self, choices: &[String]) -> String {
+        self.rule("", &choices.join(" | "))
+    }
+
+    fn rule(&mut self, options: &str, body: &str) -> String {
+        let name = format!("rule_{}", self.rules.len());
+        self.rules.push(format!("{name}{options}: {body}"));
+        name
+    }
+}

@@ -1,0 +1,193 @@
+//! Holds a reply to JSON, to a schema or to a tool call, by telling the sampler which tokens may come next.
+
+mod calls;
+mod json;
+mod lark;
+
+use std::fmt;
+use std::sync::Arc;
+
+use llguidance::api::TopLevelGrammar;
+use llguidance::toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
+use llguidance::{Matcher, ParserFactory};
+use serde_json::{Value, json};
+
+use crate::syntax::{CallSyntax, HARMONY_FINAL, Opening};
+use crate::tokenizer::Spellings;
+use crate::{Chat, Error, Format, Prompt, Result, Template, Thinking, Tokenizer, Tool, ToolChoice};
+use lark::Lark;
+
+/// What compiles grammars for one model. Making it sorts the whole vocabulary, so keep it.
+pub struct Grammars {
+    factory: ParserFactory,
+    controls: Spellings,
+    adds_space: bool,
+    ends: Arc<[u32]>,
+    tokens: usize,
+}
+
+impl Grammars {
+    pub fn new(tokenizer: &Tokenizer) -> Result<Self> {
+        let ends = tokenizer.end_tokens();
+        let &end = ends.first().ok_or_else(|| Error::Grammar("the model has no token that ends a reply".into()))?;
+        let words: Vec<Vec<u8>> = (0..tokenizer.len() as u32).map(|token| word(tokenizer, token)).collect();
+        let trie = TokTrie::from(&TokRxInfo::new(words.len() as u32, end), &words).with_eos_tokens(ends);
+        let environment: TokEnv = Arc::new(ApproximateTokEnv::new(trie));
+        let mut factory = ParserFactory::new_simple(&environment).map_err(|error| Error::Grammar(reason(error)))?;
+        factory.quiet().limits_mut().verbose_errors = false;
+        let controls = tokenizer.controls().clone();
+        Ok(Self { factory, controls, adds_space: tokenizer.adds_space(), ends: ends.into(), tokens: words.len() })
+    }
+
+    /// The grammar of a reply, or `None` if any text will do. A completion has no `chat`.
+    pub fn compile(&self, format: &Format, chat: Option<(&Template, &Chat, &Prompt)>) -> Result<Option<Grammar>> {
+        let answer = match format {
+            Format::Text => None,
+            Format::Json => Some(json!({"type": "object"})),
+            Format::Schema(schema) => Some(json::prepared(schema)?),
+        };
+        let mut lark = Lark::new(&self.controls);
+        let start = match (chat, &answer) {
+            (Some((_, chat, _)), None) if !forces_call(chat) => return Ok(None),
+            (Some((template, chat, prompt)), _) => reply(&mut lark, answer.as_ref(), template, chat, prompt)?,
+            (None, Some(answer)) => lark.json(answer),
+            (None, None) => return Ok(None),
+        };
+        if let (Format::Schema(_), Some(answer)) = (format, &answer) {
+            self.refuse_unenforced(answer)?;
+        }
+        let mut matcher = self.matcher(lark.finish(&start, self.adds_space))?;
+        if let Some((_, _, prompt)) = chat {
+            let begun = self.factory.tok_env().tokenize(&prompt.prefill);
+            let misfit = |_| Error::Request("the assistant's last message does not begin the required format".into());
+            matcher.consume_tokens(&begun).map_err(misfit)?;
+        }
+        Ok(Some(Grammar { matcher, ends: self.ends.clone(), tokens: self.tokens }))
+    }
+
+    fn matcher(&self, lark: String) -> Result<Matcher> {
+        let matcher = Matcher::new(self.factory.create_parser(TopLevelGrammar::from_lark(lark)));
+        matcher.get_error().map_or(Ok(matcher), |error| Err(Error::Schema(reason(error))))
+    }
+
+    /// A caller relies on the answer fitting its schema, so a keyword that would be ignored is an error. A tool's schema
+    /// was not written for this, and is enforced as far as it can be.
+    fn refuse_unenforced(&self, schema: &Value) -> Result<()> {
+        let mut lark = Lark::new(&self.controls);
+        let start = lark.json(schema);
+        let warnings = self.matcher(lark.finish(&start, false))?.grammar_warnings();
+        let is_harmless = |warning: &String| warning.starts_with("Unknown format") || warning.starts_with("oneOf");
+        match warnings.into_iter().find(|warning| !is_harmless(warning)) {
+            Some(warning) => Err(Error::Schema(format!("{warning}\nhelp: remove that, and check it on the reply"))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// llguidance knows a control token by its first byte, 0xFF. That byte is never UTF-8, so its own token is left out.
+fn word(tokenizer: &Tokenizer, token: u32) -> Vec<u8> {
+    let piece = tokenizer.piece(token);
+    if tokenizer.is_control(token) || tokenizer.is_end(token) {
+        [&[TokTrie::SPECIAL_TOKEN_MARKER], piece].concat()
+    } else if piece.contains(&TokTrie::SPECIAL_TOKEN_MARKER) {
+        Vec::new()
+    } else {
+        piece.to_vec()
+    }
+}
+
+fn forces_call(chat: &Chat) -> bool {
+    matches!(chat.tool_choice, ToolChoice::Required | ToolChoice::Named(_))
+}
+
+/// Reasoning, where the prompt leaves room for it, and then the answer or calls.
+fn reply(lark: &mut Lark, answer: Option<&Value>, template: &Template, chat: &Chat, prompt: &Prompt) -> Result<String> {
+    let syntax = template.call_syntax();
+    let answer = answer.filter(|_| !forces_call(chat));
+    if !prompt.prefill.is_empty() {
+        let conflict = || Error::Request("tool_choice cannot force a call when the last message is continued".into());
+        return Ok(lark.json(answer.ok_or_else(conflict)?));
+    }
+    let is_allowed = |tool: &&Tool| !matches!(&chat.tool_choice, ToolChoice::Named(name) if *name != tool.name);
+    let tools: Vec<&Tool> = chat.offered_tools().iter().filter(is_allowed).collect();
+
+    let mut choices = Vec::new();
+    match answer {
+        // Both start with a brace, and only one JSON grammar can be under way at a time.
+        Some(answer) if syntax == CallSyntax::Llama && !tools.is_empty() => {
+            choices.push(lark.json(&json::answer_or_bare_call(answer, &tools)));
+        }
+        _ => {
+            let in_header = syntax == CallSyntax::Harmony && prompt.opening != Opening::Answer;
+            let header = lark.text(if in_header { HARMONY_FINAL } else { "" });
+            choices.extend(answer.map(|answer| format!("{header} {}", lark.json(answer))));
+            if !tools.is_empty() {
+                let parallel = chat.parallel_tool_calls && !matches!(chat.tool_choice, ToolChoice::Named(_));
+                choices.push(calls::rule(lark, syntax, &tools, parallel)?);
+            }
+        }
+    }
+    Ok(format!("{} {}", reasoning(lark, template, chat, prompt.opening), lark.one_of(&choices)))
+}
+
+fn reasoning(lark: &mut Lark, template: &Template, chat: &Chat, opening: Opening) -> String {
+    let Some(markers) = template.reasoning_syntax().filter(|_| template.capabilities().thinking) else {
+        return String::new();
+    };
+    // gpt-oss sets nothing apart with whitespace.
+    let gap = if template.call_syntax() == CallSyntax::Harmony { "" } else { lark::LINE_ENDS };
+    match opening {
+        Opening::Reasoning => format!("{} {gap}", lark.text_until(markers.close, None)),
+        Opening::Turn if chat.thinking != Thinking::Off => {
+            format!("{gap} ({} {} {gap})?", lark.text(markers.open), lark.text_until(markers.close, None))
+        }
+        Opening::Turn | Opening::Answer => gap.to_owned(),
+    }
+}
+
+/// llguidance's first line. It names a place in the grammar that we wrote, which would mean nothing to the caller.
+fn reason(error: impl fmt::Display) -> String {
+    let text = error.to_string();
+    let line = text.lines().next().unwrap_or_default();
+    let line = line.strip_prefix("at ").and_then(|rest| rest.split_once(": ")).map_or(line, |(_, rest)| rest);
+    line.trim_start_matches("failed to compile JSON schema: ").to_owned()
+}
+
+/// How far one reply has come through its grammar.
+#[derive(Clone)]
+pub struct Grammar {
+    matcher: Matcher,
+    ends: Arc<[u32]>,
+    tokens: usize,
+}
+
+impl Grammar {
+    /// Bit `i % 32` of word `i / 32` is set if token `i` may come next. The words cover the tokenizer's vocabulary, and
+    /// no id beyond it is allowed. End tokens are allowed once the reply is complete.
+    pub fn mask(&mut self) -> Result<Vec<u32>> {
+        let allowed = self.matcher.compute_mask_or_eos().map_err(|error| Error::Grammar(reason(error)))?;
+        let mut words = allowed.as_slice().to_vec();
+        words.resize(self.tokens.div_ceil(u32::BITS as usize), 0);
+        Ok(words)
+    }
+
+    /// Moves past a token that the mask allowed.
+    pub fn accept(&mut self, token: u32) -> Result<()> {
+        if self.matcher.is_stopped() && !self.matcher.is_error() && self.ends.contains(&token) {
+            return Ok(());
+        }
+        self.matcher.consume_token(token).map_err(|error| Error::Grammar(reason(error)))
+    }
+}
+
+impl fmt::Debug for Grammars {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Grammars").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Grammar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Grammar").finish_non_exhaustive()
+    }
+}

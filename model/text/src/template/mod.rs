@@ -1,0 +1,202 @@
+//! Chat templates: a conversation in, a prompt's text and tokens out.
+
+mod builtin;
+mod history;
+mod jinja;
+mod methods;
+mod opening;
+mod profile;
+mod python;
+mod shield;
+mod variables;
+
+use baton_weights::Metadata;
+use jiff::ZonedDateTime;
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+use serde_json::{Map, Value};
+
+use crate::syntax::{CallSyntax, Opening, ReasoningSyntax, THINK_TAGS};
+use crate::{Chat, Error, Message, Result, Role, Thinking, Tokenizer, ToolChoice};
+use jinja::Jinja;
+use opening::Begun;
+use profile::{Calls, Profile};
+use shield::Shield;
+
+/// A rendered conversation.
+#[derive(Clone, Debug)]
+pub struct Prompt {
+    pub text: String,
+    pub ids: Vec<u32>,
+    pub(crate) opening: Opening,
+    /// The start of the answer, where the caller wrote it.
+    pub(crate) prefill: String,
+}
+
+/// What a model was trained for, going by its template.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Capabilities {
+    /// A model without this is still offered tools, by an instruction in its system prompt.
+    pub tools: bool,
+    pub thinking: bool,
+}
+
+/// A model's chat template, and what is known about the replies that it leads to.
+#[derive(Debug)]
+pub struct Template {
+    source: String,
+    is_builtin: bool,
+    jinja: Jinja,
+    /// The variables that every rendering gets.
+    base: Map<String, Value>,
+    profile: Profile,
+    capabilities: Capabilities,
+    /// Also set for a fine-tune that has the tokens for reasoning and a template that never mentions them.
+    reasoning: Option<ReasoningSyntax>,
+}
+
+impl Template {
+    /// Takes `source` if it is given, else the file's template, else a built-in one for the model's family.
+    pub fn new(metadata: &Metadata, tokenizer: &Tokenizer, source: Option<&str>) -> Result<Self> {
+        let is_jinja = |source: &&str| source.contains("{{") || source.contains("{%");
+        if source.is_some_and(|source| !is_jinja(&source)) {
+            return Err(Error::TemplateSyntax("it has no `{{ }}` and no `{% %}`".into()));
+        }
+        let given = source.or(metadata.string("tokenizer.chat_template").filter(is_jinja));
+        let source = given.or_else(|| builtin::for_model(metadata, tokenizer)).ok_or(Error::NoTemplate)?;
+        let jinja = Jinja::new(source)?;
+        let base = Map::from_iter([
+            ("bos_token".into(), tokenizer.bos_spelling().into()),
+            ("eos_token".into(), tokenizer.eos_spelling().into()),
+            ("add_generation_prompt".into(), true.into()),
+            ("documents".into(), Value::Null),
+        ]);
+        let profile = Profile::probe(&jinja, source, &base);
+        let capabilities = Capabilities {
+            tools: profile.calls != Calls::Flattened || (given.is_none() && tokenizer.has_special("<tool_call>")),
+            thinking: profile.reasoning.is_some(),
+        };
+        let reasoning = profile.reasoning.or(tokenizer.has_special(THINK_TAGS.close).then_some(THINK_TAGS));
+        Ok(Self { source: source.into(), is_builtin: given.is_none(), jinja, base, profile, capabilities, reasoning })
+    }
+
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    /// Whether the model came with no Jinja template, so that one of Baton's serves.
+    pub fn is_builtin(&self) -> bool {
+        self.is_builtin
+    }
+
+    pub fn capabilities(&self) -> Capabilities {
+        self.capabilities
+    }
+
+    /// Renders `{"messages": [...], "tools": [...], "variables": {...}, "date": "2026-03-05"}`. The template gets the
+    /// messages as they are.
+    pub fn render_json(&self, tokenizer: &Tokenizer, request: &Value) -> Result<Prompt> {
+        let wrong = |key: &str, expected: &str| Error::Request(format!("the chat's `{key}` must be {expected}"));
+        let (mut messages, mut tools) = (request["messages"].clone(), request["tools"].clone());
+        if !messages.is_array() {
+            return Err(wrong("messages", "a list"));
+        }
+        if !tools.is_array() && !tools.is_null() {
+            return Err(wrong("tools", "a list"));
+        }
+        let mut variables = self.base.clone();
+        match &request["variables"] {
+            Value::Object(more) => variables.extend(more.clone()),
+            Value::Null => {}
+            _ => return Err(wrong("variables", "an object")),
+        }
+        let now = match &request["date"] {
+            Value::Null => ZonedDateTime::now(),
+            date => date.as_str().and_then(midnight).ok_or_else(|| wrong("date", "a day such as \"2026-03-05\""))?,
+        };
+
+        let mut shield = Shield::new(tokenizer);
+        shield.value(&mut messages);
+        shield.value(&mut tools);
+        variables.extend([("messages".into(), messages), ("tools".into(), tools)]);
+        let text = self.jinja.render(&variables, now)?;
+        let opening = opening::of(&text, self.profile.reasoning);
+        Ok(prompt(tokenizer, &shield, &text, opening, ""))
+    }
+
+    /// Shapes a conversation into what this template reads, and renders it.
+    pub fn render(&self, tokenizer: &Tokenizer, chat: &Chat) -> Result<Prompt> {
+        check(chat)?;
+        let mut shield = Shield::new(tokenizer);
+        let (messages, mut begun) = match chat.messages.split_last() {
+            Some((last, earlier)) if last.role == Role::Assistant && last.tool_calls.is_empty() => {
+                (earlier, Begun::new(last.reasoning.as_deref(), &last.content, self.profile.reasoning))
+            }
+            _ => (&chat.messages[..], Begun::default()),
+        };
+        let mut text = self.jinja.render(&self.variables(chat, messages, &mut shield), ZonedDateTime::now())?;
+
+        let prefill = begun.answer.clone();
+        shield.text(&mut begun.reasoning);
+        shield.text(&mut begun.answer);
+        // gpt-oss skips its reasoning by starting on the answer's channel, from where it could call no tool.
+        let must_stay_free = self.profile.syntax == CallSyntax::Harmony && !chat.offered_tools().is_empty();
+        let skips_reasoning = chat.thinking == Thinking::Off && !must_stay_free;
+        let opening = opening::extend(&mut text, &begun, skips_reasoning, &self.profile);
+        Ok(prompt(tokenizer, &shield, &text, opening, &prefill))
+    }
+
+    pub(crate) fn call_syntax(&self) -> CallSyntax {
+        self.profile.syntax
+    }
+
+    pub(crate) fn reasoning_syntax(&self) -> Option<ReasoningSyntax> {
+        self.reasoning
+    }
+
+    fn variables(&self, chat: &Chat, messages: &[Message], shield: &mut Shield) -> Map<String, Value> {
+        let profile = &self.profile;
+        let mut tools: Vec<Value> = chat.offered_tools().iter().map(|tool| variables::tool(tool, profile)).collect();
+        tools.iter_mut().for_each(|tool| shield.value(tool));
+        let (tools, instruction) = match (tools.is_empty(), profile.lists_tools) {
+            (true, _) => (Value::Null, None),
+            (false, true) => (tools.into(), None),
+            (false, false) => (Value::Null, Some(variables::tool_instruction(&tools, profile.syntax))),
+        };
+
+        let mut messages = history::link_calls(messages, profile.syntax.is_mistral());
+        messages.iter_mut().for_each(|message| shield.message(message));
+        let messages = history::arrange(messages, instruction, profile);
+        let messages = messages.into_iter().map(|message| variables::message(message, profile)).collect();
+
+        let mut all = self.base.clone();
+        for (name, mut value) in chat.variables.clone() {
+            shield.value(&mut value);
+            all.insert(name, value);
+        }
+        variables::set_thinking(&mut all, &chat.thinking);
+        all.extend([("messages".into(), messages), ("tools".into(), tools)]);
+        all
+    }
+}
+
+fn prompt(tokenizer: &Tokenizer, shield: &Shield, shielded: &str, opening: Opening, prefill: &str) -> Prompt {
+    let ids = tokenizer.encode_prompt(shielded, |text| shield.restore(text));
+    Prompt { text: shield.restore(shielded), ids, opening, prefill: prefill.to_owned() }
+}
+
+fn check(chat: &Chat) -> Result<()> {
+    let fault = match &chat.tool_choice {
+        _ if chat.messages.is_empty() => "the conversation has no messages".to_owned(),
+        ToolChoice::Required if chat.tools.is_empty() => "tool_choice requires a call, but no tools are given".into(),
+        ToolChoice::Named(name) if !chat.tools.iter().any(|tool| tool.name == *name) => {
+            format!("tool_choice names `{name}`, which is not among the tools")
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::Request(fault))
+}
+
+fn midnight(date: &str) -> Option<ZonedDateTime> {
+    date.parse::<Date>().ok()?.to_zoned_datetime(TimeZone::UTC).ok()
+}

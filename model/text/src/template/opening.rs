@@ -1,0 +1,62 @@
+//! The end of a prompt: reasoning that the template opened, switched off, and a reply that the caller began.
+
+use super::profile::Profile;
+use crate::syntax::{CallSyntax, HARMONY_ANALYSIS, HARMONY_FINAL, MISTRAL_THINK, Opening, ReasoningSyntax, THINK_TAGS};
+
+/// The part of its reply that the model finds already written.
+#[derive(Default)]
+pub(super) struct Begun {
+    pub reasoning: String,
+    pub answer: String,
+}
+
+impl Begun {
+    /// Reasoning may also come inside the answer, between its markers.
+    pub fn new(reasoning: Option<&str>, answer: &str, markers: Option<ReasoningSyntax>) -> Self {
+        let inline = markers.and_then(|markers| {
+            let rest = answer.strip_prefix(markers.open)?.trim_start();
+            Some(rest.split_once(markers.close).map_or((rest, ""), |(thought, rest)| (thought, rest.trim_start())))
+        });
+        let (reasoning, answer) = inline.unwrap_or((reasoning.unwrap_or_default(), answer));
+        Self { reasoning: reasoning.to_owned(), answer: answer.to_owned() }
+    }
+}
+
+/// Where a rendered prompt leaves the model.
+pub(super) fn of(prompt: &str, markers: Option<ReasoningSyntax>) -> Opening {
+    match markers {
+        Some(markers) if prompt.trim_end().ends_with(markers.open) => Opening::Reasoning,
+        Some(markers @ (THINK_TAGS | MISTRAL_THINK)) if prompt.trim_end().ends_with(markers.close) => Opening::Answer,
+        _ => Opening::Turn,
+    }
+}
+
+/// Appends what the model is to continue from.
+pub(super) fn extend(prompt: &mut String, begun: &Begun, skips_reasoning: bool, profile: &Profile) -> Opening {
+    let mut opening = of(prompt, profile.reasoning);
+    let answering = !begun.answer.is_empty();
+    if let Some(markers) = profile.reasoning {
+        // These two reason unasked and have no switch, so only an empty block of reasoning stops them.
+        let always_reasons = markers == MISTRAL_THINK || profile.syntax == CallSyntax::DeepSeek;
+        let line_end = if markers == THINK_TAGS { "\n" } else { "" };
+        if opening == Opening::Turn && (!begun.reasoning.is_empty() || (skips_reasoning && always_reasons)) {
+            prompt.extend([markers.open, line_end]);
+            opening = Opening::Reasoning;
+        }
+        if opening == Opening::Reasoning {
+            prompt.push_str(&begun.reasoning);
+            if !answering && !skips_reasoning {
+                return opening;
+            }
+            prompt.truncate(prompt.len() - (begun.reasoning.len() - begun.reasoning.trim_end().len()));
+            prompt.extend([line_end, markers.close, line_end, line_end]);
+            opening = Opening::Answer;
+        }
+        if markers == HARMONY_ANALYSIS && (answering || skips_reasoning) {
+            prompt.push_str(HARMONY_FINAL);
+            opening = Opening::Answer;
+        }
+    }
+    prompt.push_str(&begun.answer);
+    if answering { Opening::Answer } else { opening }
+}

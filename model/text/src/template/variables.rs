@@ -1,0 +1,99 @@
+//! Writes messages, tools and the thinking switch in the form that a template reads.
+
+use serde_json::{Map, Value, json};
+
+use super::history::append;
+use super::profile::{Calls, Profile};
+use super::python;
+use crate::syntax::deepseek::{CALL_BEGIN, CALL_END, CALLS_BEGIN, CALLS_END, SEPARATOR};
+use crate::syntax::{CallSyntax, HARMONY_ANALYSIS, MISTRAL_THINK};
+use crate::{Message, Thinking, Tool, ToolCall};
+
+pub(super) fn message(message: Message, profile: &Profile) -> Value {
+    let Message { role, content, reasoning, tool_calls, tool_call_id, name } = message;
+    let mut fields = json!({"role": role.as_str(), "content": content});
+    match (reasoning.filter(|reasoning| !reasoning.is_empty()), profile.reasoning) {
+        (None, _) => {}
+        (Some(mut reasoning), Some(HARMONY_ANALYSIS)) => {
+            if !tool_calls.is_empty() {
+                // The template has one place for what precedes a call, and refuses to be given two.
+                append(&mut reasoning, "\n\n", &content);
+                fields["content"] = "".into();
+            }
+            fields["thinking"] = reasoning.into();
+        }
+        (Some(reasoning), Some(MISTRAL_THINK)) => {
+            fields["content"] = json!([{"type": "thinking", "thinking": reasoning}, {"type": "text", "text": content}]);
+        }
+        (Some(reasoning), _) => fields["reasoning_content"] = reasoning.into(),
+    }
+    if !tool_calls.is_empty() {
+        if profile.calls == Calls::Strings {
+            fields["content"] = Value::Null;
+        }
+        fields["tool_calls"] = tool_calls.into_iter().map(|made| call(made, profile.calls)).collect();
+    }
+    for (key, text) in [("tool_call_id", tool_call_id), ("name", name)] {
+        if let Some(text) = text {
+            fields[key] = text.into();
+        }
+    }
+    fields
+}
+
+fn call(ToolCall { id, name, arguments }: ToolCall, form: Calls) -> Value {
+    let arguments = if form == Calls::Strings { python::dumps(&arguments).into() } else { arguments };
+    json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}})
+}
+
+pub(super) fn tool(tool: &Tool, profile: &Profile) -> Value {
+    let mut function = json!({"name": tool.name});
+    if let Some(description) = tool.description.as_deref().or(profile.needs_descriptions.then_some("")) {
+        function["description"] = description.into();
+    }
+    function["parameters"] = match &tool.parameters {
+        Value::Null => json!({"type": "object", "properties": {}}),
+        schema => schema.clone(),
+    };
+    json!({"type": "function", "function": function})
+}
+
+/// Tells the model about its tools where the template does not.
+pub(super) fn tool_instruction(tools: &[Value], syntax: CallSyntax) -> String {
+    let list: Vec<String> = tools.iter().map(python::dumps).collect();
+    let example = match syntax {
+        CallSyntax::Llama => r#"{"name": "TOOL_NAME", "parameters": {"ARGUMENT": "VALUE"}}"#.to_owned(),
+        CallSyntax::DeepSeek => format!(
+            "{CALLS_BEGIN}{CALL_BEGIN}function{SEPARATOR}TOOL_NAME\n```json\n{{\"ARGUMENT\": \"VALUE\"}}\n```\
+             {CALL_END}{CALLS_END}"
+        ),
+        _ => {
+            "<tool_call>\n{\"name\": \"TOOL_NAME\", \"arguments\": {\"ARGUMENT\": \"VALUE\"}}\n</tool_call>".to_owned()
+        }
+    };
+    format!(
+        "# Tools\n\nThese tools are at your disposal:\n<tools>\n{}\n</tools>\n\n\
+         When one of them would help, call it in exactly this form and wait for its result:\n{example}",
+        list.join("\n")
+    )
+}
+
+pub(super) fn set_thinking(variables: &mut Map<String, Value>, thinking: &Thinking) {
+    let effort = match thinking {
+        Thinking::Default => return,
+        Thinking::On => None,
+        Thinking::Off => Some("low"),
+        Thinking::Effort(level) => Some(match level.as_str() {
+            "minimal" | "low" => "low",
+            "high" | "xhigh" | "max" => "high",
+            _ => "medium",
+        }),
+    };
+    // Qwen, GLM and Nemotron read the first name; DeepSeek V3.1 and Granite the second.
+    for switch in ["enable_thinking", "thinking"] {
+        variables.insert(switch.into(), (*thinking != Thinking::Off).into());
+    }
+    if let Some(effort) = effort {
+        variables.insert("reasoning_effort".into(), effort.into());
+    }
+}

@@ -1,0 +1,198 @@
+//! Text to tokens and back, from a model's metadata alone.
+
+mod bpe;
+mod merge;
+mod sentencepiece;
+mod spellings;
+mod split;
+mod vocabulary;
+
+use std::fmt;
+
+use baton_weights::Metadata;
+
+use crate::{Error, Result};
+use bpe::Bpe;
+use sentencepiece::SentencePiece;
+pub(crate) use spellings::{Segment, Spellings};
+use vocabulary::{Kind, Vocabulary};
+
+enum Encoder {
+    Bpe(Box<Bpe>),
+    SentencePiece(Box<SentencePiece>),
+}
+
+/// A model's tokenizer: byte-level BPE or SentencePiece.
+pub struct Tokenizer {
+    vocabulary: Vocabulary,
+    encoder: Encoder,
+    controls: Spellings,
+    user_defined: Spellings,
+    adds_bos: bool,
+    adds_eos: bool,
+    /// SentencePiece starts each run of text with a space that was not in it.
+    adds_space: bool,
+    /// Phi-3's special tokens swallow the whitespace that follows them.
+    strips_after_special: bool,
+}
+
+impl Tokenizer {
+    pub fn new(metadata: &Metadata) -> Result<Self> {
+        let spellings = vocabulary::spellings(metadata)?;
+        let kinds = vocabulary::kinds(metadata, spellings)?;
+        let model = metadata.string("tokenizer.ggml.model");
+        let (encoder, vocabulary, usual_bos) = match model {
+            Some("gpt2") => {
+                let bpe = Bpe::new(metadata, spellings, &kinds)?;
+                let usual_bos = bpe.usually_adds_bos();
+                (Encoder::Bpe(Box::new(bpe)), Vocabulary::new(metadata, spellings, kinds, bpe::unspell), usual_bos)
+            }
+            Some("llama") => {
+                let encoder = Encoder::SentencePiece(Box::new(SentencePiece::new(metadata, spellings, &kinds)?));
+                (encoder, Vocabulary::new(metadata, spellings, kinds, sentencepiece::unspell), true)
+            }
+            Some(other) => return Err(Error::UnknownTokenizer(other.to_owned())),
+            None => return Err(Error::Vocabulary("tokenizer.ggml.model is missing".into())),
+        };
+        let name = metadata.string("general.name").unwrap_or_default().to_lowercase();
+        Ok(Self {
+            controls: Spellings::new(spellings, &vocabulary.of_kind(Kind::Control))?,
+            user_defined: Spellings::new(spellings, &vocabulary.of_kind(Kind::UserDefined))?,
+            adds_bos: metadata.bool("tokenizer.ggml.add_bos_token").unwrap_or(usual_bos),
+            adds_eos: metadata.bool("tokenizer.ggml.add_eos_token").unwrap_or(false),
+            adds_space: matches!(encoder, Encoder::SentencePiece(_))
+                && metadata.bool("tokenizer.ggml.add_space_prefix").unwrap_or(true),
+            strips_after_special: name.contains("phi-3") || name.contains("phi3"),
+            vocabulary,
+            encoder,
+        })
+    }
+
+    /// The tokens of a text, with no BOS. A control token's spelling stays text.
+    pub fn encode(&self, text: &str) -> Vec<u32> {
+        let mut ids = Vec::new();
+        self.encode_text(text, &mut ids);
+        ids
+    }
+
+    /// The tokens of a prompt that someone wrote by hand: control tokens are parsed, and there is one BOS if the model
+    /// wants one.
+    pub fn encode_raw(&self, text: &str) -> Vec<u32> {
+        self.encode_prompt(text, |text| text.into())
+    }
+
+    /// As `encode`, between the BOS and EOS that the file asks for.
+    pub fn encode_for_embedding(&self, text: &str) -> Vec<u32> {
+        let mut ids = Vec::from_iter(self.vocabulary.bos.filter(|_| self.adds_bos));
+        self.encode_text(text, &mut ids);
+        ids.extend(self.vocabulary.eos.filter(|_| self.adds_eos));
+        ids
+    }
+
+    /// A token's bytes, which may be part of a character. A control token gives its spelling, and an id past the
+    /// vocabulary gives nothing.
+    pub fn piece(&self, token: u32) -> &[u8] {
+        self.vocabulary.piece(token)
+    }
+
+    /// The inverse of encoding: control tokens are spelled out, and the space that SentencePiece adds is removed.
+    pub fn decode(&self, tokens: &[u32]) -> String {
+        let mut bytes = Vec::new();
+        let mut starts_run = true;
+        for &token in tokens {
+            let mut piece = self.piece(token);
+            let special = matches!(self.vocabulary.kind(token), Kind::Control | Kind::UserDefined);
+            if self.adds_space && starts_run && !special {
+                piece = piece.strip_prefix(b" ").unwrap_or(piece);
+            }
+            bytes.extend_from_slice(piece);
+            starts_run = special;
+        }
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    /// Whether this token ends a reply.
+    pub fn is_end(&self, token: u32) -> bool {
+        self.vocabulary.ends.contains(&token)
+    }
+
+    /// The number of tokens. A model's head may be padded beyond it.
+    #[expect(clippy::len_without_is_empty, reason = "an empty vocabulary is refused")]
+    pub fn len(&self) -> usize {
+        self.vocabulary.len()
+    }
+
+    pub(crate) fn is_control(&self, token: u32) -> bool {
+        self.vocabulary.kind(token) == Kind::Control
+    }
+
+    pub(crate) fn controls(&self) -> &Spellings {
+        &self.controls
+    }
+
+    /// Whether a control or user-defined token has this spelling.
+    pub(crate) fn has_special(&self, spelling: &str) -> bool {
+        self.controls.contains(spelling) || self.user_defined.contains(spelling)
+    }
+
+    pub(crate) fn end_tokens(&self) -> &[u32] {
+        &self.vocabulary.ends
+    }
+
+    pub(crate) fn adds_space(&self) -> bool {
+        self.adds_space
+    }
+
+    pub(crate) fn bos_spelling(&self) -> String {
+        self.decode(self.vocabulary.bos.as_slice())
+    }
+
+    pub(crate) fn eos_spelling(&self) -> String {
+        self.decode(self.vocabulary.eos.as_slice())
+    }
+
+    /// Cuts a prompt at its control tokens, and encodes each run between them after `restore` has seen it.
+    pub(crate) fn encode_prompt(&self, prompt: &str, restore: impl Fn(&str) -> String) -> Vec<u32> {
+        let mut ids = Vec::new();
+        for segment in self.controls.split(prompt) {
+            match segment {
+                Segment::Token(token, _) => ids.push(token),
+                Segment::Text(text) => self.encode_text(&restore(text), &mut ids),
+            }
+        }
+        if let Some(bos) = self.vocabulary.bos.filter(|_| self.adds_bos) {
+            let present = ids.iter().take_while(|&&id| id == bos).count();
+            ids.splice(..present, [bos]);
+        }
+        ids
+    }
+
+    fn encode_text(&self, text: &str, ids: &mut Vec<u32>) {
+        for segment in self.user_defined.split(text) {
+            match segment {
+                Segment::Token(token, _) => ids.push(token),
+                Segment::Text(run) => self.encode_run(run, ids),
+            }
+        }
+    }
+
+    /// A run holds no special token, and follows one unless it comes first.
+    fn encode_run(&self, mut run: &str, ids: &mut Vec<u32>) {
+        if self.strips_after_special && ids.last().is_some_and(|&last| Some(last) != self.vocabulary.bos) {
+            run = run.trim_ascii_start();
+        }
+        if run.is_empty() {
+            return;
+        }
+        match &self.encoder {
+            Encoder::Bpe(bpe) => bpe.encode(run, ids),
+            Encoder::SentencePiece(pieces) => pieces.encode(run, self.adds_space, ids),
+        }
+    }
+}
+
+impl fmt::Debug for Tokenizer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tokenizer").field("len", &self.len()).finish_non_exhaustive()
+    }
+}

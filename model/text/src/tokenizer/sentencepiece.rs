@@ -1,0 +1,71 @@
+//! SentencePiece's BPE: characters are joined by the score of the token that they make, and the rest falls back to bytes.
+
+use ahash::AHashMap;
+use baton_weights::Metadata;
+
+use super::merge::{Join, Merger, Symbol};
+use super::vocabulary::{Kind, named_token, spelled_byte};
+use crate::{Error, Result};
+
+/// How tokens spell a space.
+const SPACE: &str = "▁";
+
+pub(super) fn unspell(spelling: &str, bytes: &mut Vec<u8>) {
+    bytes.extend_from_slice(spelling.replace(SPACE, " ").as_bytes());
+}
+
+pub(super) struct SentencePiece {
+    pieces: AHashMap<String, Join>,
+    /// The unknown token stands in for a byte that has none of its own.
+    byte_tokens: [Option<u32>; 256],
+}
+
+impl SentencePiece {
+    pub fn new(metadata: &Metadata, spellings: &[String], kinds: &[Kind]) -> Result<Self> {
+        let scores = metadata.floats("tokenizer.ggml.scores").unwrap_or_default();
+        if scores.len() != spellings.len() {
+            return Err(Error::Vocabulary(format!("{} tokens have {} scores", spellings.len(), scores.len())));
+        }
+        let mut pieces = AHashMap::with_capacity(spellings.len());
+        let mut byte_tokens = [named_token(metadata, "unknown", spellings.len()); 256];
+        for (token, ((spelling, kind), &score)) in (0..).zip(spellings.iter().zip(kinds).zip(scores)) {
+            match (kind, spelled_byte(spelling)) {
+                (Kind::Byte, Some(byte)) => byte_tokens[usize::from(byte)] = Some(token),
+                (Kind::Normal | Kind::UserDefined, _) => {
+                    pieces.insert(spelling.clone(), Join { rank: rank(score), token });
+                }
+                _ => {}
+            }
+        }
+        Ok(Self { pieces, byte_tokens })
+    }
+
+    pub fn encode(&self, text: &str, adds_space: bool, ids: &mut Vec<u32>) {
+        let mut text = text.replace(' ', SPACE);
+        if adds_space {
+            text.insert_str(0, SPACE);
+        }
+        let symbols = text.char_indices().map(|(start, character)| {
+            let end = start + character.len_utf8();
+            Symbol { start, end, token: self.pieces.get(&text[start..end]).map(|piece| piece.token) }
+        });
+        let join = |left: Symbol, right: Symbol| self.pieces.get(&text[left.start..right.end]).copied();
+        for symbol in Merger::default().merge(symbols, join) {
+            match symbol.token {
+                Some(token) => ids.push(token),
+                None => {
+                    let bytes = text[symbol.start..symbol.end].bytes();
+                    ids.extend(bytes.filter_map(|byte| self.byte_tokens[usize::from(byte)]));
+                }
+            }
+        }
+    }
+}
+
+/// Maps scores to integers, so that a higher score has a lower rank and equal scores have equal ranks.
+fn rank(score: f32) -> u32 {
+    const SIGN: u32 = 1 << 31;
+    // Adding zero turns -0.0 into 0.0.
+    let bits = (score + 0.0).to_bits();
+    if bits & SIGN == 0 { !bits & !SIGN } else { bits }
+}
