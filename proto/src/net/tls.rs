@@ -10,7 +10,7 @@ use rustls::{
         AlwaysResolvesClientRawPublicKeys, Resumption,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
-    crypto::{WebPkiSupportedAlgorithms, ring, verify_tls13_signature_with_raw_key},
+    crypto::{CryptoProvider, WebPkiSupportedAlgorithms, ring, verify_tls13_signature_with_raw_key},
     pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, SubjectPublicKeyInfoDer, UnixTime},
     server::{
         AlwaysResolvesServerRawPublicKeys,
@@ -35,7 +35,7 @@ pub(super) const NO_KEY_ALERT: [u8; 7] = [21, 3, 3, 0, 2, 2, 115];
 
 pub(super) fn connector(key: &ClusterKey) -> TlsConnector {
     let (identity, verifier) = identity(key);
-    let mut config = ClientConfig::builder_with_provider(ring::default_provider().into())
+    let mut config = ClientConfig::builder_with_provider(provider().into())
         .with_protocol_versions(&[&TLS13])
         .expect("ring has TLS 1.3")
         .dangerous()
@@ -48,7 +48,7 @@ pub(super) fn connector(key: &ClusterKey) -> TlsConnector {
 
 pub(super) fn acceptor(key: &ClusterKey) -> TlsAcceptor {
     let (identity, verifier) = identity(key);
-    let mut config = ServerConfig::builder_with_provider(ring::default_provider().into())
+    let mut config = ServerConfig::builder_with_provider(provider().into())
         .with_protocol_versions(&[&TLS13])
         .expect("ring has TLS 1.3")
         .with_client_cert_verifier(verifier)
@@ -70,13 +70,17 @@ pub(super) fn key_mismatch(error: &io::Error, address: &str) -> Option<LinkError
     }
 }
 
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds without CMake or NASM")]
+fn provider() -> CryptoProvider {
+    ring::default_provider()
+}
+
 fn identity(key: &ClusterKey) -> (Arc<CertifiedKey>, Arc<SameKey>) {
     let seed = blake3::derive_key(DERIVATION_CONTEXT, key.reveal().as_bytes());
     let private = PrivatePkcs8KeyDer::from([&PKCS8_PREFIX[..], &seed].concat());
     let signer = ring::sign::any_eddsa_type(&private).expect("any 32 bytes are an Ed25519 key");
     let public = signer.public_key().expect("an Ed25519 key has a public half").to_vec();
-    let verifier =
-        SameKey { public: public.clone(), algorithms: ring::default_provider().signature_verification_algorithms };
+    let verifier = SameKey { public: public.clone(), algorithms: provider().signature_verification_algorithms };
     (Arc::new(CertifiedKey::new(vec![public.into()], signer)), Arc::new(verifier))
 }
 
