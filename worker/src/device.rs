@@ -1,0 +1,137 @@
+//! A device that the worker lends: its self-test, its speed, and who holds its memory.
+
+use std::{
+    collections::HashMap,
+    path::Path,
+    sync::{Arc, Mutex},
+};
+
+use baton_ir::{Backend, Bytes, DeviceKind};
+use baton_proto::cluster::{self, Pool, Speed};
+
+use crate::{
+    error::Fault,
+    lock,
+    session::SessionId,
+    speed::{self, SpeedFile},
+    system,
+};
+
+#[derive(Clone)]
+pub struct LentDevice {
+    /// As `--device` spells it.
+    pub id: String,
+    pub backend: Arc<dyn Backend>,
+    /// The most that stages may hold on it together.
+    pub memory: Option<Bytes>,
+}
+
+pub(crate) struct Device {
+    pub id: String,
+    pub backend: Arc<dyn Backend>,
+    description: String,
+    memory: Bytes,
+    unusable: Option<String>,
+    held: Mutex<HashMap<SessionId, Bytes>>,
+    speed: Mutex<Option<Speed>>,
+    speed_file: SpeedFile,
+}
+
+impl Device {
+    /// Runs the self-test.
+    pub fn new(LentDevice { id, backend, memory }: LentDevice, cache_dir: &Path) -> Device {
+        let unusable = baton_optable::self_test(backend.as_ref()).err().map(|failures| failures.to_string());
+        if let Some(reason) = &unusable {
+            tracing::error!("{id} computes wrongly and will not be used: {reason}");
+        }
+        let device = backend.device();
+        let description = match (device.kind, system::processor()) {
+            (DeviceKind::Cpu | DeviceKind::Reference, processor) if !processor.is_empty() => {
+                format!("{processor}, {}", device.description)
+            }
+            _ => device.description.clone(),
+        };
+        let speed_file = SpeedFile::new(cache_dir, &format!("{id}, {description}"));
+        Device {
+            id,
+            description,
+            backend,
+            memory: memory.unwrap_or(Bytes::MAX),
+            unusable,
+            held: Mutex::default(),
+            speed: Mutex::new(speed_file.read()),
+            speed_file,
+        }
+    }
+
+    /// Blocks for a second or two, unless the speed is known. A measurement that running stages may have disturbed
+    /// is not kept on disk.
+    pub fn measure(&self, is_quiet: bool) -> Result<(), Fault> {
+        if self.unusable.is_some() || lock(&self.speed).is_some() {
+            return Ok(());
+        }
+        let room = Bytes(system::memory().free / 2);
+        let speed = Fault::catch(|| Ok(speed::measure(self.backend.as_ref(), room)?))?;
+        if is_quiet && let Err(error) = self.speed_file.write(&speed) {
+            tracing::debug!("could not keep the speed of {}: {error}", self.id);
+        }
+        *lock(&self.speed) = Some(speed);
+        Ok(())
+    }
+
+    pub fn held_by_others(&self, session: SessionId) -> Bytes {
+        lock(&self.held).iter().filter(|(holder, _)| **holder != session).map(|(_, bytes)| *bytes).sum()
+    }
+
+    pub fn report(&self, session: SessionId, pool: &Pool) -> cluster::Device {
+        let device = self.backend.device();
+        let limit = self.limit(pool).saturating_sub(self.held_by_others(session));
+        let allocated = lock(&self.held).get(&session).copied().unwrap_or_default();
+        cluster::Device {
+            id: self.id.clone(),
+            backend: device.kind.name().into(),
+            description: self.description.clone(),
+            unusable: self.unusable.clone(),
+            pool: Some(pool.clone()),
+            limit: limit.0,
+            allocated: allocated.0,
+            layout: Some((&device.layout).into()),
+            speed: lock(&self.speed).clone(),
+        }
+    }
+
+    pub fn reserve(self: &Arc<Device>, session: SessionId, needed: Bytes) -> Result<Reservation, Fault> {
+        if let Some(reason) = &self.unusable {
+            return Err(Fault::Unusable { device: self.id.clone(), reason: reason.clone() });
+        }
+        let limit = self.limit(&system::memory());
+        let mut held = lock(&self.held);
+        let left = limit.saturating_sub(held.values().copied().sum());
+        if needed > left {
+            return Err(Fault::OverLimit { device: self.id.clone(), needed, left, limit });
+        }
+        *held.entry(session).or_default() += needed;
+        Ok(Reservation { device: self.clone(), session, bytes: needed })
+    }
+
+    fn limit(&self, pool: &Pool) -> Bytes {
+        self.memory.min(Bytes(pool.total))
+    }
+}
+
+/// A share of a device's limit, which is given back when this is dropped.
+pub(crate) struct Reservation {
+    pub device: Arc<Device>,
+    session: SessionId,
+    bytes: Bytes,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        let mut held = lock(&self.device.held);
+        let rest = held.remove(&self.session).unwrap_or_default().saturating_sub(self.bytes);
+        if rest > Bytes(0) {
+            held.insert(self.session, rest);
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Picks the next token from a row of logits, as `Sampling` in `step.proto` describes.
+
+mod lanes;
+mod ranking;
+#[cfg(test)]
+mod tests;
+
+use baton_proto::cluster::{Sampled, Sampling, TokenValue};
+use lanes::BLOCK;
+use ranking::Ranked;
+
+const MASK_BITS: usize = u32::BITS as usize;
+
+/// Holds only buffers, which grow to the vocabulary's size once.
+#[derive(Default)]
+pub(crate) struct Sampler {
+    adjusted: Vec<f32>,
+    weights: Vec<f32>,
+    top_k: Vec<Ranked>,
+    nucleus: Vec<Ranked>,
+}
+
+impl Sampler {
+    /// `logits` are finite, and `position` is the new token's. `None` if no token is allowed.
+    pub fn sample(&mut self, logits: &[f32], sampling: &Sampling, position: u64) -> Option<Sampled> {
+        let token = self.pick(logits, sampling, uniform(sampling, position))?;
+        let mut sampled = Sampled { token: token as u32, ..Sampled::default() };
+        if let Some(count) = sampling.logprobs {
+            let log_total = self.log_total(logits);
+            sampled.logprob = (f64::from(logits[token]) - log_total) as f32;
+            sampled.likeliest = self.likeliest(logits, count as usize, log_total);
+        }
+        Some(sampled)
+    }
+
+    /// `point`, from 0 up to 1, picks from the tokens laid end to end in the order of their ids. Unlike an order by
+    /// likelihood, that one is not upset by a last-bit difference between two devices' logits.
+    fn pick<'a>(&'a mut self, mut logits: &'a [f32], sampling: &Sampling, point: f64) -> Option<usize> {
+        if !(sampling.mask.is_empty() && sampling.bias.is_empty() && sampling.counts.is_empty()) {
+            logits.clone_into(&mut self.adjusted);
+            adjust(&mut self.adjusted, sampling);
+            logits = &self.adjusted;
+        }
+        let likeliest = lanes::argmax(logits)?;
+        let is_random = sampling.temperature > 0.0 && sampling.top_k != 1;
+        if !is_random {
+            return Some(likeliest);
+        }
+
+        let has_top_k = (1..logits.len()).contains(&(sampling.top_k as usize));
+        self.weights.clear();
+        if has_top_k {
+            ranking::largest(logits, sampling.top_k as usize, &mut self.top_k);
+            self.top_k.sort_unstable_by_key(|ranked| ranked.index);
+            self.weights.extend(self.top_k.iter().map(|ranked| ranked.value));
+        } else {
+            self.weights.extend_from_slice(logits);
+        }
+        lanes::exponentiate(&mut self.weights, logits[likeliest], sampling.temperature.recip().min(f32::MAX));
+        if sampling.top_p < 1.0 {
+            ranking::keep_nucleus(&mut self.weights, sampling.top_p.into(), &mut self.nucleus);
+        }
+        if sampling.min_p > 0.0 {
+            ranking::keep_from(&mut self.weights, sampling.min_p.min(1.0));
+        }
+        let index = locate(&self.weights, point)?;
+        Some(if has_top_k { self.top_k[index].index } else { index })
+    }
+
+    /// The logarithm of the sum of the logits' exponentials.
+    fn log_total(&mut self, logits: &[f32]) -> f64 {
+        let largest = lanes::max(logits);
+        logits.clone_into(&mut self.weights);
+        lanes::exponentiate(&mut self.weights, largest, 1.0);
+        f64::from(largest) + lanes::sum(&self.weights).ln()
+    }
+
+    fn likeliest(&mut self, logits: &[f32], count: usize, log_total: f64) -> Vec<TokenValue> {
+        if count == 0 {
+            return Vec::new();
+        }
+        ranking::largest(logits, count, &mut self.top_k);
+        self.top_k.sort_unstable_by(Ranked::order);
+        let entry = |ranked: &Ranked| TokenValue {
+            token: ranked.index as u32,
+            value: (f64::from(ranked.value) - log_total) as f32,
+        };
+        self.top_k.iter().map(entry).collect()
+    }
+}
+
+/// Applies the mask, the bias and the penalties. Afterwards each logit is finite, or minus infinity if it is barred.
+fn adjust(logits: &mut [f32], sampling: &Sampling) {
+    if !sampling.mask.is_empty() {
+        let words = sampling.mask.iter().chain(std::iter::repeat(&0));
+        for (logits, word) in logits.chunks_mut(MASK_BITS).zip(words) {
+            for (bit, logit) in logits.iter_mut().enumerate() {
+                *logit = if word & (1 << bit) == 0 { f32::NEG_INFINITY } else { *logit };
+            }
+        }
+    }
+    for bias in &sampling.bias {
+        change(logits, bias.token, |logit| logit + bias.value);
+    }
+    let repeat = if sampling.repeat_penalty > 0.0 { sampling.repeat_penalty } else { 1.0 };
+    for count in &sampling.counts {
+        if count.recent > 0 {
+            change(logits, count.token, |logit| if logit > 0.0 { logit / repeat } else { logit * repeat });
+        }
+        if count.generated > 0 {
+            let penalty = sampling.presence_penalty + sampling.frequency_penalty * count.generated as f32;
+            change(logits, count.token, |logit| logit - penalty);
+        }
+    }
+}
+
+/// Leaves a barred token barred, and ignores one outside the vocabulary.
+fn change(logits: &mut [f32], token: u32, rule: impl Fn(f32) -> f32) {
+    if let Some(logit) = logits.get_mut(token as usize).filter(|logit| logit.is_finite()) {
+        let changed = rule(*logit);
+        *logit = if changed.is_nan() { f32::NEG_INFINITY } else { changed.min(f32::MAX) };
+    }
+}
+
+/// The weight that covers `point` of the total. Rounding never yields one of zero.
+fn locate(weights: &[f32], point: f64) -> Option<usize> {
+    let mut rest = point * lanes::sum(weights);
+    let mut find = |masses: &mut dyn Iterator<Item = f64>| {
+        let mut found = None;
+        for (index, mass) in masses.enumerate().filter(|&(_, mass)| mass > 0.0) {
+            found = Some(index);
+            if rest < mass {
+                break;
+            }
+            rest -= mass;
+        }
+        found
+    };
+    let start = BLOCK * find(&mut weights.chunks(BLOCK).map(lanes::sum))?;
+    Some(start + find(&mut weights[start..].iter().take(BLOCK).map(|&weight| weight.into()))?)
+}
+
+/// From 0 up to 1. Changing this changes what every seed gives.
+fn uniform(sampling: &Sampling, position: u64) -> f64 {
+    let counter = [sampling.seed, sampling.choice.into(), position].map(u64::to_le_bytes);
+    let mut bits = [0; 8];
+    blake3::Hasher::new().update(counter.as_flattened()).finalize_xof().fill(&mut bits);
+    (u64::from_le_bytes(bits) >> (u64::BITS - f64::MANTISSA_DIGITS)) as f64 / (1u64 << f64::MANTISSA_DIGITS) as f64
+}

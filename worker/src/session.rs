@@ -1,0 +1,209 @@
+//! One coordinator's session: the handshake, and then its requests. Its stages and links end with it.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use baton_ir::Bytes;
+use baton_proto::{
+    Channel, LinkError, PROTOCOL, Receiver,
+    cluster::{
+        Availability, Describe, Fetch, FromWorker, Load, Refusal, StageFailed, StageId, ToWorker, Unload, Welcome,
+        from_worker, to_worker::Kind,
+    },
+};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Error,
+    error::Fault,
+    job::{Job, JobHandle},
+    links,
+    routes::Routes,
+    stage, system, tensors,
+    worker::Shared,
+};
+
+/// How long a coordinator has to unload a paused worker's stages before the worker drops them.
+const PAUSE_GRACE: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct SessionId(u64);
+
+pub(crate) struct Session {
+    id: SessionId,
+    shared: Arc<Shared>,
+    routes: Arc<Routes>,
+    receiver: Receiver<ToWorker>,
+    jobs: Vec<JobHandle>,
+    /// Watched from before the hello, so that no change goes unreported.
+    availability: watch::Receiver<Availability>,
+    stage_count: watch::Receiver<usize>,
+    /// What other sessions held when the coordinator was last told, which lowers its limits.
+    held_by_others: Bytes,
+}
+
+impl Session {
+    pub async fn open(shared: Arc<Shared>, channel: Channel<FromWorker, ToWorker>) -> Result<Session, Error> {
+        let Channel { sender, mut receiver } = channel;
+        let id = SessionId(system::random_id());
+        let (availability, stage_count) = (shared.availability.subscribe(), shared.stage_count.subscribe());
+        let held_by_others = held_by_others(&shared, id);
+        let _ = sender.send(from_worker::Kind::Hello(shared.hello(id)));
+        let (coordinator, name) = loop {
+            match receiver.recv().await?.kind {
+                Some(Kind::Welcome(Welcome { protocol: PROTOCOL, coordinator, name, .. })) => {
+                    break (coordinator, name);
+                }
+                Some(Kind::Welcome(Welcome { protocol, version, .. })) => {
+                    return Err(Error::Protocol { version, protocol });
+                }
+                Some(Kind::Refusal(Refusal { reason, transient })) => return Err(Error::Refused { reason, transient }),
+                _ => {}
+            }
+        };
+        if !name.is_empty() && name != shared.name {
+            tracing::info!("another worker is named {}, so the coordinator calls this one {name}", shared.name);
+        }
+        let routes = Arc::new(Routes::new(coordinator, sender));
+        shared.sessions.send_modify(|sessions| sessions.push(routes.clone()));
+        Ok(Session { id, shared, routes, receiver, jobs: Vec::new(), availability, stage_count, held_by_others })
+    }
+
+    /// Returns `Ok` when the worker has drained, and otherwise why the session ended.
+    pub async fn run(mut self) -> Result<(), Error> {
+        let mut closing = pin!(self.shared.closing.clone().cancelled_owned());
+        let (mut grace, mut in_grace) = (pin!(sleep(PAUSE_GRACE)), false);
+        loop {
+            tokio::select! {
+                message = self.receiver.recv() => self.handle(message).await?,
+                _ = self.availability.changed() => {
+                    in_grace = *self.availability.borrow() == Availability::Paused;
+                    grace.as_mut().reset(Instant::now() + PAUSE_GRACE);
+                    self.report(0);
+                }
+                _ = self.stage_count.changed() => self.report_new_limits(),
+                () = &mut grace, if in_grace => {
+                    in_grace = false;
+                    self.give_up_stages();
+                }
+                () = &mut closing => return Ok(()),
+            }
+        }
+    }
+
+    async fn handle(&mut self, message: Result<ToWorker, LinkError>) -> Result<(), Error> {
+        let Some(kind) = message?.kind else { return Ok(()) };
+        match kind {
+            Kind::Frame(frame) => self.routes.deliver(frame),
+            Kind::TensorChunk(chunk) => {
+                if let Some(job) = self.jobs.iter().rfind(|job| job.request == chunk.request) {
+                    job.pass(chunk).await;
+                }
+            }
+            Kind::Ping(ping) => self.routes.done(ping.request),
+            Kind::Describe(describe) => self.describe(describe),
+            Kind::SetPaused(set) => {
+                self.shared.set_paused(set.paused);
+                self.report(set.request);
+            }
+            Kind::Dial(dial) => _ = tokio::spawn(links::dial(self.shared.clone(), self.routes.clone(), dial)),
+            Kind::Unlink(unlink) => self.routes.remove_link(unlink.link),
+            Kind::Fetch(Fetch { request, tensors }) => {
+                self.start(request, |_, job| job.spawn(None, move |job, chunks| tensors::fetch(job, &tensors, chunks)));
+            }
+            Kind::Load(load) => self.start(load.request, |session, job| session.load(job, load)),
+            Kind::Unload(unload) => self.unload(unload),
+            Kind::Refusal(Refusal { reason, transient }) => return Err(Error::Refused { reason, transient }),
+            Kind::Welcome(_) | Kind::Heartbeat(_) => {}
+        }
+        Ok(())
+    }
+
+    fn report(&self, request: u64) {
+        self.routes.tell(from_worker::Kind::Report(self.shared.report(self.id, request)));
+    }
+
+    fn report_new_limits(&mut self) {
+        let held = held_by_others(&self.shared, self.id);
+        if held != self.held_by_others {
+            self.held_by_others = held;
+            self.report(0);
+        }
+    }
+
+    fn describe(&self, Describe { request, measure }: Describe) {
+        if !measure {
+            return self.report(request);
+        }
+        let (id, shared, routes) = (self.id, self.shared.clone(), self.routes.clone());
+        tokio::task::spawn_blocking(move || match shared.measure() {
+            Ok(()) => routes.tell(from_worker::Kind::Report(shared.report(id, request))),
+            Err(fault) => routes.fail(request, format!("could not measure its devices: {fault}")),
+        });
+    }
+
+    fn start(&mut self, request: u64, spawn: impl FnOnce(&Session, Job) -> Result<JobHandle, Fault>) {
+        self.jobs.retain(|job| !job.gone.is_cancelled());
+        match spawn(self, Job::new(self.shared.clone(), self.routes.clone(), self.id, request)) {
+            Ok(job) => self.jobs.push(job),
+            Err(fault) => self.routes.fail(request, fault),
+        }
+    }
+
+    fn load(&self, job: Job, load: Load) -> Result<JobHandle, Fault> {
+        self.shared.check_ready()?;
+        let id = load.stage.ok_or(Fault::bad_request("a load names no stage"))?;
+        if self.jobs.iter().any(|job| job.stage == Some(id) && !job.stop.is_cancelled()) {
+            return Err(Fault::bad_request("that stage is already loaded"));
+        }
+        let frames = self.routes.add_stage(id);
+        job.spawn(Some(id), move |job, chunks| stage::run(job, id, &load, chunks, &frames))
+    }
+
+    fn unload(&self, Unload { request, epoch }: Unload) {
+        let stopped = self.stop_stages(|stage| stage.epoch == epoch);
+        let routes = self.routes.clone();
+        tokio::spawn(async move {
+            for gone in stopped {
+                gone.cancelled().await;
+            }
+            routes.done(request);
+        });
+    }
+
+    fn give_up_stages(&self) {
+        for stage in self.jobs.iter().filter(|job| !job.stop.is_cancelled()).filter_map(|job| job.stage) {
+            let cause = Fault::Paused.to_string();
+            self.routes.tell(from_worker::Kind::StageFailed(StageFailed { stage: Some(stage), cause }));
+        }
+        self.stop_stages(|_| true);
+    }
+
+    /// Each token is cancelled when its stage's memory is free.
+    fn stop_stages(&self, is_chosen: impl Fn(StageId) -> bool) -> Vec<CancellationToken> {
+        let mut stopped = Vec::new();
+        for job in &self.jobs {
+            if let Some(stage) = job.stage.filter(|&stage| is_chosen(stage)) {
+                job.stop.cancel();
+                self.routes.remove_stage(stage);
+                stopped.push(job.gone.clone());
+            }
+        }
+        stopped
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.routes.ended.cancel();
+        self.stop_stages(|_| true);
+        self.shared.sessions.send_modify(|sessions| sessions.retain(|routes| !Arc::ptr_eq(routes, &self.routes)));
+    }
+}
+
+fn held_by_others(shared: &Shared, session: SessionId) -> Bytes {
+    shared.devices.iter().map(|device| device.held_by_others(session)).sum()
+}

@@ -1,0 +1,189 @@
+//! Runs one frame through a stage's segments.
+
+use std::{borrow::Cow, ops::Range, time::Instant};
+
+use baton_ir::{BackendError, Batch, GroupId, PageCopy, PageId, Span};
+use baton_proto::{
+    cluster::{
+        self, Frame, SpanFailure, SpanResult, StageId, Step, StepResult, Wire, span::Want, span_result::Outcome,
+    },
+    floats,
+};
+
+use super::{Next, Segment, Stage};
+use crate::{error::Fault, sampler::Sampler};
+
+/// A last stage's outputs.
+const HIDDEN: usize = 0;
+const LOGITS: usize = 1;
+
+const NOT_FINITE: &str = "its activations were NaN or infinite";
+const OVER_F16: &str = "its activations are too large for 16 bits\nhelp: use --wire f32";
+const BAD_LOGITS: &str = "its logits were NaN or infinite";
+const NO_TOKEN: &str = "its mask and bias allow no token";
+
+impl Stage {
+    /// The frame for the next stage.
+    pub(super) fn advance(&mut self, mut frame: Frame) -> Result<Frame, Fault> {
+        let start = Instant::now();
+        let batch = self.compute(&frame)?;
+        let last = last_segment(&self.segments);
+        let outputs: Vec<_> = (0..last.graph.outputs.len()).map(|index| last.output(index)).collect();
+
+        let mut failed_rows = Vec::new();
+        for (span, rows) in (0..).zip(ranges(&batch, |span| span.tokens.len())) {
+            let fit = |wire| outputs.iter().all(|output| floats::fit(output.rows(&rows), wire));
+            if earlier_failure(&frame, span).is_none() {
+                if fit(self.wire) {
+                    continue;
+                }
+                frame.failures.push(failure(self.id, span, if fit(Wire::F32) { OVER_F16 } else { NOT_FINITE }));
+            }
+            failed_rows.push(rows);
+        }
+        frame.activations =
+            outputs.iter().map(|output| floats::to_wire(&output.zeroed(&failed_rows), self.wire)).collect();
+        frame.set_wire(self.wire);
+        frame.to = Some(StageId { index: self.id.index.wrapping_add(1), ..self.id });
+        frame.busy_micros.push(start.elapsed().as_micros() as u64);
+        Ok(frame)
+    }
+
+    /// The step's result, from the last stage.
+    pub(super) fn finish(&mut self, mut frame: Frame) -> Result<StepResult, Fault> {
+        let start = Instant::now();
+        let batch = self.compute(&frame)?;
+        let step = frame.step.take().unwrap_or_default();
+        let last = last_segment(&self.segments);
+        let (hidden, logits) = (last.output(HIDDEN), last.output(LOGITS));
+
+        let rows = ranges(&batch, |span| span.tokens.len()).zip(ranges(&batch, |span| span.selected));
+        let mut spans = Vec::with_capacity(step.spans.len());
+        for ((index, span), (rows, selected)) in (0..).zip(&step.spans).zip(rows) {
+            let outcome = match earlier_failure(&frame, index) {
+                Some(failure) => Some(Outcome::Failure(failure.clone())),
+                None => answer(&mut self.sampler, span, hidden.rows(&rows), logits.rows(&selected))
+                    .unwrap_or_else(|cause| Some(Outcome::Failure(failure(self.id, index, cause)))),
+            };
+            spans.push(SpanResult { outcome });
+        }
+        frame.busy_micros.push(start.elapsed().as_micros() as u64);
+        Ok(StepResult { epoch: self.id.epoch, step: step.id, spans, busy_micros: frame.busy_micros })
+    }
+
+    fn compute(&mut self, frame: &Frame) -> Result<Batch, Fault> {
+        let step = frame.step.as_ref().ok_or(Fault::bad_request("a frame has no step"))?;
+        let batch = read_batch(step, self.next == Next::Result)?;
+        let received = read_activations(frame)?;
+        let mut inputs: Vec<&[f32]> = received.iter().map(Vec::as_slice).collect();
+        batch.check(&self.segments[0].graph, &self.capacity, &inputs).map_err(BackendError::from)?;
+        for Segment { graph, program, .. } in &mut self.segments {
+            program.run(&batch, &inputs)?;
+            inputs = (0..graph.outputs.len()).map(|index| program.output(index)).collect();
+        }
+        Ok(batch)
+    }
+}
+
+fn last_segment(segments: &[Segment]) -> &Segment {
+    &segments[segments.len() - 1]
+}
+
+impl Segment {
+    fn output(&self, index: usize) -> Matrix<'_> {
+        Matrix { values: self.program.output(index), width: self.graph.shape(self.graph.outputs[index]).width }
+    }
+}
+
+struct Matrix<'a> {
+    values: &'a [f32],
+    width: usize,
+}
+
+impl Matrix<'_> {
+    fn rows(&self, rows: &Range<usize>) -> &[f32] {
+        &self.values[rows.start * self.width..rows.end * self.width]
+    }
+
+    fn zeroed(&self, ranges: &[Range<usize>]) -> Cow<'_, [f32]> {
+        let mut values = Cow::from(self.values);
+        for rows in ranges {
+            values.to_mut()[rows.start * self.width..rows.end * self.width].fill(0.0);
+        }
+        values
+    }
+}
+
+/// Each span's rows, in a matrix where it has `count` of them.
+fn ranges(batch: &Batch, count: fn(&Span) -> usize) -> impl Iterator<Item = Range<usize>> {
+    batch.spans.iter().scan(0, move |end, span| {
+        *end += count(span);
+        Some(*end - count(span)..*end)
+    })
+}
+
+fn earlier_failure(frame: &Frame, span: u32) -> Option<&SpanFailure> {
+    frame.failures.iter().find(|failure| failure.span == span)
+}
+
+fn failure(stage: StageId, span: u32, cause: &str) -> SpanFailure {
+    SpanFailure { span, stage: stage.index, cause: cause.into() }
+}
+
+fn read_batch(step: &Step, is_last_stage: bool) -> Result<Batch, Fault> {
+    let span = |span: &cluster::Span| {
+        let selected = match span.want {
+            Some(Want::Hidden(rows)) if rows as usize > span.tokens.len() => {
+                return Err(Fault::bad_request("a span wants more rows than it has"));
+            }
+            Some(Want::Token(_)) if is_last_stage => 1,
+            Some(Want::Logits(rows)) if is_last_stage => rows as usize,
+            _ => 0,
+        };
+        let tables = span.tables.iter().map(|table| table.pages.iter().copied().map(PageId).collect()).collect();
+        Ok(Span { tokens: span.tokens.clone(), start: span.start as usize, tables, selected })
+    };
+    let copy = |copy: &cluster::PageCopy| PageCopy {
+        group: GroupId(copy.group as usize),
+        from: PageId(copy.from),
+        to: PageId(copy.to),
+    };
+    let spans = step.spans.iter().map(span).collect::<Result<_, _>>()?;
+    Ok(Batch { copies: step.copies.iter().map(copy).collect(), spans })
+}
+
+fn read_activations(frame: &Frame) -> Result<Vec<Vec<f32>>, Fault> {
+    let wire = Some(frame.wire()).filter(|&wire| wire != Wire::Unspecified);
+    let values = frame.activations.iter().map(|bytes| floats::from_wire(bytes, wire?)).collect::<Option<_>>();
+    values.ok_or(Fault::bad_request("a frame's activations are not whole values of a known type"))
+}
+
+/// `hidden` has all of the span's rows, and `logits` its selected ones.
+fn answer(
+    sampler: &mut Sampler,
+    span: &cluster::Span,
+    hidden: &[f32],
+    logits: &[f32],
+) -> Result<Option<Outcome>, &'static str> {
+    if !floats::fit(hidden, Wire::F32) {
+        return Err(NOT_FINITE);
+    }
+    if !floats::fit(logits, Wire::F32) {
+        return Err(BAD_LOGITS);
+    }
+    let Some(want) = &span.want else { return Ok(None) };
+    Ok(Some(match want {
+        Want::Token(sampling) => {
+            let position = u64::from(span.start) + span.tokens.len() as u64;
+            Outcome::Token(sampler.sample(logits, sampling, position).ok_or(NO_TOKEN)?)
+        }
+        Want::Logits(_) => Outcome::Values(floats::to_bytes(logits)),
+        Want::Hidden(rows) => {
+            let mut sum = vec![0.0; hidden.len() / span.tokens.len()];
+            for row in hidden.chunks_exact(sum.len()).skip(span.tokens.len() - *rows as usize) {
+                sum.iter_mut().zip(row).for_each(|(sum, value)| *sum += value);
+            }
+            Outcome::Values(floats::to_bytes(&sum))
+        }
+    }))
+}

@@ -1,0 +1,102 @@
+//! What a worker keeps across restarts: its identity, and whether it is paused.
+//!
+//! Each name has a folder with the files `name` and `identity`, and `paused` while it is.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Write},
+    path::{Path, PathBuf},
+};
+
+use crate::{Error, system::random_id};
+
+const WORKERS: &str = "workers-v1";
+const NAME: &str = "name";
+const IDENTITY: &str = "identity";
+const PAUSED: &str = "paused";
+
+/// Pauses or resumes the worker of this name that keeps its state in `state_dir`, or all of them, running or not.
+/// A running one notices within a second. Returns their names.
+pub fn set_paused(state_dir: &Path, name: Option<&str>, paused: bool) -> Result<Vec<String>, Error> {
+    let workers = state_dir.join(WORKERS);
+    let entries = match fs::read_dir(&workers) {
+        Ok(entries) => entries,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(Error::NoLocalWorker),
+        Err(source) => return Err(Error::State { path: workers, source }),
+    };
+    let mut names = Vec::new();
+    for folder in entries.flatten().map(|entry| entry.path()) {
+        if let Ok(found) = fs::read_to_string(folder.join(NAME))
+            && name.is_none_or(|name| name == found)
+        {
+            State { folder }.set_paused(paused)?;
+            names.push(found);
+        }
+    }
+    names.sort();
+    if names.is_empty() { Err(Error::NoLocalWorker) } else { Ok(names) }
+}
+
+pub(crate) struct State {
+    folder: PathBuf,
+}
+
+pub(crate) struct Identity {
+    pub id: u64,
+    /// Locked while the worker runs.
+    _file: Option<File>,
+}
+
+impl Identity {
+    pub fn fleeting() -> Identity {
+        Identity { id: random_id(), _file: None }
+    }
+}
+
+impl State {
+    pub fn new(state_dir: &Path, name: &str) -> State {
+        // A name may hold anything, and some file systems ignore case.
+        let folder = &blake3::hash(name.as_bytes()).to_hex()[..16];
+        State { folder: state_dir.join(WORKERS).join(folder) }
+    }
+
+    pub fn identity(&self, name: &str) -> Identity {
+        self.claim_identity(name).unwrap_or_else(|error| {
+            tracing::warn!("this worker's identity and pause won't outlast it: {}: {error}", self.folder.display());
+            Identity::fleeting()
+        })
+    }
+
+    fn claim_identity(&self, name: &str) -> io::Result<Identity> {
+        fs::create_dir_all(&self.folder)?;
+        let mut file = File::options().read(true).append(true).create(true).open(self.folder.join(IDENTITY))?;
+        if let Err(fs::TryLockError::WouldBlock) = file.try_lock() {
+            // A namesake is running here. With its identity we would pass for its restart, and it for ours.
+            return Ok(Identity::fleeting());
+        }
+        fs::write(self.folder.join(NAME), name)?;
+        let mut text = Vec::new();
+        file.read_to_end(&mut text)?;
+        if text.is_empty() {
+            text = format!("{:016x}\n", random_id()).into();
+            file.write_all(&text)?;
+        }
+        // Hashed, so that a damaged file still gives a steady identity.
+        let mut id = [0; 8];
+        blake3::Hasher::new().update(&text).finalize_xof().fill(&mut id);
+        Ok(Identity { id: u64::from_le_bytes(id), _file: Some(file) })
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.folder.join(PAUSED).exists()
+    }
+
+    pub fn set_paused(&self, paused: bool) -> Result<(), Error> {
+        if paused == self.is_paused() {
+            return Ok(());
+        }
+        let path = self.folder.join(PAUSED);
+        let changed = if paused { fs::write(&path, "") } else { fs::remove_file(&path) };
+        changed.map_err(|source| Error::State { path, source })
+    }
+}

@@ -1,0 +1,276 @@
+//! The worker: its devices, its ports and its availability, which all of its sessions share.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+    sync::{Arc, Mutex, Weak},
+    thread,
+    time::Duration,
+};
+
+use baton_ir::{Bytes, Op};
+use baton_proto::{
+    Channel, ClusterKey, Incoming, Listener, PROTOCOL,
+    cluster::{Availability, FromWorker, Hello, Refusal, Report, ToWorker, to_worker},
+    reachable_addresses,
+};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Error, LentDevice, VERSION,
+    device::Device,
+    error::Fault,
+    join, links, lock,
+    routes::Routes,
+    session::{Session, SessionId},
+    state::{Identity, State},
+    system,
+    tensors::Cache,
+};
+
+const LONGEST_NAME: usize = 128;
+const PAUSE_POLL: Duration = Duration::from_millis(500);
+/// Within the 30 s that Kubernetes allows by default.
+const DRAIN_DEADLINE: Duration = Duration::from_secs(20);
+/// Lets the sessions' last messages leave before the process ends.
+const FAREWELL: Duration = Duration::from_millis(100);
+
+#[derive(Clone)]
+pub struct Config {
+    /// A coordinator may number [`system::host_name`] where it is taken. Any other name must be unique.
+    pub name: String,
+    /// For tensors and measured speeds. Several workers may share it. It is made when first needed.
+    pub cache_dir: PathBuf,
+    /// For the identity and the pause. `None` for a worker that lives as long as one command.
+    pub state_dir: Option<PathBuf>,
+    /// The most that cached tensors may take on disk.
+    pub cache_size: Bytes,
+    pub devices: Vec<LentDevice>,
+    /// For the connections that this worker dials.
+    pub key: Option<ClusterKey>,
+    /// Whether a coordinator may have it read any file here. Only for a worker that the coordinator started.
+    pub maps_files: bool,
+}
+
+/// A handle on a worker. Its methods need a Tokio runtime, apart from [`Worker::new`].
+#[derive(Clone)]
+pub struct Worker(Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub name: String,
+    identity: Identity,
+    state: Option<State>,
+    /// Whether the state on disk last said paused.
+    paused_on_disk: Mutex<bool>,
+    /// Each listener's address, and the one advertised for it.
+    ports: Mutex<Vec<(SocketAddr, Option<String>)>>,
+    /// Held while measuring, so that two measurements don't disturb each other.
+    measuring: Mutex<()>,
+    pub instance: u64,
+    pub key: Option<ClusterKey>,
+    pub maps_files: bool,
+    pub devices: Vec<Arc<Device>>,
+    pub cache: Cache,
+    pub availability: watch::Sender<Availability>,
+    /// Those of every session, loaded or loading.
+    pub stage_count: watch::Sender<usize>,
+    /// Oldest first.
+    pub sessions: watch::Sender<Vec<Arc<Routes>>>,
+    /// Cancelled when draining is over.
+    pub closing: CancellationToken,
+}
+
+impl Worker {
+    /// Tests each device's arithmetic, which blocks for a moment.
+    pub fn new(config: Config) -> Result<Worker, Error> {
+        let Config { name, cache_dir, state_dir, cache_size, devices, key, maps_files } = config;
+        if !(1..=LONGEST_NAME).contains(&name.trim().chars().count()) || name.contains(char::is_control) {
+            return Err(Error::BadName { longest: LONGEST_NAME });
+        }
+        if let Some(twice) = devices.iter().find(|one| devices.iter().filter(|other| other.id == one.id).count() > 1) {
+            return Err(Error::DeviceTwice(twice.id.clone()));
+        }
+        let state = state_dir.map(|dir| State::new(&dir, &name));
+        let shared = Arc::new(Shared {
+            identity: state.as_ref().map_or_else(Identity::fleeting, |state| state.identity(&name)),
+            name,
+            state,
+            paused_on_disk: Mutex::new(false),
+            ports: Mutex::default(),
+            measuring: Mutex::default(),
+            instance: system::random_id(),
+            key,
+            maps_files,
+            devices: devices.into_iter().map(|lent| Arc::new(Device::new(lent, &cache_dir))).collect(),
+            cache: Cache::new(&cache_dir, cache_size),
+            availability: watch::Sender::new(Availability::Ready),
+            stage_count: watch::Sender::new(0),
+            sessions: watch::Sender::default(),
+            closing: CancellationToken::new(),
+        });
+        if shared.state.is_some() {
+            shared.follow_pause_on_disk();
+            let shared = Arc::downgrade(&shared);
+            thread::spawn(move || poll_pause(&shared));
+        }
+        Ok(Worker(shared))
+    }
+
+    /// Opens a session for a coordinator in this process.
+    pub fn in_process(&self) -> Channel<ToWorker, FromWorker> {
+        let (coordinator, worker) = Channel::pair();
+        let shared = self.0.clone();
+        // The coordinator is the one to report how this session ends.
+        tokio::spawn(async move { Session::open(shared, worker).await?.run().await });
+        coordinator
+    }
+
+    /// Serves coordinators and other workers on this port from now on. `advertise` may leave out the port.
+    pub async fn listen(&self, mut listener: Listener, advertise: Option<String>) {
+        let (shared, address) = (self.0.clone(), listener.local_addr());
+        lock(&shared.ports).push((address, advertise.map(|host| with_port(host, address.port()))));
+        tokio::spawn(async move {
+            while let Some(incoming) = shared.closing.run_until_cancelled(listener.accept()).await {
+                tokio::spawn(serve(shared.clone(), incoming));
+            }
+        });
+    }
+
+    /// Keeps one session open, with the first of these coordinators that will have it, until the worker has drained.
+    /// Fails when none ever will, for the key or by a lasting refusal.
+    pub async fn join(&self, addresses: impl IntoIterator<Item = impl AsRef<str>>) -> Result<(), Error> {
+        let addresses = addresses.into_iter().map(|address| address.as_ref().trim().to_owned()).collect();
+        self.0.closing.run_until_cancelled(join::stay_joined(&self.0, addresses)).await.unwrap_or(Ok(()))
+    }
+
+    /// Asks the coordinators to take their stages elsewhere, waits a while for that, and ends every session.
+    pub async fn drain(&self) {
+        self.0.availability.send_replace(Availability::Draining);
+        let mut stages = self.0.stage_count.subscribe();
+        if *stages.borrow() > 0 {
+            tracing::info!("waiting up to {} s for the coordinator to take its layers back", DRAIN_DEADLINE.as_secs());
+        }
+        let _ = timeout(DRAIN_DEADLINE, stages.wait_for(|count| *count == 0)).await;
+        sleep(FAREWELL).await;
+        self.0.closing.cancel();
+        sleep(FAREWELL).await;
+    }
+}
+
+async fn serve(shared: Arc<Shared>, incoming: Incoming) {
+    match incoming {
+        Incoming::Attach(channel) => match Session::open(shared, channel).await {
+            Ok(session) => {
+                tracing::info!("a coordinator attached");
+                if let Err(cause) = session.run().await {
+                    tracing::info!("the coordinator left: {cause}");
+                }
+            }
+            Err(error) => tracing::warn!("could not start a session: {error}"),
+        },
+        Incoming::Link(channel) => links::accept(&shared, channel).await,
+        Incoming::Join(channel) => {
+            let reason = format!(
+                "that is the port of the worker {}, not of a coordinator\n\
+                 help: give --join the --cluster-listen address of `baton serve`",
+                shared.name
+            );
+            let _ = channel.sender.send(to_worker::Kind::Refusal(Refusal { reason, transient: false }));
+        }
+    }
+}
+
+fn with_port(address: String, port: u16) -> String {
+    match address.trim_matches(['[', ']']).parse::<IpAddr>() {
+        Ok(ip) => SocketAddr::new(ip, port).to_string(),
+        Err(_) if address.contains(':') => address,
+        Err(_) => format!("{address}:{port}"),
+    }
+}
+
+fn poll_pause(shared: &Weak<Shared>) {
+    while shared.upgrade().map(|shared| shared.follow_pause_on_disk()).is_some() {
+        thread::sleep(PAUSE_POLL);
+    }
+}
+
+impl Shared {
+    pub fn hello(&self, session: SessionId) -> Hello {
+        let mut addresses = Vec::new();
+        for (bound, advertised) in lock(&self.ports).iter() {
+            addresses.extend(advertised.clone());
+            addresses.extend(reachable_addresses(*bound).into_iter().filter(|own| Some(own) != advertised.as_ref()));
+        }
+        Hello {
+            protocol: PROTOCOL,
+            version: VERSION.into(),
+            name: self.name.clone(),
+            name_is_default: self.name == system::host_name(),
+            instance: self.instance,
+            identity: self.identity.id,
+            machine: system::machine().into(),
+            addresses,
+            ops: Op::NAMES.map(String::from).into(),
+            maps_files: self.maps_files,
+            report: Some(self.report(session, 0)),
+        }
+    }
+
+    pub fn report(&self, session: SessionId, request: u64) -> Report {
+        let pool = system::memory();
+        let devices = self.devices.iter().map(|device| device.report(session, &pool)).collect();
+        Report { request, availability: (*self.availability.borrow()).into(), devices }
+    }
+
+    /// Blocks.
+    pub fn measure(&self) -> Result<(), Fault> {
+        let _alone = lock(&self.measuring);
+        let is_quiet = *self.stage_count.borrow() == 0;
+        self.devices.iter().try_for_each(|device| device.measure(is_quiet))
+    }
+
+    pub fn check_ready(&self) -> Result<(), Fault> {
+        match *self.availability.borrow() {
+            Availability::Paused => Err(Fault::Paused),
+            Availability::Draining => Err(Fault::Draining),
+            Availability::Ready | Availability::Unspecified => Ok(()),
+        }
+    }
+
+    pub fn set_paused(&self, paused: bool) {
+        let mut on_disk = lock(&self.paused_on_disk);
+        match self.state.as_ref().map(|state| state.set_paused(paused)) {
+            Some(Ok(())) => *on_disk = paused,
+            Some(Err(error)) => tracing::warn!("this change won't outlast a restart: {error}"),
+            None => {}
+        }
+        self.apply_pause(paused);
+    }
+
+    fn follow_pause_on_disk(&self) {
+        let mut on_disk = lock(&self.paused_on_disk);
+        if self.state.as_ref().is_some_and(State::is_paused) != *on_disk {
+            *on_disk = !*on_disk;
+            self.apply_pause(*on_disk);
+        }
+    }
+
+    fn apply_pause(&self, paused: bool) {
+        let (from, to, news) = match paused {
+            true => (Availability::Ready, Availability::Paused, "paused; `baton resume` lends the devices again"),
+            false => (Availability::Paused, Availability::Ready, "resumed"),
+        };
+        self.availability.send_if_modified(|availability| {
+            let changes = *availability == from;
+            if changes {
+                *availability = to;
+                tracing::info!("{news}");
+            }
+            changes
+        });
+    }
+}
