@@ -1,1 +1,37 @@
-fn main() {}
+//! Slow checks and chores, run as `cargo xtask`.
+
+mod avx512;
+mod bochs;
+mod command;
+mod cpu_tests;
+mod neon;
+mod packages;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, Subcommand};
+
+/// Slow checks and chores. Each fetches its tools into $XDG_CACHE_HOME/baton-xtask (by default under ~/.cache).
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+struct Arguments {
+    #[command(subcommand)]
+    task: Task,
+}
+
+#[derive(Subcommand)]
+enum Task {
+    /// Tests the CPU backend's NEON path under qemu, with and without dot products (needs micromamba)
+    Neon,
+    /// Tests the CPU backend's AVX-512 path under Bochs (needs Debian 12 or newer)
+    Avx512,
+}
+
+fn main() -> Result<()> {
+    let Arguments { task } = Arguments::parse();
+    ensure!(cfg!(all(target_os = "linux", target_arch = "x86_64")), "the emulators are packaged for x86-64 Linux only");
+    let cache = dirs::cache_dir().context("there is no cache folder; set XDG_CACHE_HOME")?.join("baton-xtask");
+    match task {
+        Task::Neon => neon::test(&cache),
+        Task::Avx512 => avx512::test(&cache),
+    }
+}
