@@ -48,51 +48,51 @@ fn call(lark: &mut Lark, syntax: CallSyntax, tool: &Tool) -> Result<String> {
     };
     let schema = json::arguments(tool)?;
     let arguments = match syntax {
-        CallSyntax::QwenXml => bare_arguments(lark, &schema, ["<parameter=", ">\n", "\n</parameter>", "\n"]),
+        CallSyntax::QwenXml => bare_arguments(lark, &schema, ["<parameter=", ">\n", "\n</parameter>", "\n"])?,
         CallSyntax::Glm => {
-            bare_arguments(lark, &schema, ["<arg_key>", "</arg_key>\n<arg_value>", "</arg_value>", "\n"])
+            bare_arguments(lark, &schema, ["<arg_key>", "</arg_key>\n<arg_value>", "</arg_value>", "\n"])?
         }
-        CallSyntax::MiniMax => bare_arguments(lark, &schema, ["<parameter name=\"", "\">", "</parameter>", "\n"]),
+        CallSyntax::MiniMax => bare_arguments(lark, &schema, ["<parameter name=\"", "\">", "</parameter>", "\n"])?,
         CallSyntax::Mistral { ids: true } => {
-            format!("/[a-zA-Z0-9]{{9}}/ {} {}", lark.text("[ARGS]"), lark.json(&schema))
+            format!("/[a-zA-Z0-9]{{9}}/ {} {}", lark.text("[ARGS]"), lark.json(&schema)?)
         }
-        _ => lark.json(&schema),
+        _ => lark.json(&schema)?,
     };
     Ok(format!("{} {arguments} {}", lark.text(&head), lark.text(&tail)))
 }
 
 /// Arguments between tags, in the schema's order.
-fn bare_arguments(lark: &mut Lark, root: &Value, [before_key, after_key, closer, gap]: [&str; 4]) -> String {
+fn bare_arguments(lark: &mut Lark, root: &Value, [before_key, after_key, closer, gap]: [&str; 4]) -> Result<String> {
     let required = root["required"].as_array().map_or(&[][..], Vec::as_slice);
     let mut arguments = Vec::new();
     for (key, property) in root["properties"].as_object().into_iter().flatten() {
         let head = lark.text(&format!("{before_key}{key}{after_key}"));
-        let value = bare_value(lark, property, root, closer);
+        let value = bare_value(lark, property, root, closer)?;
         let optional = if required.iter().any(|name| name == key) { "" } else { "?" };
         arguments.push(format!("({head} {value} {}){optional}", lark.text(gap)));
     }
-    arguments.join(" ")
+    Ok(arguments.join(" "))
 }
 
 /// A value and its closing tag. Strings have no quotes, and everything else is JSON.
-fn bare_value(lark: &mut Lark, property: &Value, root: &Value, closer: &str) -> String {
+fn bare_value(lark: &mut Lark, property: &Value, root: &Value, closer: &str) -> Result<String> {
     let alternatives = schema::alternatives(property, root);
     let may_be_string = |schema: &&Value| schema::types(schema).contains(&"string");
     if !alternatives.iter().any(may_be_string) {
-        let value = lark.json(&json::with_definitions(property.clone(), root));
-        return format!("{value} {}", lark.text(closer));
+        let value = lark.json(&json::with_definitions(property.clone(), root))?;
+        return Ok(format!("{value} {}", lark.text(closer)));
     }
     let mut literals = Vec::new();
     for alternative in &alternatives {
         let constants = schema::constants(alternative);
         if constants.is_empty() && may_be_string(alternative) {
             let max_chars = alternative["maxLength"].as_u64().filter(|_| alternatives.len() == 1);
-            return lark.text_until(closer, max_chars);
+            return Ok(lark.text_until(closer, max_chars));
         }
         for constant in constants {
             let bare = constant.as_str().map_or_else(|| constant.to_string(), str::to_owned);
             literals.push(lark.text(&format!("{bare}{closer}")));
         }
     }
-    lark.one_of(&literals)
+    Ok(lark.one_of(&literals))
 }

@@ -5,6 +5,8 @@ use serde_json::{Value, json};
 use crate::{Error, Result, Tool};
 
 const MAX_SCHEMA_BYTES: usize = 256 << 10;
+/// Of one object. llguidance's parser follows at most 2,000 choices at once, and an optional property takes four.
+const MAX_PROPERTIES: usize = 400;
 const DEFINITIONS: [&str; 2] = ["$defs", "definitions"];
 
 /// Checks a schema's size, and keeps objects to the properties that they list unless they ask for more. JSON Schema
@@ -17,8 +19,11 @@ pub(super) fn prepared(schema: &Value) -> Result<Value> {
     if bytes > MAX_SCHEMA_BYTES {
         return Err(Error::Schema(format!("it has {bytes} bytes, and the limit is {MAX_SCHEMA_BYTES}")));
     }
+    if any_part(schema, &has_too_many_properties) {
+        return Err(Error::Schema(format!("an object has more properties than the limit of {MAX_PROPERTIES}")));
+    }
     let mut schema = schema.clone();
-    if !intersects(&schema) {
+    if !any_part(&schema, &intersects) {
         close_objects(&mut schema);
     }
     Ok(schema)
@@ -56,17 +61,24 @@ pub(super) fn answer_or_bare_call(answer: &Value, tools: &[&Tool]) -> Value {
     with_definitions(json!({"anyOf": [answer, call]}), answer)
 }
 
-/// Whether one object is described in several places. Closing any of them would forbid what the others list.
-fn intersects(schema: &Value) -> bool {
+fn any_part(schema: &Value, holds: &impl Fn(&Value) -> bool) -> bool {
     match schema {
-        Value::Object(fields) => {
-            let branches = ["anyOf", "oneOf", "allOf", "$ref"].iter().any(|key| fields.contains_key(*key));
-            let extends = branches && (fields.contains_key("properties") || fields.contains_key("required"));
-            extends || schema["allOf"].as_array().is_some_and(|all| all.len() > 1) || fields.values().any(intersects)
-        }
-        Value::Array(items) => items.iter().any(intersects),
+        Value::Object(fields) => holds(schema) || fields.values().any(|field| any_part(field, holds)),
+        Value::Array(items) => items.iter().any(|item| any_part(item, holds)),
         _ => false,
     }
+}
+
+fn has_too_many_properties(schema: &Value) -> bool {
+    schema["properties"].as_object().is_some_and(|properties| properties.len() > MAX_PROPERTIES)
+        || schema["required"].as_array().is_some_and(|required| required.len() > MAX_PROPERTIES)
+}
+
+/// Whether one object is described in several places. Closing any of them would forbid what the others list.
+fn intersects(schema: &Value) -> bool {
+    let has_any = |keys: &[&str]| keys.iter().any(|key| schema.get(key).is_some());
+    let extends = has_any(&["anyOf", "oneOf", "allOf", "$ref"]) && has_any(&["properties", "required"]);
+    extends || schema["allOf"].as_array().is_some_and(|all| all.len() > 1)
 }
 
 fn close_objects(schema: &mut Value) {

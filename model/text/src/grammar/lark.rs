@@ -3,20 +3,24 @@
 use serde_json::{Value, json};
 
 use crate::tokenizer::{Segment, Spellings};
+use crate::{Error, Result};
 
 /// What models put between their reasoning and their answer.
-pub(super) const LINE_ENDS: &str = r"/\n{1,2}/?";
+pub(super) const LINE_ENDS: &str = r"/\n{1,3}/?";
 /// Between the parts of JSON: a space, or a new line with its indent. With no bound, a weak model pads for ever.
 const JSON_WHITESPACE: &str = r"\x20|\n[\x20\t]{0,20}";
+/// All the schemas of one grammar together.
+const MAX_TOTAL_BYTES: usize = 2 << 20;
 
 pub(super) struct Lark<'a> {
     controls: &'a Spellings,
     rules: Vec<String>,
+    schema_bytes: usize,
 }
 
 impl<'a> Lark<'a> {
     pub fn new(controls: &'a Spellings) -> Self {
-        Self { controls, rules: Vec::new() }
+        Self { controls, rules: Vec::new(), schema_bytes: 0 }
     }
 
     /// With `adds_space`, the reply may start with the space that SentencePiece adds.
@@ -46,10 +50,17 @@ impl<'a> Lark<'a> {
         }
     }
 
-    pub fn json(&mut self, schema: &Value) -> String {
+    pub fn json(&mut self, schema: &Value) -> Result<String> {
         let mut schema = if schema.is_object() { schema.clone() } else { json!({"allOf": [schema]}) };
         schema["x-guidance"] = json!({"whitespace_pattern": JSON_WHITESPACE, "coerce_one_of": true, "lenient": true});
-        self.rule("", &format!("%json {schema}"))
+        let body = format!("%json {schema}");
+        self.schema_bytes += body.len();
+        if self.schema_bytes > MAX_TOTAL_BYTES {
+            return Err(Error::Schema(format!(
+                "the tools' schemas together pass the limit of {MAX_TOTAL_BYTES} bytes"
+            )));
+        }
+        Ok(self.rule("", &body))
     }
 
     pub fn one_of(&mut self, choices: &[String]) -> String {

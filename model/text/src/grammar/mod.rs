@@ -6,6 +6,7 @@ mod lark;
 
 use std::fmt;
 use std::sync::Arc;
+use std::thread;
 
 use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
@@ -16,6 +17,10 @@ use crate::syntax::{CallSyntax, HARMONY_FINAL, Opening};
 use crate::tokenizer::Spellings;
 use crate::{Chat, Error, Format, Prompt, Result, Template, Thinking, Tokenizer, Tool, ToolChoice};
 use lark::Lark;
+
+/// llguidance recurses once per reference in a chain, which overflows an ordinary stack well within the size limit of a
+/// schema. Only the pages that are touched take memory.
+const COMPILER_STACK_BYTES: usize = 256 << 20;
 
 /// What compiles grammars for one model. Making it sorts the whole vocabulary, so keep it.
 pub struct Grammars {
@@ -50,7 +55,7 @@ impl Grammars {
         let start = match (chat, &answer) {
             (Some((_, chat, _)), None) if !forces_call(chat) => return Ok(None),
             (Some((template, chat, prompt)), _) => reply(&mut lark, answer.as_ref(), template, chat, prompt)?,
-            (None, Some(answer)) => lark.json(answer),
+            (None, Some(answer)) => lark.json(answer)?,
             (None, None) => return Ok(None),
         };
         if let (Format::Schema(_), Some(answer)) = (format, &answer) {
@@ -66,7 +71,12 @@ impl Grammars {
     }
 
     fn matcher(&self, lark: String) -> Result<Matcher> {
-        let matcher = Matcher::new(self.factory.create_parser(TopLevelGrammar::from_lark(lark)));
+        let compile = || Matcher::new(self.factory.create_parser(TopLevelGrammar::from_lark(lark)));
+        let matcher = thread::scope(|scope| {
+            let compiler = thread::Builder::new().stack_size(COMPILER_STACK_BYTES).spawn_scoped(scope, compile);
+            let compiler = compiler.map_err(|error| Error::Grammar(format!("no thread could be started: {error}")))?;
+            compiler.join().map_err(|_| Error::Schema("its compiler failed".into()))
+        })?;
         matcher.get_error().map_or(Ok(matcher), |error| Err(Error::Schema(reason(error))))
     }
 
@@ -74,7 +84,7 @@ impl Grammars {
     /// was not written for this, and is enforced as far as it can be.
     fn refuse_unenforced(&self, schema: &Value) -> Result<()> {
         let mut lark = Lark::new(&self.controls);
-        let start = lark.json(schema);
+        let start = lark.json(schema)?;
         let warnings = self.matcher(lark.finish(&start, false))?.grammar_warnings();
         let is_harmless = |warning: &String| warning.starts_with("Unknown format") || warning.starts_with("oneOf");
         match warnings.into_iter().find(|warning| !is_harmless(warning)) {
@@ -106,7 +116,7 @@ fn reply(lark: &mut Lark, answer: Option<&Value>, template: &Template, chat: &Ch
     let answer = answer.filter(|_| !forces_call(chat));
     if !prompt.prefill.is_empty() {
         let conflict = || Error::Request("tool_choice cannot force a call when the last message is continued".into());
-        return Ok(lark.json(answer.ok_or_else(conflict)?));
+        return lark.json(answer.ok_or_else(conflict)?);
     }
     let is_allowed = |tool: &&Tool| !matches!(&chat.tool_choice, ToolChoice::Named(name) if *name != tool.name);
     let tools: Vec<&Tool> = chat.offered_tools().iter().filter(is_allowed).collect();
@@ -115,12 +125,14 @@ fn reply(lark: &mut Lark, answer: Option<&Value>, template: &Template, chat: &Ch
     match answer {
         // Both start with a brace, and only one JSON grammar can be under way at a time.
         Some(answer) if syntax == CallSyntax::Llama && !tools.is_empty() => {
-            choices.push(lark.json(&json::answer_or_bare_call(answer, &tools)));
+            choices.push(lark.json(&json::answer_or_bare_call(answer, &tools))?);
         }
         _ => {
             let in_header = syntax == CallSyntax::Harmony && prompt.opening != Opening::Answer;
             let header = lark.text(if in_header { HARMONY_FINAL } else { "" });
-            choices.extend(answer.map(|answer| format!("{header} {}", lark.json(answer))));
+            if let Some(answer) = answer {
+                choices.push(format!("{header} {}", lark.json(answer)?));
+            }
             if !tools.is_empty() {
                 let parallel = chat.parallel_tool_calls && !matches!(chat.tool_choice, ToolChoice::Named(_));
                 choices.push(calls::rule(lark, syntax, &tools, parallel)?);

@@ -1,6 +1,6 @@
 //! SentencePiece's BPE: characters are joined by the score of the token that they make, and the rest falls back to bytes.
 
-use ahash::AHashMap;
+use ahash::{AHashMap, AHashSet};
 use baton_weights::Metadata;
 
 use super::merge::{Join, Merger, Symbol};
@@ -18,6 +18,9 @@ pub(super) struct SentencePiece {
     pieces: AHashMap<String, Join>,
     /// The unknown token stands in for a byte that has none of its own.
     byte_tokens: [Option<u32>; 256],
+    /// The characters that a space follows within some token. No token spans a space after any other, so text can be
+    /// cut there and merged a word at a time.
+    before_space: AHashSet<char>,
 }
 
 impl SentencePiece {
@@ -37,7 +40,9 @@ impl SentencePiece {
                 _ => {}
             }
         }
-        Ok(Self { pieces, byte_tokens })
+        let heads = pieces.keys().flat_map(|piece| piece.match_indices(SPACE).map(|(at, _)| &piece[..at]));
+        let before_space = heads.filter_map(|head| head.chars().next_back()).collect();
+        Ok(Self { pieces, byte_tokens, before_space })
     }
 
     pub fn encode(&self, text: &str, adds_space: bool, ids: &mut Vec<u32>) {
@@ -45,12 +50,24 @@ impl SentencePiece {
         if adds_space {
             text.insert_str(0, SPACE);
         }
+        let mut merger = Merger::default();
+        let mut start = 0;
+        for (at, _) in text.match_indices(SPACE) {
+            if text[..at].chars().next_back().is_some_and(|last| !self.before_space.contains(&last)) {
+                self.encode_word(&text[start..at], &mut merger, ids);
+                start = at;
+            }
+        }
+        self.encode_word(&text[start..], &mut merger, ids);
+    }
+
+    fn encode_word(&self, text: &str, merger: &mut Merger, ids: &mut Vec<u32>) {
         let symbols = text.char_indices().map(|(start, character)| {
             let end = start + character.len_utf8();
             Symbol { start, end, token: self.pieces.get(&text[start..end]).map(|piece| piece.token) }
         });
         let join = |left: Symbol, right: Symbol| self.pieces.get(&text[left.start..right.end]).copied();
-        for symbol in Merger::default().merge(symbols, join) {
+        for symbol in merger.merge(symbols, join) {
             match symbol.token {
                 Some(token) => ids.push(token),
                 None => {

@@ -1,0 +1,9 @@
+//! Tests of the crate through its public interface.
+
+mod families;
+mod fixtures;
+mod grammars;
+mod published;
+mod replies;
+mod templates;
+mod tokenizers;
