@@ -1,3 +1,48 @@
-//! The coordinator's scheduler, membership and loaded models.
+//! The coordinator's engine: membership, placement, the scheduler and loaded models, behind one [`Engine`].
 //!
 //! Internal to Baton: nothing here is a stable interface.
+
+mod config;
+mod embed;
+mod engine;
+mod error;
+mod fleet;
+mod generation;
+mod handle;
+mod loading;
+mod model;
+mod pipeline;
+mod placement;
+mod progress;
+mod registry;
+mod reply;
+mod request;
+mod runner;
+mod sampling;
+mod scheduler;
+mod snapshot;
+mod status;
+mod survey;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use config::{Config, Role, Settings};
+pub use engine::Engine;
+pub use error::{Error, Result};
+pub use fleet::Origin;
+pub use generation::{Generation, Reply};
+pub use handle::{Handle, Trial};
+pub use model::Card;
+pub use placement::{Draft, plan_for};
+pub use progress::{Phase, Progress};
+pub use reply::*;
+pub use request::*;
+pub use scheduler::PageCounts;
+pub use status::*;
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// No lock here guards an invariant that a panic could leave half made, so a poisoned one is as good as any.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,90 @@
+//! What the engine is started with.
+
+use std::time::Duration;
+
+use baton_ir::DType;
+use baton_planner::{Goal, Wish};
+use baton_proto::ClusterKey;
+use baton_store::{Home, KeepAlive, ModelSettings, Store};
+
+/// Rows in a step. More would gain prompts little, and each costs memory on every stage.
+const STEP_ROWS: usize = 256;
+const MOST_REPLICAS: usize = 64;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub home: Home,
+    pub store: Store,
+    pub key: Option<ClusterKey>,
+    pub role: Role,
+    pub settings: Settings,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Runs one command. It measures only when there is a choice to make, keeps its plan, and ends at a fault.
+    Command,
+    /// Runs until stopped, and moves its models as workers come and go.
+    Server,
+}
+
+/// The flags that shape every model. A model's own settings come before them.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub goal: Goal,
+    pub context: Option<usize>,
+    /// Sequences that run at once on each replica.
+    pub streams: usize,
+    /// Requests that may wait beyond those.
+    pub queue: usize,
+    pub cache_tokens: Option<usize>,
+    pub kv: DType,
+    pub wire_f16: bool,
+    pub quantize: Option<DType>,
+    pub split: Option<Vec<usize>>,
+    pub spread: bool,
+    /// Jinja source that replaces the models' own.
+    pub chat_template: Option<String>,
+    pub keep_alive: KeepAlive,
+    /// For evaluation: every step has exactly this many rows, with room for the logits of all of them.
+    pub chunk: Option<usize>,
+}
+
+impl Default for Settings {
+    fn default() -> Settings {
+        Settings {
+            goal: Goal::Latency,
+            context: None,
+            streams: 1,
+            queue: 128,
+            cache_tokens: None,
+            kv: DType::F16,
+            wire_f16: false,
+            quantize: None,
+            split: None,
+            spread: false,
+            chat_template: None,
+            keep_alive: KeepAlive::For(Duration::from_secs(300)),
+            chunk: None,
+        }
+    }
+}
+
+impl Settings {
+    pub(crate) fn wish(&self, model: &ModelSettings, trained_context: usize) -> Wish {
+        // Modelfiles written for Ollama count on a larger context being cut to the trained one.
+        let own_context = model.context.map(|context| (context as usize).min(trained_context));
+        Wish {
+            goal: self.goal,
+            context: own_context.or(self.context),
+            streams: self.streams,
+            cache_tokens: self.cache_tokens,
+            kv: model.cache_type.unwrap_or(self.kv),
+            wire_f16: self.wire_f16,
+            rows: self.chunk.unwrap_or(STEP_ROWS.max(2 * self.streams)),
+            selected: self.chunk.unwrap_or(self.streams),
+            split: self.split.clone(),
+            max_replicas: if self.streams > 1 { MOST_REPLICAS } else { 1 },
+        }
+    }
+}

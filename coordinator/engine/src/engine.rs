@@ -1,0 +1,154 @@
+//! The engine's front door.
+
+use std::{sync::Arc, time::Instant};
+
+use baton_proto::{
+    Channel, Listener,
+    cluster::{FromWorker, SetPaused, ToWorker, to_worker},
+};
+use baton_store::{Entry, ModelSettings, Store};
+use baton_weights::Model;
+use futures_util::{Stream, stream};
+
+use crate::{
+    Card, Config, Draft, EmbedRequest, Embeddings, Error, Generation, Input, MAX_EMBEDDING_INPUTS, Origin, Request,
+    Result, Status, embed, error::blocking, fleet::Fleet, plan_for, registry::Registry, request::within, snapshot,
+    survey::Survey,
+};
+
+/// Runs models on a cluster. Clones share one cluster. Models are known by their names in the store, or by those of
+/// the entries given to [`Engine::pin`]; a name is never taken for a path.
+#[derive(Clone)]
+pub struct Engine(pub(crate) Arc<Parts>);
+
+pub(crate) struct Parts {
+    pub config: Config,
+    pub fleet: Fleet,
+    pub registry: Registry,
+}
+
+impl Engine {
+    /// An engine with no workers yet.
+    pub fn new(config: Config) -> Engine {
+        Engine(Arc::new(Parts { config, fleet: Fleet::default(), registry: Registry::default() }))
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.0.config.store
+    }
+
+    /// Adds the worker at the other end of a channel, and returns its name.
+    pub async fn admit(&self, channel: Channel<ToWorker, FromWorker>, origin: Origin) -> Result<String> {
+        self.0.fleet.admit(channel, origin).await
+    }
+
+    /// Dials the worker that `--workers` names, once.
+    pub async fn dial(&self, address: &str) -> Result<String> {
+        self.0.fleet.dial(address, self.0.config.key.as_ref()).await
+    }
+
+    /// Dials that worker from now on whenever it is away.
+    pub fn keep_dialling(&self, address: String) {
+        tokio::spawn(self.0.fleet.clone().keep_dialling(address, self.0.config.key.clone()));
+    }
+
+    /// Lets workers join through `listener` from now on.
+    pub fn accept_workers(&self, listener: Listener) {
+        tokio::spawn(self.0.fleet.clone().accept(listener));
+    }
+
+    /// Takes a worker's devices out of use, or lends them again. With no name, those of the coordinator's machine.
+    pub async fn set_paused(&self, worker: Option<&str>, paused: bool) -> Result<String> {
+        let members = self.0.fleet.members();
+        let found = members.iter().find(|member| worker.map_or(member.is_in_process(), |name| member.name == name));
+        let member = found.ok_or_else(|| {
+            let known = members.iter().map(|member| member.name.as_str()).collect::<Vec<_>>().join(", ");
+            let missing = worker.map_or("the coordinator has no devices of its own".into(), |name| {
+                format!("no worker is named {name}")
+            });
+            Error::NotFound(format!(
+                "{missing}\nhelp: the workers are: {}",
+                if known.is_empty() { "none" } else { &known }
+            ))
+        })?;
+        member.ask(|request| to_worker::Kind::SetPaused(SetPaused { request, paused })).await?;
+        Ok(member.name.clone())
+    }
+
+    pub fn status(&self) -> Status {
+        snapshot::status(&self.0)
+    }
+
+    /// A stream that yields when a worker or a model has come, gone or changed state since it last did.
+    pub fn changes(&self) -> impl Stream<Item = ()> + Send + use<> {
+        let sources = (self.0.fleet.changes(), self.0.registry.changes.subscribe());
+        stream::unfold(sources, |(mut workers, mut models)| async move {
+            let changed = tokio::select! {
+                changed = workers.changed() => changed,
+                changed = models.changed() => changed,
+            };
+            changed.ok().map(|()| ((), (workers, models)))
+        })
+    }
+
+    /// The models named at start, then those of the store.
+    pub async fn models(&self) -> Result<Vec<Entry>> {
+        let parts = self.0.clone();
+        blocking(move || {
+            let stored =
+                parts.config.store.list().into_iter().filter(|entry| parts.registry.pin(&entry.name).is_none());
+            Ok(parts.registry.pins().into_iter().map(|pin| pin.entry).chain(stored).collect())
+        })
+        .await
+    }
+
+    pub async fn entry(&self, name: &str) -> Result<Entry> {
+        if let Some(pin) = self.0.registry.pin(name) {
+            return Ok(pin.entry);
+        }
+        let (store, name) = (self.store().clone(), name.to_owned());
+        blocking(move || Ok(store.find(&name)?)).await
+    }
+
+    pub async fn card(&self, entry: Entry) -> Result<Card> {
+        let parts = self.0.clone();
+        blocking(move || Ok(Card::read(entry, &parts.config.settings))).await
+    }
+
+    /// The tokens of the prompt that an input makes. It loads nothing.
+    pub async fn tokenize(&self, name: &str, input: Input) -> Result<Vec<u32>> {
+        input.check()?;
+        let model = self.open(self.entry(name).await?).await?;
+        blocking(move || Ok(model.encode(input)?.tokens)).await
+    }
+
+    /// The text that tokens spell. It loads nothing.
+    pub async fn detokenize(&self, name: &str, tokens: Vec<u32>) -> Result<String> {
+        let model = self.open(self.entry(name).await?).await?;
+        model.check_tokens(&tokens)?;
+        blocking(move || Ok(model.tokenizer()?.decode(&tokens))).await
+    }
+
+    /// Where a model would go if nothing else were loaded.
+    pub async fn plan(&self, name: &str, model: &Model, own: &ModelSettings) -> Result<Draft> {
+        let survey = Survey::take(&self.0, own, true).await;
+        let settings = &self.0.config.settings;
+        plan_for(name, model, survey.cluster(&[], &[]), settings, own)
+            .map_err(|error| survey.explain(error, settings.split.as_deref()))
+    }
+
+    /// Starts a request. It returns once the request is known to be sound and has a place in the queue, which may be
+    /// well before the model has loaded. A failure to load comes as the generation's first event.
+    pub async fn generate(&self, request: Request) -> Result<Generation> {
+        let arrived = Instant::now();
+        request.check()?;
+        let handle = self.load(&request.model, &request.loading).await?;
+        blocking(move || Generation::start(&handle, request, arrived)).await
+    }
+
+    pub async fn embed(&self, request: EmbedRequest) -> Result<Embeddings> {
+        let arrived = Instant::now();
+        within("the number of inputs", request.inputs.len(), 1, MAX_EMBEDDING_INPUTS)?;
+        embed::embed(self.load(&request.model, &request.loading).await?, request, arrived).await
+    }
+}

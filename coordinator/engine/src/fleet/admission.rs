@@ -1,0 +1,80 @@
+//! The handshake: whether a worker may join, and under what name.
+
+use std::time::Duration;
+
+use baton_proto::{
+    Channel, PROTOCOL,
+    cluster::{FromWorker, Hello, Refusal, ToWorker, Welcome, from_worker, to_worker},
+};
+use tokio::time::timeout;
+
+use super::{Fleet, Origin};
+use crate::{Error, Result, VERSION};
+
+/// A worker runs its self-test before it listens or dials, so its greeting follows at once.
+const GREETING: Duration = Duration::from_secs(8);
+/// How long the holder of a name has to show that it is alive, when another claims the name.
+const SIGN_OF_LIFE: Duration = Duration::from_secs(2);
+
+impl Fleet {
+    /// Adds the worker at the other end of `channel`, and returns its name.
+    pub async fn admit(&self, mut channel: Channel<ToWorker, FromWorker>, origin: Origin) -> Result<String> {
+        let hello = match timeout(GREETING, channel.receiver.recv()).await {
+            Ok(Ok(FromWorker { kind: Some(from_worker::Kind::Hello(hello)) })) => hello,
+            Ok(Err(cause)) => return Err(Error::unavailable(cause)),
+            Ok(Ok(_)) | Err(_) => return Err(Error::unavailable("the worker did not introduce itself")),
+        };
+        let _one_at_a_time = self.0.admitting.lock().await;
+        match self.name_for(&hello, &origin).await {
+            Ok(name) => {
+                let welcome = Welcome {
+                    protocol: PROTOCOL,
+                    version: VERSION.into(),
+                    name: name.clone(),
+                    coordinator: self.0.instance.0,
+                };
+                channel.sender.send(to_worker::Kind::Welcome(welcome)).map_err(Error::unavailable)?;
+                self.enrol(name.clone(), hello, origin, channel);
+                Ok(name)
+            }
+            Err(reason) => {
+                _ = channel.sender.send(to_worker::Kind::Refusal(Refusal { reason: reason.clone(), transient: false }));
+                Err(Error::Invalid(reason))
+            }
+        }
+    }
+
+    async fn name_for(&self, hello: &Hello, origin: &Origin) -> std::result::Result<String, String> {
+        let Hello { name, protocol, version, .. } = hello;
+        if *protocol != PROTOCOL {
+            return Err(format!(
+                "worker {name} runs Baton {version} (protocol {protocol}), and the coordinator runs {VERSION} \
+                 (protocol {PROTOCOL})\nhelp: upgrade the older of the two"
+            ));
+        }
+        if name.is_empty() || name.len() > 128 || name.contains(char::is_control) {
+            return Err("a worker's name must be 1 to 128 printable characters\nhelp: give it a --name".into());
+        }
+        for known in self.members() {
+            let is_same_process = known.hello.instance == hello.instance;
+            if is_same_process && (known.origin != *origin || matches!(origin, Origin::Named(_))) {
+                return Err(format!("worker {known} is in the cluster already\nhelp: name each worker once"));
+            }
+            let is_silent = async || !matches!(timeout(SIGN_OF_LIFE, known.ping(0)).await, Ok(Ok(())));
+            if is_same_process || (known.hello.name == *name && is_silent().await) {
+                self.dismiss(&known, "it connected again");
+            }
+        }
+        let members = self.members();
+        let is_free = |name: &String| members.iter().all(|member| member.name != *name);
+        if !is_free(name) && !hello.name_is_default {
+            return Err(format!("another worker is already named {name}\nhelp: give each worker its own --name"));
+        }
+        let numbered = (2..).map(|number| format!("{name}-{number}"));
+        let given = std::iter::once(name.clone()).chain(numbered).find(is_free).unwrap_or_default();
+        if given != *name {
+            tracing::info!("another worker is already named {name}, so this one is {given}; --name chooses a name");
+        }
+        Ok(given)
+    }
+}

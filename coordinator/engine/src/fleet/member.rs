@@ -1,0 +1,224 @@
+//! One worker, as the coordinator sees it through their session.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use baton_proto::{
+    LinkSpeed, Sender,
+    cluster::{self, Availability, FromWorker, Hello, Report, ToWorker, from_worker, to_worker},
+};
+use tokio::sync::mpsc;
+
+use crate::{Error, Result, lock};
+
+/// A device that was left out for being slow can't show that it has recovered, so it is believed again after this.
+const SLOWDOWN_MEMORY: Duration = Duration::from_secs(600);
+
+/// How a worker came to be in the cluster.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// The coordinator's own devices. `wanted` says whether every plan must use them.
+    InProcess { wanted: bool },
+    /// A child process. Every plan uses it.
+    Spawned,
+    /// Named by `--workers`. Every plan uses it.
+    Named(String),
+    /// It dialled the coordinator. The planner decides whether it helps.
+    Joined,
+}
+
+type Answer = from_worker::Kind;
+
+#[derive(Debug, Default)]
+struct State {
+    report: Report,
+    link: Option<LinkSpeed>,
+    /// The devices that ran far slower than they measured: by what factor, and when that was last seen.
+    slowdowns: HashMap<String, (f64, Instant)>,
+    exchanges: HashMap<u64, mpsc::UnboundedSender<Answer>>,
+    /// Why the session ended.
+    lost: Option<String>,
+}
+
+pub(crate) struct Member {
+    /// Unique in the cluster.
+    pub name: String,
+    pub hello: Hello,
+    pub origin: Origin,
+    /// Tells this session from any other, also of the same worker.
+    pub session: u64,
+    pub sender: Sender<ToWorker>,
+    next_request: AtomicU64,
+    state: Mutex<State>,
+}
+
+/// One request and the answers to it.
+pub(crate) struct Exchange {
+    member: Arc<Member>,
+    request: u64,
+    answers: mpsc::UnboundedReceiver<Answer>,
+}
+
+impl Member {
+    pub fn new(name: String, mut hello: Hello, origin: Origin, session: u64, sender: Sender<ToWorker>) -> Member {
+        let state = State { report: hello.report.take().unwrap_or_default(), ..State::default() };
+        Member { name, hello, origin, session, sender, next_request: AtomicU64::new(1), state: Mutex::new(state) }
+    }
+
+    pub fn is_in_process(&self) -> bool {
+        matches!(self.origin, Origin::InProcess { .. })
+    }
+
+    /// Only a worker that we started is told a path: any other may see another file there, or none.
+    pub fn maps_files(&self) -> bool {
+        self.hello.maps_files && matches!(self.origin, Origin::InProcess { .. } | Origin::Spawned)
+    }
+
+    /// Where other workers may try to reach it. The address that we dialled may be the only one that passes a NAT.
+    pub fn addresses(&self) -> Vec<String> {
+        let mut addresses = self.hello.addresses.clone();
+        if let Origin::Named(dialled) = &self.origin
+            && !addresses.contains(dialled)
+        {
+            addresses.push(dialled.clone());
+        }
+        addresses
+    }
+
+    pub fn report(&self) -> Report {
+        lock(&self.state).report.clone()
+    }
+
+    pub fn availability(&self) -> Availability {
+        lock(&self.state).report.availability()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        let state = lock(&self.state);
+        state.lost.is_none() && state.report.availability() == Availability::Ready
+    }
+
+    /// Its link to the coordinator, once measured.
+    pub fn link(&self) -> Option<LinkSpeed> {
+        lock(&self.state).link
+    }
+
+    /// How many times longer a device has lately taken than its measurements say.
+    pub fn slowdown(&self, device: &str) -> f64 {
+        let noted = lock(&self.state).slowdowns.get(device).copied();
+        noted.filter(|(_, at)| at.elapsed() < SLOWDOWN_MEMORY).map_or(1.0, |(factor, _)| factor)
+    }
+
+    pub(super) fn note_slowdown(&self, device: &str, factor: f64) {
+        lock(&self.state).slowdowns.insert(device.into(), (factor, Instant::now()));
+    }
+
+    /// Sends a request, which `build` makes from its id.
+    pub fn begin(self: &Arc<Self>, build: impl FnOnce(u64) -> to_worker::Kind) -> Exchange {
+        let request = self.next_request.fetch_add(1, Ordering::Relaxed);
+        let (sender, answers) = mpsc::unbounded_channel();
+        let mut state = lock(&self.state);
+        if state.lost.is_none() {
+            state.exchanges.insert(request, sender);
+            self.send(build(request));
+        }
+        Exchange { member: self.clone(), request, answers }
+    }
+
+    /// Sends a request that has one answer.
+    pub async fn ask(self: &Arc<Self>, build: impl FnOnce(u64) -> to_worker::Kind) -> Result<Answer> {
+        self.begin(build).next().await
+    }
+
+    /// A closed session needs no handling here: its reader reports the loss to all who wait.
+    pub fn send(&self, message: to_worker::Kind) {
+        _ = self.sender.send(message);
+    }
+
+    pub async fn ping(self: &Arc<Self>, ballast: usize) -> Result<()> {
+        let ballast = vec![0; ballast].into();
+        self.ask(|request| to_worker::Kind::Ping(cluster::Ping { request, ballast })).await.map(drop)
+    }
+
+    /// Refreshes its report. With `measure`, its devices' and its link's speeds are known afterwards.
+    pub async fn describe(self: &Arc<Self>, measure: bool) -> Result<()> {
+        self.ask(|request| to_worker::Kind::Describe(cluster::Describe { request, measure })).await?;
+        if measure && !self.is_in_process() && self.link().is_none() {
+            let speed = baton_proto::measure(|ballast| self.ping(ballast)).await?;
+            lock(&self.state).link = Some(speed);
+        }
+        Ok(())
+    }
+
+    /// Hands an answer to whoever waits for it. Returns any message that is not an answer.
+    pub(super) fn deliver(&self, message: FromWorker) -> Option<Answer> {
+        let kind = message.kind?;
+        let mut state = lock(&self.state);
+        let request = match &kind {
+            Answer::Report(report) => {
+                state.report = report.clone();
+                report.request
+            }
+            Answer::Done(cluster::Done { request, .. })
+            | Answer::Dialled(cluster::Dialled { request, .. })
+            | Answer::TensorRequest(cluster::TensorRequest { request, .. })
+            | Answer::Progress(cluster::Progress { request, .. })
+            | Answer::Loaded(cluster::Loaded { request, .. }) => *request,
+            _ => return Some(kind),
+        };
+        if let Some(exchange) = state.exchanges.get(&request) {
+            _ = exchange.send(kind);
+        }
+        None
+    }
+
+    /// Ends every exchange with `cause`.
+    pub(super) fn lose(&self, cause: &str) {
+        let mut state = lock(&self.state);
+        state.lost.get_or_insert_with(|| cause.into());
+        state.exchanges.clear();
+    }
+
+    pub fn loss(&self) -> Error {
+        let cause = lock(&self.state).lost.clone().unwrap_or_else(|| "its session closed".into());
+        Error::Unavailable(format!("lost worker {self}: {cause}\nhelp: see that worker's log, and start it again"))
+    }
+}
+
+impl std::fmt::Display for Member {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.origin {
+            Origin::Named(address) => write!(f, "{} at {address}", self.name),
+            _ => f.write_str(&self.name),
+        }
+    }
+}
+
+impl Exchange {
+    pub fn request(&self) -> u64 {
+        self.request
+    }
+
+    /// The next answer. The worker's report of a failure, and the worker's loss, are errors.
+    pub async fn next(&mut self) -> Result<Answer> {
+        match self.answers.recv().await {
+            Some(Answer::Done(cluster::Done { error: Some(cause), .. })) => {
+                Err(Error::Unavailable(format!("worker {}: {cause}", self.member)))
+            }
+            Some(answer) => Ok(answer),
+            None => Err(self.member.loss()),
+        }
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        lock(&self.member.state).exchanges.remove(&self.request);
+    }
+}

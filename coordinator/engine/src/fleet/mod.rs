@@ -1,0 +1,223 @@
+//! Membership: the workers that are here now, and the sessions with them.
+
+mod admission;
+mod links;
+mod member;
+mod routes;
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use baton_proto::{
+    Channel, ClusterKey, Incoming, Listener, Receiver,
+    cluster::{Availability, FromWorker, Hello, ToWorker, from_worker::Kind},
+};
+use futures_util::future::join_all;
+use tokio::{sync::watch, task::AbortHandle};
+
+use crate::{Error, Result, lock};
+pub(crate) use links::{LinkId, Links, Path};
+pub use member::Origin;
+pub(crate) use member::{Exchange, Member};
+pub(crate) use routes::{Epoch, Route, Routes, Signal};
+
+const REDIAL: Duration = Duration::from_secs(1);
+/// When a worker dies, its neighbour may report their link first. The worker's own loss is the better message.
+const LINK_GRACE: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Default)]
+pub(crate) struct Fleet(Arc<Inner>);
+
+#[derive(Default)]
+struct Inner {
+    instance: Instance,
+    /// In order of arrival, each with the task that reads its session.
+    members: Mutex<Vec<(Arc<Member>, AbortHandle)>>,
+    /// The addresses that `--workers` gave, in order.
+    addresses: Mutex<Vec<String>>,
+    sessions: AtomicU64,
+    admitting: tokio::sync::Mutex<()>,
+    measuring: tokio::sync::Mutex<()>,
+    links: Links,
+    routes: Routes,
+    changes: watch::Sender<()>,
+}
+
+/// Tells this coordinator from any other that shares a worker with it.
+struct Instance(u64);
+
+impl Default for Instance {
+    fn default() -> Instance {
+        Instance(fastrand::u64(1..))
+    }
+}
+
+impl Fleet {
+    /// The coordinator's own workers, then those that `--workers` lists, in its order, then those that joined.
+    pub fn members(&self) -> Vec<Arc<Member>> {
+        let mut members: Vec<_> = lock(&self.0.members).iter().map(|(member, _)| member.clone()).collect();
+        let addresses = lock(&self.0.addresses);
+        members.sort_by_key(|member| match &member.origin {
+            Origin::InProcess { .. } | Origin::Spawned => None,
+            Origin::Named(address) => addresses.iter().position(|known| known == address),
+            Origin::Joined => Some(usize::MAX),
+        });
+        members
+    }
+
+    pub fn links(&self) -> &Links {
+        &self.0.links
+    }
+
+    pub fn routes(&self) -> &Routes {
+        &self.0.routes
+    }
+
+    /// Changes when a worker joins, leaves, pauses, resumes, starts to drain or proves slow.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.0.changes.subscribe()
+    }
+
+    /// Takes a device to be `factor` times slower than it measured, for a while.
+    pub fn note_slowdown(&self, member: &Member, device: &str, factor: f64) {
+        if member.slowdown(device) == 1.0 {
+            tracing::warn!("{device} of worker {member} takes {factor:.1} times as long as predicted");
+        }
+        member.note_slowdown(device, factor);
+        self.0.changes.send_replace(());
+    }
+
+    /// Dials a worker once.
+    pub async fn dial(&self, address: &str, key: Option<&ClusterKey>) -> Result<String> {
+        {
+            let mut addresses = lock(&self.0.addresses);
+            if !addresses.iter().any(|known| known == address) {
+                addresses.push(address.into());
+            }
+        }
+        let channel = baton_proto::attach(address, key).await.map_err(Error::unavailable)?;
+        self.admit(channel, Origin::Named(address.into())).await
+    }
+
+    /// Dials a worker whenever it is not in the cluster, for ever.
+    pub async fn keep_dialling(self, address: String, key: Option<ClusterKey>) {
+        let origin = Origin::Named(address.clone());
+        let mut last_failure = None;
+        loop {
+            if self.members().iter().all(|member| member.origin != origin) {
+                let failure = self.dial(&address, key.as_ref()).await.err();
+                if let Some(error) = failure.as_ref().filter(|_| failure != last_failure) {
+                    tracing::warn!("{error}");
+                }
+                last_failure = failure;
+            }
+            tokio::time::sleep(REDIAL).await;
+        }
+    }
+
+    /// Admits the workers that dial `listener`, for ever.
+    pub async fn accept(self, mut listener: Listener) {
+        loop {
+            let Incoming::Join(channel) = listener.accept().await else { continue };
+            let fleet = self.clone();
+            tokio::spawn(async move {
+                match fleet.admit(channel, Origin::Joined).await {
+                    Ok(_) => fleet.refresh(true).await,
+                    Err(error) => tracing::warn!("refused a worker: {error}"),
+                }
+            });
+        }
+    }
+
+    /// Gets a fresh report from each worker that can take stages. With `measure`, their speeds are known afterwards.
+    pub async fn refresh(&self, measure: bool) {
+        let _alone = if measure { Some(self.0.measuring.lock().await) } else { None };
+        let members = self.members();
+        let mut machines: HashMap<&str, Vec<&Arc<Member>>> = HashMap::new();
+        for member in members.iter().filter(|member| member.is_ready()) {
+            machines.entry(&member.hello.machine).or_default().push(member);
+        }
+        // Workers on one machine take turns, or each would measure the others' load.
+        join_all(machines.into_values().map(async |members| {
+            for member in members {
+                if let Err(error) = member.describe(measure).await {
+                    tracing::debug!("no report: {error}");
+                }
+            }
+        }))
+        .await;
+    }
+
+    fn enrol(&self, name: String, hello: Hello, origin: Origin, channel: Channel<ToWorker, FromWorker>) {
+        let session = self.0.sessions.fetch_add(1, Ordering::Relaxed);
+        let member = Arc::new(Member::new(name, hello, origin, session, channel.sender));
+        for device in member.report().devices {
+            match device.unusable {
+                Some(reason) => tracing::error!("{} of worker {member} is left out: {reason}", device.id),
+                None if member.origin == Origin::Joined => {
+                    tracing::info!("worker {member} joined with {} ({})", device.id, device.description);
+                }
+                None => {}
+            }
+        }
+        let mut members = lock(&self.0.members);
+        let reader = tokio::spawn(self.clone().read(member.clone(), channel.receiver));
+        members.push((member, reader.abort_handle()));
+        self.0.changes.send_replace(());
+    }
+
+    async fn read(self, member: Arc<Member>, mut receiver: Receiver<FromWorker>) {
+        let mut availability = member.availability();
+        let cause = loop {
+            match receiver.recv().await.map(|message| member.deliver(message)) {
+                Ok(Some(Kind::Result(result))) => self.routes().result(&member, result),
+                Ok(Some(Kind::Relay(frame))) => self.routes().relay(&member, frame),
+                Ok(Some(Kind::StageFailed(failure))) => self.routes().stage_failed(&member, failure),
+                Ok(Some(Kind::LinkLost(lost))) => self.lose_link(LinkId(lost.link), lost.cause),
+                Ok(_) if member.availability() != availability => {
+                    availability = member.availability();
+                    tracing::info!("worker {member} is {}", availability_name(availability));
+                    self.0.changes.send_replace(());
+                }
+                Ok(_) => {}
+                Err(cause) => break cause,
+            }
+        };
+        self.dismiss(&member, &cause.to_string());
+    }
+
+    fn lose_link(&self, link: LinkId, cause: String) {
+        let Some([a, b]) = self.links().forget(link) else { return };
+        let error = Error::Unavailable(format!("lost the link between workers {a} and {b}: {cause}"));
+        let fleet = self.clone();
+        tokio::spawn(async move {
+            tokio::time::sleep(LINK_GRACE).await;
+            fleet.routes().link_lost(link, &error);
+        });
+    }
+
+    fn dismiss(&self, member: &Member, cause: &str) {
+        let found = lock(&self.0.members).extract_if(.., |(known, _)| known.session == member.session).next();
+        let Some((_, reader)) = found else { return };
+        reader.abort();
+        tracing::info!("worker {member} left: {cause}");
+        member.lose(cause);
+        self.links().forget_member(member);
+        self.routes().member_lost(member);
+        self.0.changes.send_replace(());
+    }
+}
+
+pub(crate) fn availability_name(availability: Availability) -> &'static str {
+    match availability {
+        Availability::Ready => "ready",
+        Availability::Paused => "paused",
+        Availability::Draining | Availability::Unspecified => "draining",
+    }
+}

@@ -1,0 +1,190 @@
+//! A request under way: turns the tokens of its choices into events.
+
+use std::{collections::VecDeque, future::poll_fn, sync::Arc, task::Poll, time::Instant};
+
+use baton_proto::cluster::Sampled;
+use baton_text::{Format, ReplyParser, Tokenizer, ToolChoice};
+
+use crate::{
+    Candidate, Choice, Error, Event, Finish, Handle, Logprobs, Request, Result, Timings, Token, Usage,
+    model::Encoded,
+    runner::{Task, Update, Updates},
+    sampling,
+};
+
+/// Dropping it cancels the request, and frees its pages within a step.
+pub struct Generation {
+    tokenizer: Arc<Tokenizer>,
+    /// `None` once a choice has finished.
+    choices: Vec<Option<Stream>>,
+    /// The choice to look at first, so that a reader who lags behind still sees all of them advance.
+    turn: usize,
+    pending: VecDeque<Event>,
+    with_logprobs: bool,
+    prompt: Vec<u32>,
+    usage: Usage,
+    clock: Clock,
+}
+
+struct Stream {
+    updates: Updates,
+    parser: ReplyParser,
+}
+
+/// A request's choices, whole.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reply {
+    pub choices: Vec<Choice>,
+    pub usage: Usage,
+    pub timings: Timings,
+}
+
+struct Clock {
+    arrived: Instant,
+    started: Option<Instant>,
+    first_token: Option<Instant>,
+    last_token: Instant,
+}
+
+impl Generation {
+    /// Tokenizes, checks and queues a request. It blocks for as long as a large prompt or schema takes.
+    pub(crate) fn start(handle: &Handle, request: Request, arrived: Instant) -> Result<Generation> {
+        let place = handle.take_place()?;
+        let model = &handle.record.model;
+        let mut draw = sampling::settle(&request, model)?;
+        let Encoded { tokens, chat } = model.encode(request.input)?;
+        handle.check_room(tokens.len(), 1)?;
+
+        let template =
+            chat.as_ref().map(|(chat, prompt)| Ok::<_, Error>((model.template()?, chat, prompt))).transpose()?;
+        let must_call = |choice: &ToolChoice| matches!(choice, ToolChoice::Required | ToolChoice::Named(_));
+        if request.format != Format::Text || chat.as_ref().is_some_and(|(chat, _)| must_call(&chat.tool_choice)) {
+            draw.grammar = model.grammars()?.compile(&request.format, template).map_err(Error::invalid)?;
+        }
+        let stop = if request.stop.is_empty() { &model.entry.settings.stop } else { &request.stop };
+        let parser = || match template {
+            Some((template, chat, prompt)) => template.parser(chat, prompt, stop),
+            None => ReplyParser::plain(stop),
+        };
+        let jobs = (0..request.choices).map(|choice| {
+            draw.sampling.choice = choice as u32;
+            (tokens.clone(), Task::Draw(Box::new(draw.clone())))
+        });
+        let streams = handle.submit(jobs, usize::MAX, &place)?;
+        Ok(Generation {
+            tokenizer: model.tokenizer()?.clone(),
+            choices: streams.into_iter().map(|updates| Some(Stream { updates, parser: parser() })).collect(),
+            turn: 0,
+            pending: VecDeque::new(),
+            with_logprobs: request.logprobs.is_some(),
+            usage: Usage { prompt: tokens.len(), ..Usage::default() },
+            prompt: tokens,
+            clock: Clock { arrived, started: None, first_token: None, last_token: arrived },
+        })
+    }
+
+    /// The next event, or `None` once every choice has finished or after an error. It is safe to cancel.
+    pub async fn next(&mut self) -> Option<Result<Event>> {
+        while self.pending.is_empty() && self.choices.iter().any(Option::is_some) {
+            match self.next_update().await {
+                (choice, Some(Ok(update))) => self.absorb(choice, update),
+                (choice, None) => self.finish(choice, Finish::Length),
+                (_, Some(Err(error))) => {
+                    self.choices.clear();
+                    return Some(Err(error));
+                }
+            }
+        }
+        self.pending.pop_front().map(Ok)
+    }
+
+    pub async fn collect(mut self) -> Result<Reply> {
+        let mut choices = vec![Choice::default(); self.choices.len()];
+        while let Some(event) = self.next().await.transpose()? {
+            choices[event.choice()].absorb(&event);
+        }
+        Ok(Reply { choices, usage: self.usage(), timings: self.timings() })
+    }
+
+    pub fn prompt_tokens(&self) -> &[u32] {
+        &self.prompt
+    }
+
+    /// So far.
+    pub fn usage(&self) -> Usage {
+        self.usage
+    }
+
+    /// So far.
+    pub fn timings(&self) -> Timings {
+        let Clock { arrived, started, first_token, last_token } = self.clock;
+        let started = started.unwrap_or(arrived);
+        let first_token = first_token.unwrap_or(started);
+        Timings { load: started - arrived, prompt: first_token - started, generation: last_token - first_token }
+    }
+
+    async fn next_update(&mut self) -> (usize, Option<Result<Update>>) {
+        poll_fn(|context| {
+            let count = self.choices.len();
+            for choice in (0..count).map(|offset| (self.turn + offset) % count) {
+                let polled = self.choices[choice].as_mut().map(|stream| stream.updates.poll_recv(context));
+                if let Some(Poll::Ready(update)) = polled {
+                    self.turn = choice + 1;
+                    return Poll::Ready((choice, update));
+                }
+            }
+            Poll::Pending
+        })
+        .await
+    }
+
+    fn absorb(&mut self, choice: usize, update: Update) {
+        match update {
+            Update::Started { at, reused } if self.clock.started.is_none() => {
+                (self.clock.started, self.usage.cached) = (Some(at), reused);
+            }
+            Update::Token { at, sampled } => {
+                self.clock.first_token.get_or_insert(at);
+                self.clock.last_token = self.clock.last_token.max(at);
+                self.usage.completion += 1;
+                self.absorb_token(choice, &sampled);
+            }
+            Update::Started { .. } | Update::Values(_) => {}
+        }
+    }
+
+    fn absorb_token(&mut self, choice: usize, sampled: &Sampled) {
+        if self.tokenizer.is_end(sampled.token) {
+            return self.finish(choice, Finish::Stop);
+        }
+        let token = Token { id: sampled.token, logprobs: self.with_logprobs.then(|| self.logprobs(sampled)) };
+        let Some(Stream { parser, .. }) = &mut self.choices[choice] else { return };
+        let deltas = parser.push(&self.tokenizer, sampled.token);
+        self.pending.push_back(Event::Output { choice, deltas, token: Some(token) });
+        if parser.stopped().is_some() {
+            self.finish(choice, Finish::Stop);
+        }
+    }
+
+    fn finish(&mut self, choice: usize, reason: Finish) {
+        let Some(Stream { mut parser, .. }) = self.choices[choice].take() else { return };
+        let deltas = parser.finish();
+        if !deltas.is_empty() {
+            self.pending.push_back(Event::Output { choice, deltas, token: None });
+        }
+        let reason = match parser.stopped() {
+            Some(stop) => Finish::StopString(stop.into()),
+            None if reason == Finish::Stop && parser.called_tools() => Finish::ToolCalls,
+            None => reason,
+        };
+        self.pending.push_back(Event::Finished { choice, reason });
+    }
+
+    fn logprobs(&self, sampled: &Sampled) -> Logprobs {
+        let candidate = |id, logprob| Candidate { id, bytes: self.tokenizer.piece(id).to_vec(), logprob };
+        Logprobs {
+            drawn: candidate(sampled.token, sampled.logprob),
+            likeliest: sampled.likeliest.iter().map(|likely| candidate(likely.token, likely.value)).collect(),
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! A handle on a model that is loaded or loading, through which jobs reach its runner.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use baton_proto::cluster::Sampling;
+use baton_weights::ModelInfo;
+use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
+
+use crate::{
+    Error, ModelStatus, Progress, Result,
+    error::blocking,
+    registry::Record,
+    runner::{Draw, Submission, Task, Update, Updates},
+    snapshot,
+};
+
+/// The model stays loaded while any handle on it is held.
+#[derive(Clone)]
+pub struct Handle {
+    pub(crate) record: Arc<Record>,
+    pub(crate) inbox: mpsc::UnboundedSender<Vec<Submission>>,
+}
+
+/// One timed run of the benchmark: each prompt is read, and then continued greedily whatever it says.
+#[derive(Clone, Debug)]
+pub struct Trial {
+    pub prompts: Vec<Vec<u32>>,
+    /// Exactly this many positions of each prompt must be in the cache already.
+    pub depth: usize,
+    pub new_tokens: usize,
+}
+
+impl Handle {
+    pub fn info(&self) -> &ModelInfo {
+        self.record.model.weights.info()
+    }
+
+    /// The longest sequence.
+    pub fn context(&self) -> usize {
+        self.record.placement().context()
+    }
+
+    pub fn status(&self) -> ModelStatus {
+        snapshot::model_status(&self.record, false)
+    }
+
+    pub fn progress(&self) -> watch::Receiver<Progress> {
+        self.record.progress.subscribe()
+    }
+
+    /// Waits for the loading to end.
+    pub async fn ready(&self) -> Result<()> {
+        self.record.ready().await
+    }
+
+    /// Builds the tokenizer now, so that it is done while the workers load.
+    pub async fn prepare_text(&self) -> Result<()> {
+        let model = self.record.model.clone();
+        blocking(move || model.tokenizer().map(drop)).await
+    }
+
+    /// Shows `visit` the logits of every position of `tokens`, some whole rows at a time. Nothing cached is used.
+    pub async fn logits<E: From<Error>>(
+        &self,
+        tokens: Vec<u32>,
+        mut visit: impl FnMut(&[f32]) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
+        self.record.model.check_tokens(&tokens)?;
+        self.check_room(tokens.len(), 0)?;
+        for mut updates in self.submit([(tokens, Task::Logits)], 0, &self.take_place()?)? {
+            while let Some(update) = updates.recv().await {
+                if let Update::Values(rows) = update? {
+                    visit(&rows)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// How long a trial takes, from handing it over to its last token.
+    pub async fn time(&self, Trial { prompts, depth, new_tokens }: Trial) -> Result<Duration> {
+        prompts.iter().try_for_each(|prompt| self.check_room(prompt.len(), new_tokens))?;
+        let sampling = Sampling { repeat_penalty: 1.0, top_p: 1.0, ..Sampling::default() };
+        let draw = Draw { sampling, repeat_window: 0, grammar: None, tokenizer: None, max_tokens: new_tokens };
+        let jobs = prompts.into_iter().map(|prompt| (prompt, Task::Draw(Box::new(draw.clone()))));
+        let began = Instant::now();
+        for mut updates in self.submit(jobs, depth, &self.take_place()?)? {
+            while let Some(update) = updates.recv().await {
+                if matches!(update?, Update::Started { reused, .. } if reused != depth) {
+                    return Err(Error::invalid(
+                        "the cache can't hold every stream's depth\nhelp: raise --cache-tokens",
+                    ));
+                }
+            }
+        }
+        Ok(began.elapsed())
+    }
+
+    /// A place in the model's queue.
+    pub(crate) fn take_place(&self) -> Result<Arc<OwnedSemaphorePermit>> {
+        let busy = |_| Error::Busy { model: self.record.model.name().into(), requests: self.record.places };
+        self.record.queue.clone().try_acquire_owned().map(Arc::new).map_err(busy)
+    }
+
+    /// Refuses a prompt that is empty, or leaves no room for `reply` tokens.
+    pub(crate) fn check_room(&self, prompt: usize, reply: usize) -> Result<()> {
+        match prompt {
+            0 => Err(Error::invalid("the prompt is empty")),
+            _ if prompt + reply > self.context() => Err(self.record.context_full(prompt)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Queues jobs, which reach the scheduler together.
+    pub(crate) fn submit(
+        &self,
+        jobs: impl IntoIterator<Item = (Vec<u32>, Task)>,
+        reusable: usize,
+        place: &Arc<OwnedSemaphorePermit>,
+    ) -> Result<Vec<Updates>> {
+        let jobs = jobs.into_iter().map(|(tokens, task)| Submission::new(tokens, task, reusable, place.clone()));
+        let (submissions, updates) = jobs.unzip();
+        self.inbox.send(submissions).map_err(|_| match &*self.record.progress.borrow() {
+            Progress::Ended(error) => error.clone(),
+            _ => Error::Unavailable(format!("{} has stopped", self.record.model.name())),
+        })?;
+        Ok(updates)
+    }
+}

@@ -1,0 +1,185 @@
+//! Models on demand: when one is loaded, kept and unloaded.
+
+use std::{sync::Arc, time::Duration};
+
+use baton_planner::Wish;
+use baton_store::{Entry, KeepAlive};
+use futures_util::future::join_all;
+use tokio::sync::mpsc;
+
+use crate::{
+    Engine, Error, Handle, Loading, Progress, Result, engine::Parts, error::blocking, lock, model::OpenModel,
+    placement::Placement, registry::Record, runner, survey::Survey,
+};
+
+/// How soon a model named at start is tried again when no worker has changed. Free memory may have.
+const RETRY: Duration = Duration::from_secs(5);
+
+/// Where a model is to go, and which others make way for it.
+struct Decision {
+    wish: Wish,
+    placement: Placement,
+    victims: Vec<Arc<Record>>,
+}
+
+impl Engine {
+    /// Makes a model known by its entry's name, and exempts it from eviction and keep-alive.
+    pub fn pin(&self, entry: Entry) -> Result<()> {
+        self.0.registry.add_pin(entry)
+    }
+
+    /// Keeps a pinned model loaded: waits for workers while it doesn't fit, and loads it again after a fault.
+    /// It returns only with an error that no change of the cluster could mend.
+    pub async fn keep_loaded(&self, name: &str) -> Error {
+        let (registry, mut changes) = (&self.0.registry, self.0.fleet.changes());
+        let mut is_news = true;
+        loop {
+            changes.mark_unchanged();
+            if registry.pin(name).is_some_and(|pin| !pin.stopped) {
+                match self.stay_loaded(name).await {
+                    Ok(()) => {
+                        is_news = true;
+                        continue;
+                    }
+                    Err(error @ (Error::Invalid(_) | Error::NotFound(_))) => return error,
+                    Err(error) => {
+                        if is_news {
+                            tracing::warn!("{name} is waiting: {error}");
+                        }
+                        registry.change_pin(name, |pin| pin.problem = Some(error));
+                    }
+                }
+            }
+            is_news = tokio::time::timeout(RETRY, changes.changed()).await.is_ok();
+        }
+    }
+
+    async fn stay_loaded(&self, name: &str) -> Result<()> {
+        let record = self.load(name, &Loading::default()).await.map(|handle| handle.record)?;
+        record.ready().await?;
+        self.0.registry.change_pin(name, |pin| pin.problem = None);
+        record.ended().await;
+        Ok(())
+    }
+
+    /// Whether every model named at start can answer.
+    pub fn is_ready(&self) -> bool {
+        let registry = &self.0.registry;
+        let is_loaded = |handle: Handle| *handle.record.progress.borrow() == Progress::Ready;
+        registry.pins().iter().all(|pin| pin.stopped || registry.find(&pin.entry.name).is_some_and(is_loaded))
+    }
+
+    /// Plans a model and starts to load it, unless that has been done. [`Handle::ready`] waits for the end.
+    pub async fn load(&self, name: &str, loading: &Loading) -> Result<Handle> {
+        let Parts { config, registry, .. } = &*self.0;
+        let entry = self.entry(name).await?;
+        let handle = match self.suitable(&entry, loading) {
+            Some(handle) => handle,
+            None => self.place(entry, loading).await?,
+        };
+        if registry.pin(name).is_some() {
+            registry.change_pin(name, |pin| pin.stopped = false);
+        } else {
+            let keep_alive = loading.keep_alive.or(handle.record.model.entry.settings.keep_alive);
+            lock(&handle.record.live).keep_alive = keep_alive.unwrap_or(config.settings.keep_alive);
+            // An empty list wakes the runner, which starts the keep-alive anew.
+            _ = handle.inbox.send(Vec::new());
+        }
+        Ok(handle)
+    }
+
+    /// Unloads a model once its running requests have finished. Returns whether it was loaded.
+    pub async fn unload(&self, name: &str) -> bool {
+        self.0.registry.change_pin(name, |pin| pin.stopped = true);
+        let Some(record) = self.0.registry.find(name).map(|handle| handle.record) else { return false };
+        self.0.registry.retire(&record);
+        if lock(&record.live).idle_since.is_some() {
+            record.ended().await;
+        }
+        true
+    }
+
+    /// Lets running requests finish, and unloads every model.
+    pub async fn shut_down(&self) {
+        let registry = &self.0.registry;
+        registry.pins().iter().for_each(|pin| registry.change_pin(&pin.entry.name, |pin| pin.stopped = true));
+        let records = registry.others(&[]);
+        records.iter().for_each(|record| registry.retire(record));
+        join_all(records.iter().map(|record| record.ended())).await;
+    }
+
+    pub(crate) async fn open(&self, entry: Entry) -> Result<Arc<OpenModel>> {
+        let loaded = self.0.registry.find(&entry.name).map(|handle| handle.record.model.clone());
+        if let Some(model) = loaded.filter(|model| model.entry.digest == entry.digest) {
+            return Ok(model);
+        }
+        let parts = self.0.clone();
+        blocking(move || OpenModel::open(entry, &parts.config.settings).map(Arc::new)).await
+    }
+
+    /// The loaded model, if it has the entry's files and the context that is asked for.
+    fn suitable(&self, entry: &Entry, loading: &Loading) -> Option<Handle> {
+        let handle = self.0.registry.find(&entry.name)?;
+        let wanted = loading.context.unwrap_or(0).min(handle.info().trained_context);
+        (handle.record.model.entry.digest == entry.digest && wanted <= handle.context()).then_some(handle)
+    }
+
+    async fn place(&self, entry: Entry, loading: &Loading) -> Result<Handle> {
+        let Parts { config, registry, .. } = &*self.0;
+        let _placing = registry.placing.lock().await;
+        if let Some(handle) = self.suitable(&entry, loading) {
+            return Ok(handle);
+        }
+        let model = self.open(entry).await?;
+        let survey = Survey::take(&self.0, &model.entry.settings, false).await;
+        let loaded = registry.find(model.name());
+        let decide = {
+            let (parts, model, context) = (self.0.clone(), model.clone(), loading.context);
+            let replaced = loaded.as_ref().map(|handle| handle.record.clone());
+            move || decide(&parts, &survey, &model, context, replaced)
+        };
+        let decision = blocking(decide).await;
+        let gains_context = |old: &Handle| decision.as_ref().is_ok_and(|new| new.placement.context() > old.context());
+        if let Some(old) = loaded.filter(|old| Arc::ptr_eq(&old.record.model, &model) && !gains_context(old)) {
+            return Ok(old);
+        }
+
+        let Decision { wish, placement, victims } = decision?;
+        for victim in &victims {
+            tracing::info!("unloading {} to make room for {}", victim.model.name(), model.name());
+            registry.retire(victim);
+        }
+        let keep_alive = registry.pin(model.name()).map_or(config.settings.keep_alive, |_| KeepAlive::Forever);
+        let record = Arc::new(Record::new(model, wish, placement, keep_alive, config.settings.queue));
+        let (inbox, submissions) = mpsc::unbounded_channel();
+        let handle = Handle { record: record.clone(), inbox };
+        registry.insert(handle.clone());
+        tokio::spawn(runner::run(self.0.clone(), record, submissions, victims));
+        Ok(handle)
+    }
+}
+
+/// A context that a client asks for is taken only if it is larger than the usual one and fits, or if only it fits.
+fn decide(
+    parts: &Parts,
+    survey: &Survey,
+    model: &OpenModel,
+    asked_context: Option<usize>,
+    replaced: Option<Arc<Record>>,
+) -> Result<Decision> {
+    let with = |wish: Wish| -> Result<Decision> {
+        let (placement, victims) = parts.registry.make_room(survey, model, &wish, replaced.clone())?;
+        Ok(Decision { wish, placement, victims })
+    };
+    let trained = model.weights.info().trained_context;
+    let wish = parts.config.settings.wish(&model.entry.settings, trained);
+    let usual = with(wish.clone());
+    let usual_context = usual.as_ref().map_or(0, |usual| usual.placement.context());
+    match asked_context.map(|context| context.min(trained)).filter(|context| *context > usual_context) {
+        Some(context) => {
+            let cache_tokens = wish.cache_tokens.map(|tokens| tokens.max(context));
+            with(Wish { context: Some(context), cache_tokens, ..wish }).or(usual)
+        }
+        None => usual,
+    }
+}

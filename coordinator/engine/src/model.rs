@@ -1,0 +1,129 @@
+//! A model whose header has been read, with its text machinery built on first use.
+
+use std::sync::{Arc, OnceLock};
+
+use baton_store::{Entry, ModelSettings};
+use baton_text::{Chat, Grammars, Message, Prompt, Role, Template, Tokenizer};
+use baton_weights::{Metadata, Model, ModelInfo};
+
+use crate::{Error, Input, Result, Settings};
+
+pub(crate) struct OpenModel {
+    pub entry: Entry,
+    pub weights: Model,
+    template_source: Option<String>,
+    tokenizer: OnceLock<Result<Arc<Tokenizer>>>,
+    template: OnceLock<Result<Template>>,
+    grammars: OnceLock<Result<Grammars>>,
+}
+
+/// A request's input as tokens, with what its reply is read against.
+pub(crate) struct Encoded {
+    pub tokens: Vec<u32>,
+    /// The conversation with the model's own opening messages, and its rendering.
+    pub chat: Option<(Chat, Prompt)>,
+}
+
+impl OpenModel {
+    pub fn open(entry: Entry, settings: &Settings) -> Result<OpenModel> {
+        Ok(OpenModel {
+            weights: Model::open(&entry.path, settings.quantize)?,
+            template_source: settings.chat_template.clone().or_else(|| entry.settings.template.clone()),
+            entry,
+            tokenizer: OnceLock::new(),
+            template: OnceLock::new(),
+            grammars: OnceLock::new(),
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.entry.name
+    }
+
+    pub fn tokenizer(&self) -> Result<&Arc<Tokenizer>> {
+        let build = || Tokenizer::new(self.weights.metadata()).map(Arc::new).map_err(Error::invalid);
+        self.tokenizer.get_or_init(build).as_ref().map_err(Error::clone)
+    }
+
+    pub fn template(&self) -> Result<&Template> {
+        let source = self.template_source.as_deref();
+        let build = || Template::new(self.weights.metadata(), self.tokenizer()?, source).map_err(Error::invalid);
+        self.template.get_or_init(build).as_ref().map_err(Error::clone)
+    }
+
+    pub fn grammars(&self) -> Result<&Grammars> {
+        let build = || Grammars::new(self.tokenizer()?).map_err(Error::failed);
+        self.grammars.get_or_init(build).as_ref().map_err(Error::clone)
+    }
+
+    pub fn encode(&self, input: Input) -> Result<Encoded> {
+        let encoded = match input {
+            Input::Chat(chat) => {
+                let chat = with_opening(chat, &self.entry.settings);
+                let prompt = self.template()?.render(self.tokenizer()?, &chat).map_err(Error::invalid)?;
+                Encoded { tokens: prompt.ids.clone(), chat: Some((chat, prompt)) }
+            }
+            Input::Text(text) => Encoded { tokens: self.tokenizer()?.encode_raw(&text), chat: None },
+            Input::Tokens(tokens) => Encoded { tokens, chat: None },
+        };
+        self.check_tokens(&encoded.tokens)?;
+        Ok(encoded)
+    }
+
+    pub fn check_tokens<'a>(&self, tokens: impl IntoIterator<Item = &'a u32>) -> Result<()> {
+        let vocabulary = self.weights.info().vocabulary;
+        match tokens.into_iter().find(|&&token| token as usize >= vocabulary) {
+            Some(token) => {
+                Err(Error::Invalid(format!("token {token} is outside {}'s vocabulary of {vocabulary}", self.name())))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+/// Puts the model's own system prompt and opening messages before a conversation, whose own system prompt wins.
+fn with_opening(mut chat: Chat, settings: &ModelSettings) -> Chat {
+    let own_system = chat.messages.iter().take_while(|message| message.role == Role::System).count();
+    let system = settings.system.iter().filter(|_| own_system == 0).map(|text| Message::new(Role::System, text));
+    let turns = settings.messages.iter().map(|turn| {
+        let role = [Role::System, Role::Assistant].into_iter().find(|role| role.as_str() == turn.role);
+        Message::new(role.unwrap_or(Role::User), &turn.content)
+    });
+    chat.messages.splice(own_system..own_system, system.chain(turns));
+    chat
+}
+
+/// What `show` and `list` tell of a model.
+#[derive(Clone, Debug)]
+pub struct Card {
+    pub entry: Entry,
+    /// What it is, or why it cannot run.
+    pub info: Result<ModelInfo>,
+    /// Empty if the header cannot be read.
+    pub metadata: Metadata,
+    /// The Jinja source in use. None for a model that only completes text.
+    pub template: Option<String>,
+    pub calls_tools: bool,
+    pub thinks: bool,
+}
+
+impl Card {
+    /// Reads the model's header and vocabulary, which takes some tens of milliseconds.
+    pub fn read(entry: Entry, settings: &Settings) -> Card {
+        let model = OpenModel::open(entry.clone(), settings);
+        let usable = model.as_ref().map_err(Error::clone).and_then(|model| model.tokenizer().map(|_| model));
+        let template = usable.as_ref().ok().and_then(|model| model.template().ok());
+        let metadata = match &model {
+            Ok(model) => model.weights.metadata().clone(),
+            Err(_) => baton_weights::read_metadata(&entry.path).unwrap_or_default(),
+        };
+        Card {
+            entry,
+            metadata,
+            template: template.map(|template| template.source().to_owned()),
+            calls_tools: template.is_some_and(|template| template.capabilities().tools),
+            thinks: template.is_some_and(|template| template.capabilities().thinking),
+            info: usable.map(|model| model.weights.info().clone()),
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! The content hashes of tensors, by which workers cache them. A file is hashed once, and the result kept on disk.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fs::{self, File},
+    io::{self, Read, Seek, SeekFrom, Write},
+    path::{Path, PathBuf},
+};
+
+use baton_weights::Extent;
+use blake3::Hash;
+
+use crate::{Error, Result};
+
+/// The folder's name is the version of its files: JSON objects from `OFFSET+LENGTH` to a hash in hex.
+const FOLDER: &str = "hashes-v1";
+
+type Known = BTreeMap<String, String>;
+
+/// The hash of each extent. `hashed` is told of every byte that had to be read.
+pub(super) fn hashes(cache: &Path, extents: &[Extent], hashed: impl Fn(u64)) -> Result<Vec<Hash>> {
+    let mut records: HashMap<PathBuf, (Known, bool)> = HashMap::new();
+    let mut hashes = Vec::new();
+    for extent in extents {
+        let unreadable = |cause| Error::Failed(format!("could not read {}: {cause}", extent.path.display()));
+        let record = record_path(cache, &extent.path).map_err(unreadable)?;
+        let (known, changed) = records.entry(record).or_insert_with_key(|record| (read_record(record), false));
+        let key = format!("{}+{}", extent.offset, extent.len);
+        if let Some(hash) = known.get(&key).and_then(|hex| Hash::from_hex(hex).ok()) {
+            hashes.push(hash);
+            continue;
+        }
+        let hash = hash_extent(extent).map_err(unreadable)?;
+        known.insert(key, hash.to_hex().to_string());
+        *changed = true;
+        hashes.push(hash);
+        hashed(extent.len);
+    }
+    for (record, (known, _)) in records.iter().filter(|(_, (_, changed))| *changed) {
+        if let Err(cause) = write_record(record, known) {
+            tracing::warn!("could not write {}, so the next start hashes the model again: {cause}", record.display());
+        }
+    }
+    Ok(hashes)
+}
+
+/// A file that is replaced or rewritten gets another record.
+fn record_path(cache: &Path, file: &Path) -> io::Result<PathBuf> {
+    let facts = fs::metadata(file)?;
+    #[cfg(unix)]
+    let changed = {
+        use std::os::unix::fs::MetadataExt;
+        (facts.ctime(), facts.ctime_nsec())
+    };
+    #[cfg(not(unix))]
+    let changed = facts.created().ok();
+    let identity = format!("{file:?} {} {:?} {changed:?}", facts.len(), facts.modified()?);
+    Ok(cache.join(FOLDER).join(format!("{}.json", blake3::hash(identity.as_bytes()))))
+}
+
+/// A record that is missing or damaged only costs hashing again.
+fn read_record(record: &Path) -> Known {
+    fs::read(record).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
+}
+
+fn write_record(record: &Path, known: &Known) -> io::Result<()> {
+    let folder = record.parent().unwrap_or(record);
+    fs::create_dir_all(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(&serde_json::to_vec(known)?)?;
+    file.persist(record)?;
+    Ok(())
+}
+
+fn hash_extent(extent: &Extent) -> io::Result<Hash> {
+    let mut file = File::open(&extent.path)?;
+    file.seek(SeekFrom::Start(extent.offset))?;
+    let mut hasher = blake3::Hasher::new();
+    hasher.update_reader(file.take(extent.len))?;
+    if hasher.count() < extent.len {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    Ok(hasher.finalize())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[test]
+    fn a_file_is_hashed_once_until_it_changes() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("model");
+        let hash = || {
+            let read = Cell::new(0);
+            let extents = [Extent { path: path.clone(), offset: 2, len: 3 }];
+            (hashes(folder.path(), &extents, |bytes| read.set(read.get() + bytes)).unwrap()[0], read.get())
+        };
+        fs::write(&path, "..abc..").unwrap();
+        assert_eq!([hash(), hash()], [(blake3::hash(b"abc"), 3), (blake3::hash(b"abc"), 0)]);
+        fs::write(&path, "..xyz...").unwrap();
+        assert_eq!(hash(), (blake3::hash(b"xyz"), 3));
+    }
+}

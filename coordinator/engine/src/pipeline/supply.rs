@@ -1,0 +1,110 @@
+//! Supplies a worker with the tensors of its stage, and with no others.
+
+use std::{
+    collections::HashMap,
+    fs::File,
+    io::{Read, Seek, SeekFrom},
+    path::Path,
+    sync::Arc,
+};
+
+use baton_proto::cluster::{FileRange, TensorChunk, TensorSource, from_worker::Kind, tensor_source::Place, to_worker};
+use baton_weights::Extent;
+use bytes::Bytes;
+use tokio::sync::mpsc;
+
+use super::hashes::hashes;
+use crate::{
+    Error, Result,
+    error::blocking,
+    fleet::{Exchange, Member},
+};
+
+/// Small enough that a step behind one on a slow link isn't held up for long.
+const CHUNK_BYTES: u64 = 256 << 10;
+
+pub(super) struct Supply {
+    member: Arc<Member>,
+    /// For the worker, in the order of the graph's weights.
+    pub sources: Vec<TensorSource>,
+    by_hash: HashMap<Bytes, Extent>,
+}
+
+impl Supply {
+    /// Hashes the tensors, unless the worker can map them. `hashed` is told of the bytes that this reads.
+    pub async fn new(
+        member: Arc<Member>,
+        extents: Vec<Extent>,
+        cache: &Path,
+        hashed: impl Fn(u64) + Send + 'static,
+    ) -> Result<Supply> {
+        let source = |extent: &Extent, place| TensorSource { size: extent.len, place: Some(place) };
+        let mapped = |extent: &Extent| {
+            let range = FileRange { path: extent.path.to_str()?.into(), offset: extent.offset };
+            Some(source(extent, Place::File(range)))
+        };
+        if let Some(sources) = extents.iter().map(mapped).collect::<Option<_>>().filter(|_| member.maps_files()) {
+            return Ok(Supply { member, sources, by_hash: HashMap::new() });
+        }
+        let cache = cache.to_owned();
+        blocking(move || {
+            let hashes =
+                hashes(&cache, &extents, hashed)?.into_iter().map(|hash| Bytes::copy_from_slice(hash.as_bytes()));
+            let named: Vec<(Bytes, Extent)> = hashes.zip(extents).collect();
+            let sources = named.iter().map(|(hash, extent)| source(extent, Place::Hash(hash.clone()))).collect();
+            Ok(Supply { member, sources, by_hash: named.into_iter().collect() })
+        })
+        .await
+    }
+
+    /// Sends the tensors that the worker asks for in `exchange`, and returns its last answer.
+    pub async fn serve(&self, mut exchange: Exchange, progress: impl Fn(u64, u64)) -> Result<Kind> {
+        let (wanted, mut queue) = mpsc::unbounded_channel();
+        let request = exchange.request();
+        let send = async {
+            while let Some(hash) = queue.recv().await {
+                self.send(request, hash).await?;
+            }
+            Err(self.member.loss())
+        };
+        let listen = async {
+            loop {
+                match exchange.next().await? {
+                    Kind::TensorRequest(tensor) => _ = wanted.send(tensor.hash),
+                    Kind::Progress(step) => progress(step.done, step.total),
+                    last => return Ok(last),
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            outcome = listen => outcome,
+            outcome = send => outcome,
+        }
+    }
+
+    async fn send(&self, request: u64, hash: Bytes) -> Result<()> {
+        let member = &self.member;
+        let unknown = || Error::Unavailable(format!("worker {member} asked for a tensor that is not in its stage"));
+        let extent = self.by_hash.get(&hash).ok_or_else(unknown)?;
+        for offset in (0..extent.len).step_by(CHUNK_BYTES as usize) {
+            let (path, start, len) =
+                (extent.path.clone(), extent.offset + offset, CHUNK_BYTES.min(extent.len - offset));
+            let data = blocking(move || {
+                read(&path, start, len)
+                    .map_err(|cause| Error::Failed(format!("could not read {}: {cause}", path.display())))
+            });
+            let chunk = TensorChunk { request, hash: hash.clone(), offset, data: data.await? };
+            member.sender.send_bulk(to_worker::Kind::TensorChunk(chunk)).await.map_err(|_| member.loss())?;
+        }
+        Ok(())
+    }
+}
+
+fn read(path: &Path, start: u64, len: u64) -> std::io::Result<Bytes> {
+    let mut file = File::open(path)?;
+    file.seek(SeekFrom::Start(start))?;
+    let mut data = vec![0; len as usize];
+    file.read_exact(&mut data)?;
+    Ok(data.into())
+}

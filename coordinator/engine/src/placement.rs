@@ -1,0 +1,122 @@
+//! A plan, tied to the workers that are to carry it out.
+
+use std::sync::Arc;
+
+use baton_ir::{Graph, Op};
+use baton_planner::{Cluster, Plan, PlanError, Wish};
+use baton_store::ModelSettings;
+use baton_weights::Model;
+
+use crate::{Error, PlanStatus, Result, Settings, fleet::Member, model::OpenModel, pipeline::StageSpec, snapshot};
+
+/// A plan, with the cluster whose devices it indexes.
+#[derive(Clone, Debug)]
+pub struct Draft {
+    pub plan: Plan,
+    pub cluster: Cluster,
+}
+
+impl Draft {
+    pub fn status(&self) -> PlanStatus {
+        snapshot::plan_status(self, &[])
+    }
+}
+
+/// Plans a model on any cluster, also an imagined one.
+pub fn plan_for(
+    name: &str,
+    model: &Model,
+    cluster: Cluster,
+    settings: &Settings,
+    own: &ModelSettings,
+) -> Result<Draft> {
+    let wish = settings.wish(own, model.info().trained_context);
+    Ok(Draft { plan: with_planner_model(name, model, |model| baton_planner::plan(model, &cluster, &wish))?, cluster })
+}
+
+pub(crate) fn with_planner_model<T>(
+    name: &str,
+    model: &Model,
+    work: impl FnOnce(&baton_planner::Model) -> std::result::Result<T, PlanError>,
+) -> Result<T> {
+    let graph = |layers, kv| model.graph(layers, kv).map_err(|error| error.to_string());
+    let (layers, trained_context) = (model.info().layers, model.info().trained_context);
+    work(&baton_planner::Model { name, layers, trained_context, graph: &graph }).map_err(|error| match error {
+        PlanError::DoesNotFit(_) | PlanError::NoDevices | PlanError::Unsupported(_) => Error::NoRoom(error.to_string()),
+        PlanError::Invalid(_) | PlanError::Model(_) => Error::invalid(error),
+    })
+}
+
+/// A device of a worker.
+#[derive(Clone)]
+pub(crate) struct Site {
+    pub member: Arc<Member>,
+    pub device: String,
+    /// The id of the memory that it draws on.
+    pub pool: String,
+    /// How many times slower than measured it was taken to be.
+    pub slowdown: f64,
+}
+
+impl Site {
+    pub fn is(&self, other: &Site) -> bool {
+        self.member.session == other.member.session && self.device == other.device
+    }
+}
+
+pub(crate) struct Placement {
+    pub draft: Draft,
+    /// For each of the cluster's devices.
+    pub sites: Vec<Site>,
+}
+
+impl Placement {
+    pub fn context(&self) -> usize {
+        self.draft.plan.capacity.context
+    }
+
+    /// Each stage of each replica, with its site.
+    pub fn stages(&self) -> impl Iterator<Item = (&baton_planner::Stage, &Site)> {
+        self.draft.plan.stages().map(|stage| (stage, &self.sites[stage.device]))
+    }
+
+    /// For the log: `layers 0-9 on desk/hip:0, layers 10-27 on attic/cpu; context 8192`.
+    pub fn summary(&self) -> String {
+        let stages = self.stages().map(|(stage, Site { member, device, .. })| {
+            format!("layers {}-{} on {}/{device}", stage.layers.start, stage.layers.end - 1, member.name)
+        });
+        format!("{}; context {}", stages.collect::<Vec<_>>().join(", "), self.context())
+    }
+
+    /// For each replica, what its stages are to run.
+    pub fn specs(&self, model: &OpenModel) -> Result<Vec<Vec<StageSpec>>> {
+        let spec = |stage: &baton_planner::Stage| {
+            let Site { member, device, .. } = self.sites[stage.device].clone();
+            let graph = model.weights.graph(stage.layers.clone(), self.draft.plan.kv)?;
+            check_ops(&graph, &member)?;
+            let title = format!("{}, layers {}-{}", model.name(), stage.layers.start, stage.layers.end - 1);
+            Ok(StageSpec { member, device, graph: Arc::new(graph), title })
+        };
+        self.draft.plan.replicas.iter().map(|replica| replica.stages.iter().map(spec).collect()).collect()
+    }
+
+    /// What `older` would cost at the speeds with which this placement was made. `None` if a device of it is gone.
+    pub fn cost_of(&self, older: &Placement, model: &OpenModel, wish: &Wish) -> Option<f64> {
+        let mut plan = older.draft.plan.clone();
+        for stage in plan.replicas.iter_mut().flat_map(|replica| &mut replica.stages) {
+            stage.device = self.sites.iter().position(|site| site.is(&older.sites[stage.device]))?;
+        }
+        let recost = |model: &baton_planner::Model| baton_planner::recost(model, &self.draft.cluster, wish, &plan);
+        with_planner_model(model.name(), &model.weights, recost).ok()
+    }
+}
+
+fn check_ops(graph: &Graph, member: &Member) -> Result<()> {
+    match graph.ops.iter().map(Op::name).find(|op| !member.hello.ops.iter().any(|known| known == op)) {
+        None => Ok(()),
+        Some(op) => Err(Error::NoRoom(format!(
+            "worker {member} runs Baton {}, which lacks the op `{op}`\nhelp: upgrade it, or pause it",
+            member.hello.version
+        ))),
+    }
+}

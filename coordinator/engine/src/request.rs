@@ -1,0 +1,139 @@
+//! The one form of a request, to which every API translates.
+
+use baton_store::KeepAlive;
+use baton_text::{Chat, Format};
+
+use crate::{Error, Result};
+
+pub const MAX_CHOICES: usize = 16;
+pub const MAX_LOGPROBS: usize = 20;
+pub const MAX_STOP_STRINGS: usize = 64;
+pub const MAX_MESSAGES: usize = 16_384;
+pub const MAX_TOOLS: usize = 1024;
+pub const MAX_EMBEDDING_INPUTS: usize = 2048;
+const MAX_STOP_BYTES: usize = 1024;
+
+#[derive(Clone, Debug)]
+pub enum Input {
+    /// Goes through the chat template, with the model's own system prompt unless it has one.
+    Chat(Chat),
+    /// Goes in as it is. Control tokens are parsed, and BOS is added if the model wants it.
+    Text(String),
+    Tokens(Vec<u32>),
+}
+
+/// A setting that is `None` comes from the model's Modelfile, else its files, else Baton's default.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Sampling {
+    pub temperature: Option<f32>,
+    /// 0 keeps all.
+    pub top_k: Option<u32>,
+    pub top_p: Option<f32>,
+    pub min_p: Option<f32>,
+    pub repeat_penalty: Option<f32>,
+    /// How many tokens the repeat penalty looks back.
+    pub repeat_window: Option<usize>,
+    pub presence_penalty: Option<f32>,
+    pub frequency_penalty: Option<f32>,
+    pub seed: Option<u64>,
+    /// Added to these tokens' logits.
+    pub bias: Vec<(u32, f32)>,
+}
+
+/// What a request may ask of the model's loading.
+#[derive(Clone, Debug, Default)]
+pub struct Loading {
+    /// The least context wanted. The model is loaded again only if its own is smaller and a larger one fits.
+    pub context: Option<usize>,
+    /// How long the model stays after its last request.
+    pub keep_alive: Option<KeepAlive>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub model: String,
+    pub input: Input,
+    pub sampling: Sampling,
+    /// Clamped to the room that the prompt leaves in the context.
+    pub max_tokens: Option<usize>,
+    pub stop: Vec<String>,
+    /// How many replies to draw.
+    pub choices: usize,
+    /// If set, each token comes with its log-probability and this many of the likeliest tokens.
+    pub logprobs: Option<usize>,
+    pub format: Format,
+    pub loading: Loading,
+}
+
+#[derive(Clone, Debug)]
+pub struct EmbedRequest {
+    pub model: String,
+    /// Texts or tokens.
+    pub inputs: Vec<Input>,
+    /// Whether to cut an input that is longer than the context, in place of refusing it.
+    pub truncate: bool,
+    /// Keep only this many leading dimensions, normalised again.
+    pub dimensions: Option<usize>,
+    pub loading: Loading,
+}
+
+impl Request {
+    pub fn new(model: impl Into<String>, input: Input) -> Request {
+        Request {
+            model: model.into(),
+            input,
+            sampling: Sampling::default(),
+            max_tokens: None,
+            stop: Vec::new(),
+            choices: 1,
+            logprobs: None,
+            format: Format::Text,
+            loading: Loading::default(),
+        }
+    }
+
+    /// Checks all that needs no model, so that a bad request loads none.
+    pub(crate) fn check(&self) -> Result<()> {
+        within("the number of choices", self.choices, 1, MAX_CHOICES)?;
+        within("the number of top log-probabilities", self.logprobs.unwrap_or(0), 0, MAX_LOGPROBS)?;
+        within("the number of stop strings", self.stop.len(), 0, MAX_STOP_STRINGS)?;
+        self.stop.iter().try_for_each(|stop| within("a stop string's length", stop.len(), 0, MAX_STOP_BYTES))?;
+        if self.max_tokens == Some(0) {
+            return Err(Error::invalid("the most tokens in a reply must be at least 1"));
+        }
+        self.input.check()?;
+        self.sampling.check()
+    }
+}
+
+impl Input {
+    pub(crate) fn check(&self) -> Result<()> {
+        let Input::Chat(chat) = self else { return Ok(()) };
+        within("the number of messages", chat.messages.len(), 1, MAX_MESSAGES)?;
+        within("the number of tools", chat.tools.len(), 0, MAX_TOOLS)
+    }
+}
+
+impl Sampling {
+    pub(crate) fn check(&self) -> Result<()> {
+        let ranges = [
+            ("temperature", self.temperature, 0.0, 100.0),
+            ("top_p", self.top_p, 0.0, 1.0),
+            ("min_p", self.min_p, 0.0, 1.0),
+            ("repeat_penalty", self.repeat_penalty, 0.0, 100.0),
+            ("presence_penalty", self.presence_penalty, -100.0, 100.0),
+            ("frequency_penalty", self.frequency_penalty, -100.0, 100.0),
+        ];
+        for (name, value, least, most) in ranges {
+            value.map_or(Ok(()), |value| within(name, value, least, most))?;
+        }
+        self.bias.iter().try_for_each(|&(_, bias)| within("a logit bias", bias, -100.0, 100.0))
+    }
+}
+
+pub(crate) fn within<T: PartialOrd + std::fmt::Display>(what: &str, value: T, least: T, most: T) -> Result<()> {
+    if value >= least && value <= most {
+        return Ok(());
+    }
+    Err(Error::Invalid(format!("{what} is {value}, and must be from {least} to {most}")))
+}

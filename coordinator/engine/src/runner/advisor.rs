@@ -1,0 +1,133 @@
+//! Watches the cluster for a reason to move a running model, and fetches its tensors ahead of the move.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use baton_ir::{Bytes, PAGE_TOKENS};
+use baton_planner::{Proposal, Replanner, Verdict};
+use baton_proto::cluster::Availability;
+use baton_weights::Extents;
+use tokio::sync::mpsc;
+
+use super::replan;
+use crate::{
+    Progress, Result, engine::Parts, lock, pipeline::Tensors, placement::Placement, progress::Meter, registry::Record,
+};
+
+/// How often a better plan is looked at again while it is under consideration.
+const CONSIDERING: Duration = Duration::from_secs(2);
+/// How often otherwise, for what changes without notice: free memory, and a slow spell being forgotten.
+const AT_REST: Duration = Duration::from_secs(60);
+
+pub(super) struct Advisor {
+    parts: Arc<Parts>,
+    record: Arc<Record>,
+    extents: Arc<Extents>,
+    replanner: Replanner,
+    /// Carries the reason for each move.
+    moves: mpsc::Sender<String>,
+}
+
+impl Advisor {
+    pub fn new(parts: Arc<Parts>, record: Arc<Record>, extents: Arc<Extents>, moves: mpsc::Sender<String>) -> Advisor {
+        Advisor { parts, record, extents, replanner: Replanner::default(), moves }
+    }
+
+    /// Runs until it is aborted.
+    pub async fn run(mut self) {
+        let (mut workers, mut models) = (self.parts.fleet.changes(), self.parts.registry.changes.subscribe());
+        loop {
+            let is_serving = *self.record.progress.borrow() == Progress::Ready;
+            let pause = if is_serving { self.look().await } else { AT_REST };
+            tokio::select! {
+                _ = workers.changed() => {}
+                _ = models.changed() => {}
+                () = tokio::time::sleep(pause) => {}
+            }
+        }
+    }
+
+    /// Acts on the cluster as it is, and returns how soon to look again.
+    async fn look(&mut self) -> Duration {
+        let current = self.record.placement();
+        let is_draining = |availability| availability == Availability::Draining;
+        let leaving = current.stages().map(|(_, site)| &site.member).find(|member| is_draining(member.availability()));
+        let candidate = replan(&self.parts, &self.record).await;
+        if let Some(member) = leaving {
+            match candidate {
+                Ok(candidate) => self.move_to(&candidate, &current, format!("worker {member} is leaving")).await,
+                Err(_) => self.parts.registry.retire(&self.record),
+            }
+            return AT_REST;
+        }
+        let Some((candidate, proposal)) = candidate.ok().and_then(|new| self.propose(&current, &new).map(|p| (new, p)))
+        else {
+            return AT_REST;
+        };
+        match self.replanner.consider(Instant::now(), &proposal) {
+            Verdict::Stay => return AT_REST,
+            Verdict::Wait => {}
+            Verdict::Prepare => _ = self.prefetch(&candidate).await,
+            Verdict::Move => {
+                let reason = match candidate.context() > current.context() {
+                    true => format!("a context of {} now fits", candidate.context()),
+                    false => {
+                        format!("another plan is {:.1} times as fast", proposal.current_cost / proposal.candidate_cost)
+                    }
+                };
+                self.move_to(&candidate, &current, reason).await;
+            }
+        }
+        CONSIDERING
+    }
+
+    /// What a move would gain and cost. A shorter context is never worth one, and a longer one always is.
+    fn propose(&self, current: &Placement, candidate: &Placement) -> Option<Proposal> {
+        let current_cost = match candidate.context().cmp(&current.context()) {
+            std::cmp::Ordering::Less => return None,
+            std::cmp::Ordering::Equal => candidate.cost_of(current, &self.record.model, &self.record.wish)?,
+            std::cmp::Ordering::Greater => f64::INFINITY,
+        };
+        let fetching = || candidate.stages().filter(|(_, site)| !site.member.maps_files());
+        let lacking = fetching().map(|(stage, site)| {
+            let held = current.stages().filter(|(_, old)| old.member.session == site.member.session);
+            let kept: usize =
+                held.map(|(old, _)| old.layers.clone().filter(|layer| stage.layers.contains(layer)).count()).sum();
+            Bytes(
+                stage.footprint.weights.0 / stage.layers.len() as u64 * stage.layers.len().saturating_sub(kept) as u64,
+            )
+        });
+        let slowest_link = fetching().filter_map(|(_, site)| site.member.link()).map(|link| link.bytes_per_second);
+        let activity = lock(&self.record.live).activity;
+        // Of the idle pages, few would be asked for again: at most one conversation's are counted.
+        let lost_tokens =
+            activity.pages.used * PAGE_TOKENS + (activity.pages.cached * PAGE_TOKENS).min(current.context());
+        Some(Proposal {
+            current_cost,
+            candidate_cost: candidate.draft.plan.cost,
+            transfer: lacking.sum(),
+            transfer_bytes_per_second: slowest_link.fold(f64::INFINITY, f64::min),
+            lost_tokens,
+            prefill_tokens_per_second: candidate.draft.plan.predicted()?.prefill,
+            quiet: activity.running + activity.waiting == 0,
+        })
+    }
+
+    async fn move_to(&mut self, candidate: &Placement, current: &Arc<Placement>, reason: String) {
+        match self.prefetch(candidate).await {
+            // A fault may have moved the model meanwhile.
+            Ok(()) if Arc::ptr_eq(current, &self.record.placement()) => _ = self.moves.try_send(reason),
+            Ok(()) => {}
+            Err(error) => tracing::warn!("{} stays where it is: {error}", self.record.model.name()),
+        }
+        self.replanner.moved(Instant::now());
+    }
+
+    async fn prefetch(&self, candidate: &Placement) -> Result<()> {
+        let tensors =
+            Tensors { extents: &self.extents, cache: self.parts.config.home.cache(), meter: &Meter::default() };
+        tensors.prefetch(&candidate.specs(&self.record.model)?.concat()).await
+    }
+}

@@ -1,0 +1,46 @@
+//! Settles a request's sampling: its own values, else the Modelfile's, else the model's files', else ours.
+
+use baton_proto::cluster::{self, TokenValue};
+
+use crate::{Request, Result, model::OpenModel, runner::Draw};
+
+const TEMPERATURE: f32 = 0.8;
+const TOP_K: u32 = 40;
+const TOP_P: f32 = 0.95;
+const REPEAT_WINDOW: usize = 64;
+
+/// How to draw the first choice, with no grammar yet.
+pub(crate) fn settle(request: &Request, model: &OpenModel) -> Result<Draw> {
+    let (asked, own) = (&request.sampling, &model.entry.settings);
+    let metadata = model.weights.metadata();
+    let float = |key: &str| metadata.float(&format!("general.sampling.{key}")).filter(|value| *value >= 0.0);
+    let whole = |key: &str| metadata.uint(&format!("general.sampling.{key}")).and_then(|n| u32::try_from(n).ok());
+    model.check_tokens(asked.bias.iter().map(|(token, _)| token))?;
+
+    let repeat_penalty = asked.repeat_penalty.or(own.repeat_penalty).or_else(|| float("penalty_repeat"));
+    let sampling = cluster::Sampling {
+        temperature: asked.temperature.or(own.temperature).or_else(|| float("temp")).unwrap_or(TEMPERATURE),
+        top_k: asked.top_k.or(own.top_k).or_else(|| whole("top_k")).unwrap_or(TOP_K),
+        top_p: asked.top_p.or(own.top_p).or_else(|| float("top_p")).unwrap_or(TOP_P),
+        min_p: asked.min_p.or(own.min_p).or_else(|| float("min_p")).unwrap_or(0.0),
+        // Ollama's clients send 0 to mean no penalty.
+        repeat_penalty: repeat_penalty.filter(|penalty| *penalty > 0.0).unwrap_or(1.0),
+        presence_penalty: asked.presence_penalty.or(own.presence_penalty).unwrap_or(0.0),
+        frequency_penalty: asked.frequency_penalty.or(own.frequency_penalty).unwrap_or(0.0),
+        bias: asked.bias.iter().map(|&(token, value)| TokenValue { token, value }).collect(),
+        seed: asked.seed.or(own.seed.and_then(|seed| seed.try_into().ok())).unwrap_or_else(|| fastrand::u32(..).into()),
+        logprobs: request.logprobs.map(|count| count as u32),
+        ..cluster::Sampling::default()
+    };
+    // A negative count stands for the whole context.
+    let own_window = own.repeat_last_n.map(|count| usize::try_from(count).unwrap_or(usize::MAX));
+    let file_window = || whole("penalty_last_n").map(|count| count as usize);
+    let own_limit = own.num_predict.and_then(|count| usize::try_from(count).ok()).filter(|count| *count > 0);
+    Ok(Draw {
+        sampling,
+        repeat_window: asked.repeat_window.or(own_window).or_else(file_window).unwrap_or(REPEAT_WINDOW),
+        grammar: None,
+        tokenizer: Some(model.tokenizer()?.clone()),
+        max_tokens: request.max_tokens.or(own_limit).unwrap_or(usize::MAX),
+    })
+}

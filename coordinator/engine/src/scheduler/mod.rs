@@ -1,0 +1,296 @@
+//! The scheduler: which rows of which sequences make up the next step of one pipeline.
+//!
+//! It does no I/O. It relies on steps passing through every stage in order: a page may be given away while a step
+//! that uses it is still in flight, because whatever overwrites it comes later on every stage.
+
+mod cache;
+mod pace;
+mod pool;
+mod sequence;
+#[cfg(test)]
+mod simulation;
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    ops::Range,
+    time::Duration,
+};
+
+use baton_ir::{Batch, Capacity, PAGE_TOKENS, PageCopy, Span};
+
+use cache::Cache;
+pub use cache::PageCounts;
+use pace::Pace;
+use pool::common_prefix;
+pub use sequence::{History, SequenceId};
+use sequence::{Seat, Sequence};
+
+#[derive(Clone, Debug)]
+pub struct Limits {
+    pub capacity: Capacity,
+    /// Sequences that run at once.
+    pub streams: usize,
+    /// Stages, and so steps in flight.
+    pub stages: usize,
+    /// Whether prompts always go in chunks of `capacity.rows`, however that fills the pipeline.
+    pub fixed_chunks: bool,
+}
+
+/// A batch to send. A span's `selected` counts its wanted rows, whatever is wanted of them.
+#[derive(Debug)]
+pub struct Step {
+    pub id: u64,
+    pub batch: Batch,
+    /// Whose each span is.
+    pub sequences: Vec<SequenceId>,
+}
+
+/// A span of a step in flight.
+#[derive(Clone, Debug)]
+pub struct Part {
+    pub sequence: SequenceId,
+    pub positions: Range<usize>,
+    /// How many rows, from the end, have an output.
+    pub wanted: usize,
+}
+
+/// What is left of a step's room while it is put together.
+struct Room {
+    rows: usize,
+    logits: usize,
+}
+
+#[derive(Debug)]
+pub struct Scheduler {
+    limits: Limits,
+    cache: Cache,
+    pace: Pace,
+    sequences: BTreeMap<SequenceId, Sequence>,
+    in_flight: VecDeque<(u64, Vec<Part>)>,
+    next_step: u64,
+    preemptions: u64,
+}
+
+impl Scheduler {
+    pub fn new(limits: Limits) -> Scheduler {
+        Scheduler {
+            cache: Cache::new(&limits.capacity.pages),
+            limits,
+            pace: Pace::default(),
+            sequences: BTreeMap::new(),
+            in_flight: VecDeque::new(),
+            next_step: 0,
+            preemptions: 0,
+        }
+    }
+
+    /// Queues a sequence, which has at least one token and no more than the context.
+    pub fn submit(&mut self, id: SequenceId, history: History) {
+        self.sequences.insert(id, Sequence { asked: history.wanted_from, history, seat: None, reused: None });
+    }
+
+    /// Appends the token that was drawn for a sequence, and asks for the next.
+    pub fn extend(&mut self, id: SequenceId, token: u32) {
+        if let Some(sequence) = self.sequences.get_mut(&id) {
+            sequence.history.tokens.push(token);
+        }
+    }
+
+    /// Ends a sequence. Its pages are free at once, and what they hold stays cached.
+    pub fn remove(&mut self, id: SequenceId) {
+        self.unseat(id);
+        self.sequences.remove(&id);
+    }
+
+    /// Every sequence as far as it has been answered, for another pipeline to replay.
+    pub fn into_histories(self) -> impl Iterator<Item = (SequenceId, History)> {
+        self.sequences.into_iter().map(|(id, sequence)| (id, sequence.history))
+    }
+
+    pub fn history(&self, id: SequenceId) -> Option<&History> {
+        self.sequences.get(&id).map(|sequence| &sequence.history)
+    }
+
+    /// How many of a sequence's positions came from the prefix cache.
+    pub fn reused(&self, id: SequenceId) -> usize {
+        self.sequences.get(&id).and_then(|sequence| sequence.reused).unwrap_or(0)
+    }
+
+    /// How many of `tokens` are cached.
+    pub fn cached_prefix(&self, tokens: &[u32]) -> usize {
+        self.cache.lookup(tokens).length
+    }
+
+    pub fn running(&self) -> usize {
+        self.sequences.values().filter(|sequence| sequence.seat.is_some()).count()
+    }
+
+    pub fn sequences(&self) -> usize {
+        self.sequences.len()
+    }
+
+    pub fn pages(&self) -> PageCounts {
+        self.cache.counts()
+    }
+
+    pub fn preemptions(&self) -> u64 {
+        self.preemptions
+    }
+
+    /// The next step, unless the pipeline is full or nothing is ready.
+    pub fn next_step(&mut self) -> Option<Step> {
+        if self.in_flight.len() >= self.limits.stages {
+            return None;
+        }
+        let copies = self.admit();
+        let mut room = Room { rows: self.limits.capacity.rows, logits: self.limits.capacity.selected };
+        let mut parts = Vec::new();
+        self.add_streams(&mut room, &mut parts);
+        self.add_prompts(&mut room, &mut parts);
+        if parts.is_empty() {
+            return None;
+        }
+        let batch = Batch { copies, spans: parts.iter().filter_map(|part| self.span(part)).collect() };
+        let step = Step { id: self.next_step, batch, sequences: parts.iter().map(|part| part.sequence).collect() };
+        self.in_flight.push_back((step.id, parts));
+        self.next_step += 1;
+        Some(step)
+    }
+
+    /// The spans of the oldest step in flight, if it is this one.
+    pub fn awaited(&self, step: u64) -> Option<&[Part]> {
+        self.in_flight.front().filter(|(id, _)| *id == step).map(|(_, parts)| parts.as_slice())
+    }
+
+    /// Records that the oldest step has passed every stage. Remove first any sequence whose span failed, so that
+    /// nobody reuses its pages. Each sequence that drew a token must then be extended or removed.
+    pub fn complete(&mut self, busy: Duration) -> Vec<Part> {
+        let Some((step, parts)) = self.in_flight.pop_front() else { return Vec::new() };
+        self.pace.observe(parts.iter().map(|part| part.positions.len()).sum(), busy);
+        for part in &parts {
+            let Some(Sequence { history, seat, .. }) = self.sequences.get_mut(&part.sequence) else { continue };
+            if part.wanted > 0 {
+                history.wanted_from = part.positions.end;
+            }
+            if let Some(seat) = seat.as_mut().filter(|seat| seat.since <= step) {
+                self.cache.confirm(&seat.tables, &history.tokens[..part.positions.end], seat.confirmed);
+                seat.confirmed = part.positions.end;
+            }
+        }
+        parts
+    }
+
+    /// Seats waiting sequences in order of arrival. One that lacks pages holds back all later ones, or a stream of
+    /// short prompts could starve a long one.
+    fn admit(&mut self) -> Vec<PageCopy> {
+        let mut copies = Vec::new();
+        let mut running = self.running();
+        for id in self.ids(|sequence| sequence.seat.is_none()) {
+            let sequence = &self.sequences[&id];
+            if running >= self.limits.streams || !sequence.is_ready() {
+                break;
+            }
+            let hit = self.cache.lookup(sequence.reusable());
+            if self.is_being_computed(sequence.reusable(), hit.length) {
+                continue;
+            }
+            // A page to spare for each running stream keeps the newcomer from being preempted straight away.
+            let Some(tables) = self.cache.grant(&hit, sequence.len(), running, &mut copies) else { break };
+            let seat = Seat { tables, since: self.next_step, sent: hit.length, confirmed: hit.length };
+            self.sequences.entry(id).and_modify(|sequence| {
+                sequence.seat = Some(seat);
+                sequence.reused.get_or_insert(hit.length);
+            });
+            running += 1;
+        }
+        copies
+    }
+
+    /// Whether a running sequence is about to cache a good deal more of `tokens` than the `cached` positions.
+    fn is_being_computed(&self, tokens: &[u32], cached: usize) -> bool {
+        let prompts = self.sequences.values().filter(|other| other.seat.is_some() && !other.is_decoding());
+        prompts.into_iter().any(|other| common_prefix(&other.history.tokens, tokens) >= cached + PAGE_TOKENS)
+    }
+
+    /// Takes one row from each ready stream, up to an even share for each stage, so that all stages have work.
+    fn add_streams(&mut self, room: &mut Room, parts: &mut Vec<Part>) {
+        let share = self.ids(Sequence::is_decoding).len().div_ceil(self.limits.stages);
+        for id in self.ids(|sequence| sequence.is_decoding() && sequence.unsent() == 1) {
+            if parts.len() < share && self.make_room(id) {
+                parts.extend(self.take(id, 1, room));
+            }
+        }
+    }
+
+    /// Fills the step with prompts. Steps favour the oldest and the shortest by turns, so neither waits for ever.
+    fn add_prompts(&mut self, room: &mut Room, parts: &mut Vec<Part>) {
+        let Limits { stages, fixed_chunks, .. } = self.limits;
+        let mut prompts = self.ids(|sequence| !sequence.is_decoding() && sequence.unsent() > 0);
+        if self.next_step % 2 == 1 {
+            prompts.sort_by_key(|id| self.sequences[id].unsent());
+        }
+        if !fixed_chunks {
+            let fresh = |id: &SequenceId| self.sequences[id].len() - self.reused(*id);
+            room.rows = room.rows.min(pace::pipeline_chunk(prompts.iter().map(fresh).sum(), stages));
+            if self.sequences.values().any(Sequence::is_decoding) {
+                room.rows = room.rows.min(self.pace.rows_beside_streams());
+            }
+        }
+        for id in prompts {
+            parts.extend(self.take(id, room.rows, room));
+        }
+    }
+
+    /// Finds pages for a stream's next row, preempting the youngest sequences if it must, and at worst itself.
+    fn make_room(&mut self, id: SequenceId) -> bool {
+        while let Some(Sequence { seat: Some(seat), history, .. }) = self.sequences.get_mut(&id) {
+            if self.cache.grow(&mut seat.tables, history.tokens.len()) {
+                return true;
+            }
+            let youngest = self.ids(|sequence| sequence.seat.is_some()).pop().unwrap_or(id);
+            self.unseat(youngest);
+            self.preemptions += 1;
+        }
+        false
+    }
+
+    /// Takes up to `most` rows from a seated sequence, as far as there is room.
+    fn take(&mut self, id: SequenceId, most: usize, room: &mut Room) -> Option<Part> {
+        let Sequence { history, asked, seat, .. } = self.sequences.get_mut(&id)?;
+        let seat = seat.as_mut()?;
+        let mut end = history.tokens.len().min(seat.sent + most.min(room.rows));
+        if history.needs_logits {
+            end = end.min(*asked + room.logits);
+        }
+        let part = Part { sequence: id, positions: seat.sent..end, wanted: end.saturating_sub(*asked) };
+        if part.positions.is_empty() {
+            return None;
+        }
+        (seat.sent, *asked) = (end, end.max(*asked));
+        room.rows -= part.positions.len();
+        room.logits -= if history.needs_logits { part.wanted } else { 0 };
+        Some(part)
+    }
+
+    fn span(&self, part: &Part) -> Option<Span> {
+        let sequence = self.sequences.get(&part.sequence)?;
+        let pages = part.positions.end.div_ceil(PAGE_TOKENS);
+        Some(Span {
+            tokens: sequence.history.tokens[part.positions.clone()].to_vec(),
+            start: part.positions.start,
+            tables: sequence.seat.as_ref()?.tables.iter().map(|table| table[..pages].to_vec()).collect(),
+            selected: part.wanted,
+        })
+    }
+
+    fn unseat(&mut self, id: SequenceId) {
+        if let Some(seat) = self.sequences.get_mut(&id).and_then(|sequence| sequence.seat.take()) {
+            self.cache.release(&seat.tables);
+        }
+    }
+
+    /// The sequences that pass `test`, oldest first.
+    fn ids(&self, test: impl Fn(&Sequence) -> bool) -> Vec<SequenceId> {
+        self.sequences.iter().filter(|(_, sequence)| test(sequence)).map(|(id, _)| *id).collect()
+    }
+}

@@ -1,0 +1,67 @@
+//! What the scheduler knows of one sequence.
+
+use super::cache::Tables;
+
+/// Ids rise with arrival, so the lowest is the oldest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SequenceId(pub u64);
+
+/// A sequence as it enters a scheduler, or leaves one for another.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct History {
+    pub tokens: Vec<u32>,
+    /// The first position whose output is still wanted.
+    pub wanted_from: usize,
+    /// Whether each wanted row goes through the model's head, which has room for few.
+    pub needs_logits: bool,
+    /// The most positions that may come from the prefix cache.
+    pub reusable: usize,
+}
+
+#[derive(Debug)]
+pub(super) struct Sequence {
+    pub history: History,
+    /// Steps in flight will bring the outputs from `history.wanted_from` up to here.
+    pub asked: usize,
+    /// `None` while it waits.
+    pub seat: Option<Seat>,
+    /// How many positions came from the prefix cache when it was first admitted.
+    pub reused: Option<usize>,
+}
+
+/// A running sequence's place in the cache.
+#[derive(Debug)]
+pub(super) struct Seat {
+    pub tables: Tables,
+    /// The step at which it was admitted. Results of earlier steps say nothing of these pages.
+    pub since: u64,
+    /// Positions that are cached or on their way.
+    pub sent: usize,
+    /// Positions that every stage has written.
+    pub confirmed: usize,
+}
+
+impl Sequence {
+    pub fn len(&self) -> usize {
+        self.history.tokens.len()
+    }
+
+    /// Whether it has an output yet to ask for. Otherwise it is waiting for a result, or for its next token.
+    pub fn is_ready(&self) -> bool {
+        self.asked < self.len()
+    }
+
+    /// The rows that a step could take from it now.
+    pub fn unsent(&self) -> usize {
+        self.seat.as_ref().map_or(0, |seat| self.len() - seat.sent)
+    }
+
+    pub fn is_decoding(&self) -> bool {
+        self.seat.as_ref().is_some_and(|seat| self.len() - seat.confirmed <= 1)
+    }
+
+    /// The tokens that the cache may supply: a wanted position must be computed.
+    pub fn reusable(&self) -> &[u32] {
+        &self.history.tokens[..self.asked.min(self.history.reusable)]
+    }
+}

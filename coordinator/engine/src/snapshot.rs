@@ -1,0 +1,133 @@
+//! Takes the snapshot that `status.rs` describes.
+
+use std::time::SystemTime;
+
+use baton_proto::cluster::{self, Loaded};
+
+use crate::{
+    Activity, DeviceStatus, Draft, LeftOutStatus, LinkSpeed, LinkStatus, ModelStatus, PlanStatus, Progress, Rates,
+    StageStatus, Status, VERSION, WorkerStatus,
+    engine::Parts,
+    fleet::{Member, Path, availability_name},
+    lock,
+    registry::{Pin, Record},
+};
+
+pub(crate) fn status(Parts { fleet, registry, .. }: &Parts) -> Status {
+    let records = registry.records();
+    let is_waiting =
+        |pin: &Pin| !pin.stopped && records.iter().all(|(record, _)| record.model.name() != pin.entry.name);
+    let loaded = records.iter().map(|(record, retired)| model_status(record, *retired));
+    let models: Vec<_> = loaded.chain(registry.pins().into_iter().filter(is_waiting).map(waiting)).collect();
+    Status {
+        version: VERSION.into(),
+        workers: fleet.members().iter().map(|member| worker_status(member, &models)).collect(),
+        links: fleet.links().known().iter().filter_map(|([a, b], path)| link_status([a, b], path)).collect(),
+        models,
+    }
+}
+
+pub(crate) fn model_status(record: &Record, retired: bool) -> ModelStatus {
+    let state = match *record.progress.borrow() {
+        _ if retired => "stopping",
+        Progress::Pending | Progress::Working { .. } => "loading",
+        Progress::Ready => "ready",
+        Progress::Ended(_) => "stopping",
+    };
+    let expires = record.expires().and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
+    let live = lock(&record.live);
+    ModelStatus {
+        name: record.model.name().into(),
+        state: state.into(),
+        reason: None,
+        expires: expires.map(|time| time.as_secs()),
+        plan: plan_status(&live.placement.draft, &live.loads),
+        measured: live.measured,
+        activity: live.activity,
+    }
+}
+
+fn waiting(pin: Pin) -> ModelStatus {
+    ModelStatus {
+        name: pin.entry.name,
+        state: "waiting".into(),
+        reason: pin.problem.map(|problem| problem.to_string()),
+        expires: None,
+        plan: PlanStatus::default(),
+        measured: Rates::default(),
+        activity: Activity::default(),
+    }
+}
+
+pub(crate) fn plan_status(Draft { plan, cluster }: &Draft, loads: &[Loaded]) -> PlanStatus {
+    let replicas = plan.replicas.iter().enumerate();
+    let stages = replicas.flat_map(|(index, replica)| replica.stages.iter().map(move |stage| (index, stage)));
+    let stages = stages.enumerate().map(|(index, (replica, stage))| {
+        let device = &cluster.devices[stage.device];
+        StageStatus {
+            replica,
+            worker: device.worker.clone(),
+            device: device.id.clone(),
+            backend: device.kind.name().into(),
+            description: device.description.clone(),
+            layers: [stage.layers.start, stage.layers.end],
+            bytes: stage.footprint.total().0,
+            cache_bytes: stage.footprint.cache.0,
+            allocated: loads.get(index).map(|load| load.allocated),
+            fetched: loads.get(index).map(|load| load.fetched),
+        }
+    });
+    let left_out = plan.left_out.iter().map(|out| {
+        let device = &cluster.devices[out.device];
+        LeftOutStatus { worker: device.worker.clone(), device: device.id.clone(), reason: out.reason.clone() }
+    });
+    let predicted = plan.predicted();
+    PlanStatus {
+        context: plan.capacity.context,
+        kv: plan.kv.name().into(),
+        stages: stages.collect(),
+        predicted: Rates { prefill: predicted.map(|rates| rates.prefill), decode: predicted.map(|rates| rates.decode) },
+        left_out: left_out.collect(),
+    }
+}
+
+fn worker_status(member: &Member, models: &[ModelStatus]) -> WorkerStatus {
+    let device = |device: cluster::Device| {
+        let stages = models.iter().flat_map(|model| &model.plan.stages);
+        let here = stages.filter(|stage| stage.worker == member.name && stage.device == device.id);
+        let fastest =
+            |rate: fn(&cluster::speed::Matmul) -> f64| device.speed.as_ref()?.matmul.iter().map(rate).reduce(f64::max);
+        DeviceStatus {
+            usable: device.unusable.is_none(),
+            memory: device.limit,
+            allocated: here.filter_map(|stage| stage.allocated).sum(),
+            bandwidth: fastest(|matmul| matmul.bytes_per_second),
+            matmul_rate: fastest(|matmul| matmul.ops_per_second),
+            name: device.id,
+            backend: device.backend,
+            description: device.description,
+            reason: device.unusable,
+        }
+    };
+    WorkerStatus {
+        name: member.name.clone(),
+        version: member.hello.version.clone(),
+        state: availability_name(member.availability()).into(),
+        link: member.link().map(link_speed),
+        devices: member.report().devices.into_iter().map(device).collect(),
+    }
+}
+
+fn link_status(ends: [&Member; 2], path: &Path) -> Option<LinkStatus> {
+    let (kind, detail) = match path {
+        Path::Direct { address, .. } => ("direct", address),
+        Path::Relayed { reason } => ("relayed", reason),
+        Path::Session => return None,
+    };
+    let between = ends.map(|end| end.name.clone());
+    Some(LinkStatus { between, path: kind.into(), detail: detail.clone(), speed: link_speed(path.speed(ends)?) })
+}
+
+fn link_speed(speed: baton_proto::LinkSpeed) -> LinkSpeed {
+    LinkSpeed { latency: speed.latency_seconds, bandwidth: speed.bytes_per_second }
+}

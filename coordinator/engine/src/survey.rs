@@ -1,0 +1,208 @@
+//! Turns what the workers report into the cluster that the planner sees.
+
+use std::sync::Arc;
+
+use baton_ir::{Bytes, DType, DeviceKind, sizing::Footprint};
+use baton_planner::{Cluster, Link, MatmulSpeed, Pool, Speed, Wish};
+use baton_proto::{LinkSpeed, cluster};
+use baton_store::ModelSettings;
+use futures_util::{StreamExt, stream};
+
+use crate::{
+    Draft, Error, Origin, Result, Role, Settings,
+    engine::Parts,
+    fleet::{Member, availability_name},
+    lock,
+    model::OpenModel,
+    placement::{Placement, Site, with_planner_model},
+    registry::Record,
+};
+
+/// Links are measured a few at a time: all at once would measure each other, and one by one would take too long.
+const LINKS_AT_ONCE: usize = 4;
+
+/// The usable devices and their links at one moment, as if no model were loaded.
+pub(crate) struct Survey {
+    cluster: Cluster,
+    sites: Vec<Site>,
+    /// Why each other device is out, for when what remains is not enough.
+    absent: Vec<String>,
+}
+
+impl Survey {
+    /// Speeds are measured if there is a choice to make, or if `predict` wants them anyway.
+    pub async fn take(parts: &Parts, own: &ModelSettings, predict: bool) -> Survey {
+        let Settings { split, spread, .. } = &parts.config.settings;
+        let devices: usize = parts.fleet.members().iter().map(|member| member.report().devices.len()).sum();
+        let measure = predict || parts.config.role == Role::Server || (devices > 1 && split.is_none());
+        parts.fleet.refresh(measure).await;
+
+        let mut survey =
+            Survey { cluster: Cluster::new(Vec::new(), Vec::new()), sites: Vec::new(), absent: Vec::new() };
+        let members = parts.fleet.members();
+        members.iter().for_each(|member| survey.add(member, &own.devices, *spread));
+        if measure {
+            let used: Vec<_> = members.into_iter().filter(|member| survey.has(member)).collect();
+            survey.add_links(parts, &used).await;
+        }
+        survey
+    }
+
+    /// Plans a model beside the `staying` ones, in memory that includes what the `leaving` ones will free.
+    pub fn place(
+        &self,
+        model: &OpenModel,
+        wish: &Wish,
+        staying: &[Arc<Record>],
+        leaving: &[Arc<Record>],
+    ) -> Result<Placement> {
+        let cluster = self.cluster(staying, leaving);
+        let plan = with_planner_model(model.name(), &model.weights, |model| baton_planner::plan(model, &cluster, wish));
+        match plan {
+            Ok(plan) => Ok(Placement { draft: Draft { plan, cluster }, sites: self.sites.clone() }),
+            Err(error) => Err(self.explain(error, wish.split.as_deref())),
+        }
+    }
+
+    pub fn cluster(&self, staying: &[Arc<Record>], leaving: &[Arc<Record>]) -> Cluster {
+        let mut cluster = self.cluster.clone();
+        for (site, footprint, _) in claims(leaving).filter(|(_, _, is_loaded)| *is_loaded) {
+            if let Some(pool) = self.pool_of(&site).map(|pool| &mut cluster.pools[pool]) {
+                pool.free = (pool.free + footprint.total()).min(pool.total);
+            }
+        }
+        for (site, footprint, is_loaded) in claims(staying) {
+            // The system counts as free what has been allocated and not yet touched, as most of a cache may be.
+            let untouched = if is_loaded { footprint.cache } else { footprint.total() };
+            if let Some(pool) = self.pool_of(&site).map(|pool| &mut cluster.pools[pool]) {
+                pool.free = pool.free.saturating_sub(untouched);
+            }
+            if let Some(device) = self.sites.iter().position(|known| known.is(&site)).map(|i| &mut cluster.devices[i]) {
+                device.limit = device.limit.saturating_sub(footprint.total());
+            }
+        }
+        cluster
+    }
+
+    /// Adds to an error the devices that were not considered.
+    pub fn explain(&self, error: Error, split: Option<&[usize]>) -> Error {
+        let lacks_devices = split.is_some_and(|split| split.len() > self.sites.len());
+        let message = match error {
+            Error::NoRoom(message) => message,
+            Error::Invalid(message) if lacks_devices => message,
+            other => return other,
+        };
+        let (account, help) = message.split_at(message.find("\nhelp: ").unwrap_or(message.len()));
+        let absent: String = self.absent.iter().map(|line| format!("\n  {line}")).collect();
+        Error::NoRoom(format!("{account}{absent}{help}"))
+    }
+
+    fn pool_of(&self, site: &Site) -> Option<usize> {
+        self.sites.iter().position(|known| known.pool == site.pool).map(|device| self.cluster.devices[device].pool)
+    }
+
+    fn has(&self, member: &Member) -> bool {
+        self.sites.iter().any(|site| site.member.session == member.session)
+    }
+
+    fn add(&mut self, member: &Arc<Member>, allowed: &[String], spread: bool) {
+        if !member.is_ready() {
+            return self.absent.push(format!("{} is {}", member.name, availability_name(member.availability())));
+        }
+        let is_wanted = !matches!(member.origin, Origin::Joined | Origin::InProcess { wanted: false });
+        for device in member.report().devices {
+            let required = spread || (is_wanted && !self.has(member));
+            let added = match is_allowed(allowed, &member.name, &device) {
+                true => self.add_device(member, &device, required),
+                false => Err("it is not among the model's devices".into()),
+            };
+            if let Err(reason) = added {
+                self.absent.push(format!("{}/{} is left out: {reason}", member.name, device.id));
+            }
+        }
+    }
+
+    fn add_device(
+        &mut self,
+        member: &Arc<Member>,
+        device: &cluster::Device,
+        required: bool,
+    ) -> std::result::Result<(), String> {
+        device.unusable.clone().map_or(Ok(()), Err)?;
+        let kind = DeviceKind::from_name(&device.backend).ok_or("this coordinator doesn't know its backend")?;
+        let (Some(pool), Some(layout)) = (&device.pool, &device.layout) else {
+            return Err("its report is incomplete".into());
+        };
+        let layout = layout.try_into().map_err(|error| format!("{error}"))?;
+        let slowdown = member.slowdown(&device.id);
+        let site = Site { member: member.clone(), device: device.id.clone(), pool: pool.id.clone(), slowdown };
+        let pool = self.pool_of(&site).unwrap_or_else(|| {
+            self.cluster.pools.push(Pool { total: Bytes(pool.total), free: Bytes(pool.free) });
+            self.cluster.pools.len() - 1
+        });
+        self.sites.push(site);
+        self.cluster.devices.push(baton_planner::Device {
+            worker: member.name.clone(),
+            id: device.id.clone(),
+            description: device.description.clone(),
+            kind,
+            pool,
+            limit: Bytes(device.limit),
+            layout,
+            speed: device.speed.as_ref().map(|measured| speed(measured).slowed(slowdown)),
+            required,
+        });
+        Ok(())
+    }
+
+    async fn add_links(&mut self, parts: &Parts, members: &[Arc<Member>]) {
+        let link = |speed: LinkSpeed| Link {
+            latency_seconds: speed.latency_seconds,
+            bytes_per_second: speed.bytes_per_second,
+        };
+        let mut pairs = Vec::new();
+        for (index, member) in members.iter().enumerate() {
+            self.cluster.set_coordinator_link(&member.name, member.link().map_or(Link::NONE, link));
+            pairs.extend(members[..index].iter().map(|earlier| (parts.fleet.clone(), earlier.clone(), member.clone())));
+        }
+        let paths = stream::iter(pairs).map(|(fleet, a, b)| async move { (fleet.links().path(&a, &b).await, a, b) });
+        for (path, a, b) in paths.buffer_unordered(LINKS_AT_ONCE).collect::<Vec<_>>().await {
+            if let Some(speed) = path.speed([&a, &b]) {
+                self.cluster.set_link(&a.name, &b.name, link(speed));
+            }
+        }
+    }
+}
+
+/// What each stage of these models takes, and whether it has been loaded.
+fn claims(records: &[Arc<Record>]) -> impl Iterator<Item = (Site, Footprint, bool)> {
+    records.iter().flat_map(|record| {
+        let live = lock(&record.live);
+        let claims =
+            live.placement.stages().map(|(stage, site)| (site.clone(), stage.footprint, !live.loads.is_empty()));
+        claims.collect::<Vec<_>>()
+    })
+}
+
+/// Whether a Modelfile's list of `worker`, `device` and `worker/device` has this one. An empty list has all.
+fn is_allowed(allowed: &[String], worker: &str, device: &cluster::Device) -> bool {
+    let is_device = |name: &str| [&device.id, &device.backend].iter().any(|own| own.eq_ignore_ascii_case(name));
+    let matches = |entry: &String| match entry.split_once('/') {
+        Some((name, rest)) => name.eq_ignore_ascii_case(worker) && is_device(rest),
+        None => entry.eq_ignore_ascii_case(worker) || is_device(entry),
+    };
+    allowed.is_empty() || allowed.iter().any(matches)
+}
+
+fn speed(measured: &cluster::Speed) -> Speed {
+    let matmul = |matmul: &cluster::speed::Matmul| {
+        let dtype = DType::from_id(matmul.dtype)?;
+        Some(MatmulSpeed { dtype, bytes_per_second: matmul.bytes_per_second, ops_per_second: matmul.ops_per_second })
+    };
+    Speed {
+        matmul: measured.matmul.iter().filter_map(matmul).collect(),
+        attention_bytes_per_second: measured.attention_bytes_per_second,
+        attention_ops_per_second: measured.attention_ops_per_second,
+        layer_seconds: measured.layer_seconds,
+    }
+}
