@@ -1,30 +1,66 @@
-//! The CPU backend.
+//! The CPU backend. `docs/cpu.md` describes its layouts and its threads.
 //!
 //! Internal to Baton: nothing here is a stable interface.
 
+#![allow(unsafe_code)]
+// Tiles index several arrays by constant ranges, which is what lets the compiler keep them in registers.
+#![allow(clippy::needless_range_loop)]
+
+mod attention;
+mod buffers;
+mod interleave;
+mod matmul;
+mod memory;
 mod path;
+mod plan;
+mod pool;
+mod program;
+mod rowwise;
+mod simd;
+mod strips;
+#[cfg(test)]
+mod tests;
 
-use baton_ir::{Backend, BackendError, Capacity, Device, DeviceKind, Graph, Program, WeightSource, sizing::Layout};
+use std::sync::{Arc, Mutex};
 
-pub use path::Path;
+use baton_ir::{Backend, BackendError, Capacity, Device, DeviceKind, Graph, Program, WeightSource};
+
+pub use crate::path::Path;
+use crate::{
+    buffers::Buffers,
+    program::{CpuProgram, Kernels, Team},
+};
+
+/// More than any machine has cores.
+const MOST_THREADS: usize = 4096;
 
 /// This machine's processor.
 pub struct Cpu {
     device: Device,
+    threads: usize,
+    kernels: Arc<dyn Kernels>,
+    team: Arc<Mutex<Team>>,
 }
 
 impl Cpu {
     /// Takes the fastest path that the processor has, unless `BATON_CPU_PATH` names another.
+    /// The thread that runs a step counts as one of `threads`.
     pub fn new(threads: usize) -> Result<Cpu, BackendError> {
         Cpu::with_path(threads, Path::from_environment()?)
     }
 
     pub fn with_path(threads: usize, path: Path) -> Result<Cpu, BackendError> {
-        if !Path::available().contains(&path) {
-            return Err(path.unavailable());
+        Cpu::with_kernels(threads, path.name(), path.kernels().ok_or_else(|| path.unavailable())?)
+    }
+
+    fn with_kernels(threads: usize, name: &str, kernels: Arc<dyn Kernels>) -> Result<Cpu, BackendError> {
+        if !(1..=MOST_THREADS).contains(&threads) {
+            let message = format!("cannot run on {threads} threads\nhelp: give --threads from 1 to {MOST_THREADS}");
+            return Err(BackendError::Unsupported(message));
         }
-        let description = format!("{path}, {threads} threads");
-        Ok(Cpu { device: Device { kind: DeviceKind::Cpu, description, layout: Layout::plain() } })
+        let description = format!("{name}, {threads} thread{}", if threads == 1 { "" } else { "s" });
+        let device = Device { kind: DeviceKind::Cpu, description, layout: buffers::layout() };
+        Ok(Cpu { device, threads, kernels, team: Arc::new(Mutex::new(Team::new(threads)?)) })
     }
 }
 
@@ -33,7 +69,14 @@ impl Backend for Cpu {
         &self.device
     }
 
-    fn load(&self, _: &Graph, _: &Capacity, _: &dyn WeightSource) -> Result<Box<dyn Program>, BackendError> {
-        Err(BackendError::Unsupported("the CPU backend has no kernels yet".into()))
+    fn load(
+        &self,
+        graph: &Graph,
+        capacity: &Capacity,
+        weights: &dyn WeightSource,
+    ) -> Result<Box<dyn Program>, BackendError> {
+        let mut buffers = Buffers::allocate(graph, capacity, self.kernels.lanes())?;
+        buffers.fill(weights, self.threads)?;
+        Ok(Box::new(CpuProgram::new(self.kernels.clone(), self.team.clone(), buffers, capacity.clone())))
     }
 }

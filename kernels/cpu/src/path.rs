@@ -1,8 +1,14 @@
 //! The instruction sets that the kernels are compiled for, and which of them this processor has.
 
-use std::{env, fmt};
+use std::{env, fmt, sync::Arc};
 
 use baton_ir::BackendError;
+
+#[cfg(target_arch = "aarch64")]
+use crate::simd::neon::Neon;
+#[cfg(target_arch = "x86_64")]
+use crate::simd::{avx2::Avx2, avx512::Avx512};
+use crate::{program::Kernels, simd::portable::Portable};
 
 const VARIABLE: &str = "BATON_CPU_PATH";
 
@@ -23,7 +29,7 @@ impl Path {
 
     /// The paths that this processor can run, from slowest to fastest.
     pub fn available() -> Vec<Path> {
-        Path::ALL.into_iter().filter(|path| path.is_available()).collect()
+        Path::ALL.into_iter().filter(|path| path.kernels().is_some()).collect()
     }
 
     pub fn name(self) -> &'static str {
@@ -53,9 +59,23 @@ impl Path {
         refusal(&format!("this processor cannot run the {self} path"))
     }
 
-    fn is_available(self) -> bool {
-        self == Path::Portable
+    /// `None` if this processor cannot run them.
+    pub(crate) fn kernels(self) -> Option<Arc<dyn Kernels>> {
+        match self {
+            Path::Portable => Some(erase(Portable::<8>)),
+            #[cfg(target_arch = "x86_64")]
+            Path::Avx2 => Avx2::detect().map(erase),
+            #[cfg(target_arch = "x86_64")]
+            Path::Avx512 => Avx512::detect().map(erase),
+            #[cfg(target_arch = "aarch64")]
+            Path::Neon => Neon::<true>::detect().map(erase).or_else(|| Neon::<false>::detect().map(erase)),
+            _ => None,
+        }
     }
+}
+
+fn erase(kernels: impl Kernels + 'static) -> Arc<dyn Kernels> {
+    Arc::new(kernels)
 }
 
 fn refusal(cause: &str) -> BackendError {
@@ -66,5 +86,18 @@ fn refusal(cause: &str) -> BackendError {
 impl fmt::Display for Path {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_is_chosen_by_name_or_else_is_the_fastest() {
+        assert_eq!(Path::choose(" AVX512\r").unwrap(), Path::Avx512);
+        assert_eq!(Path::choose("").ok(), Path::available().pop());
+        let error = Path::choose("sse").unwrap_err().to_string();
+        assert!(error.starts_with("BATON_CPU_PATH is \"sse\"") && error.contains("one of: portable"), "{error}");
     }
 }

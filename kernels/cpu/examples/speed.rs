@@ -1,0 +1,162 @@
+//! Times the kernels alone, on a graph of Qwen3's shape with random weights.
+//!
+//! `cargo run --release -p baton-cpu --example speed -- model=4b threads=2 prompt=256 steps=32`
+//!
+//! The other settings are `weights` (a type, or `q4_k_m`), `kv`, `layers`, `depth` and `streams`.
+
+use std::{collections::HashMap, env, error::Error, io, ops::Range, time::Instant};
+
+use baton_cpu::Cpu;
+use baton_ir::{
+    Activation, Backend, Batch, Capacity, DType, Graph, GraphBuilder, GroupId, PAGE_TOKENS, PageCopy, PageId, Pairing,
+    Program, Rotary, Span, State, StateKind, Value, Weight, WeightId, WeightSource,
+};
+
+const VOCABULARY: usize = 151_936;
+const HEAD_DIM: usize = 128;
+const KV_HEADS: usize = 8;
+const EPS: f32 = 1e-6;
+const ROUNDS: usize = 3;
+
+type Outcome<T> = Result<T, Box<dyn Error>>;
+
+struct Settings(HashMap<String, String>);
+
+impl Settings {
+    fn text<'a>(&'a self, name: &str, default: &'a str) -> &'a str {
+        self.0.get(name).map_or(default, String::as_str)
+    }
+
+    fn number(&self, name: &str, default: usize) -> Outcome<usize> {
+        Ok(self.0.get(name).map_or(Ok(default), |text| text.parse())?)
+    }
+}
+
+struct Model {
+    width: usize,
+    ffn_width: usize,
+    heads: usize,
+    layers: usize,
+    /// For most matrices, and for those that a mixed file keeps more precisely.
+    dtypes: [DType; 2],
+    kv: DType,
+}
+
+impl Model {
+    fn new(settings: &Settings) -> Outcome<Model> {
+        let dtype = |name| DType::from_name(name).ok_or(format!("{name} is not a type"));
+        let (width, ffn_width, heads, layers) = match settings.text("model", "0.6b") {
+            "0.6b" => (1024, 3072, 16, 28),
+            "4b" => (2560, 9728, 32, 36),
+            other => return Err(format!("{other} is neither 0.6b nor 4b").into()),
+        };
+        let dtypes = match settings.text("weights", "q4_k_m") {
+            "q4_k_m" => [DType::Q4K, DType::Q6K],
+            name => [dtype(name)?; 2],
+        };
+        let (layers, kv) = (settings.number("layers", layers)?, dtype(settings.text("kv", "f16"))?);
+        Ok(Model { width, ffn_width, heads, layers, dtypes, kv })
+    }
+
+    fn graph(&self) -> Outcome<Graph> {
+        let table = Weight { name: "table".into(), dtype: self.dtypes[1], rows: VOCABULARY, cols: self.width };
+        let mut g = GraphBuilder::new(&[StateKind::FullAttention]);
+        let x = g.embed(&table);
+        let x = (0..self.layers).fold(x, |x, index| self.layer(&mut g, index, x));
+        let hidden = g.rms_norm(x, &norm(self.width), EPS);
+        let selected = g.select_rows(hidden);
+        let logits = g.matmul(selected, &table, None);
+        Ok(g.finish(&[hidden, logits])?)
+    }
+
+    fn layer(&self, g: &mut GraphBuilder, index: usize, x: Value) -> Value {
+        let Model { width, ffn_width, heads, dtypes, kv, .. } = *self;
+        let (usual, mixed) = (dtypes[0], dtypes[index % 2]);
+        let matrix = |name: &str, dtype, rows, cols| Weight { name: format!("{index}.{name}"), dtype, rows, cols };
+        let frequencies = (0..HEAD_DIM / 2).map(|pair| 1e6f32.powf(-2.0 * pair as f32 / HEAD_DIM as f32)).collect();
+        let rotary = Rotary { head_dim: HEAD_DIM, pairing: Pairing::Halves, frequencies, magnitude: 1.0 };
+        let state = State { group: GroupId(0), dtype: kv, kv_heads: KV_HEADS, key_dim: HEAD_DIM, value_dim: HEAD_DIM };
+
+        let h = g.rms_norm(x, &norm(width), EPS);
+        let [q, k, v] = [("q", usual, heads), ("k", usual, KV_HEADS), ("v", mixed, KV_HEADS)]
+            .map(|(name, dtype, heads)| g.matmul(h, &matrix(name, dtype, heads * HEAD_DIM, width), None));
+        let [q, k] = [q, k].map(|x| g.rms_norm(x, &norm(HEAD_DIM), EPS)).map(|x| g.rotary(x, &rotary));
+        let h = g.attention([q, k, v], state, (HEAD_DIM as f32).sqrt().recip());
+        let h = g.matmul(h, &matrix("out", usual, width, heads * HEAD_DIM), None);
+        let x = g.add(x, h);
+        let h = g.rms_norm(x, &norm(width), EPS);
+        let [gate, up] = ["gate", "up"].map(|name| g.matmul(h, &matrix(name, usual, ffn_width, width), None));
+        let h = g.gated(gate, up, Activation::Silu);
+        let h = g.matmul(h, &matrix("down", mixed, width, ffn_width), None);
+        g.add(x, h)
+    }
+}
+
+fn norm(cols: usize) -> Weight {
+    Weight { name: "norm".into(), dtype: DType::F32, rows: 1, cols }
+}
+
+/// Every weight is cut from one run of random blocks for its type.
+struct Blocks<'a>(&'a Graph, HashMap<DType, Vec<u8>>);
+
+impl WeightSource for Blocks<'_> {
+    fn read(&self, id: WeightId, rows: Range<usize>, visit: &mut dyn FnMut(&[u8])) -> io::Result<()> {
+        let weight = self.0.weight(id);
+        match weight.rows {
+            1 => visit(bytemuck::cast_slice(&vec![1f32; weight.cols])),
+            _ => visit(&self.1[&weight.dtype][..rows.len() * weight.row_bytes()]),
+        }
+        Ok(())
+    }
+}
+
+fn span(stream: usize, pages: usize, positions: Range<usize>) -> Span {
+    let table = (stream * pages..(stream + 1) * pages).map(|page| PageId(page as u32)).collect();
+    let tokens = positions.clone().map(|position| (position * 31 + stream) as u32).collect();
+    Span { tokens, start: positions.start, tables: vec![table], selected: 1 }
+}
+
+/// Prints the best of a few rounds.
+fn time(what: &str, program: &mut dyn Program, batches: &[Batch]) -> Outcome<()> {
+    let mut best = f64::MAX;
+    for _ in 0..ROUNDS {
+        let start = Instant::now();
+        batches.iter().try_for_each(|batch| program.run(batch, &[]))?;
+        best = best.min(start.elapsed().as_secs_f64());
+    }
+    println!("{what}: {:.1} tokens/s", batches.iter().map(Batch::rows).sum::<usize>() as f64 / best);
+    Ok(())
+}
+
+fn main() -> Outcome<()> {
+    let pair = |arg: String| arg.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned()));
+    let settings = Settings(env::args().skip(1).map(pair).collect::<Option<_>>().ok_or("give NAME=VALUE")?);
+    let (prompt, steps) = (settings.number("prompt", 512)?, settings.number("steps", 64)?);
+    let (depth, streams) = (settings.number("depth", 0)?, settings.number("streams", 1)?);
+    let (model, cpu) = (Model::new(&settings)?, Cpu::new(settings.number("threads", 2)?)?);
+    let (graph, context) = (model.graph()?, depth + prompt.max(steps));
+    let (rows, pages) = (prompt.max(streams).max(PAGE_TOKENS), context.div_ceil(PAGE_TOKENS));
+    let capacity = Capacity { rows, selected: streams, context, pages: vec![streams * pages] };
+
+    let blocks = model.dtypes.map(|dtype| (dtype, baton_optable::random_weight(dtype, 8192, 1024, 1)));
+    let start = Instant::now();
+    let mut program = cpu.load(&graph, &capacity, &Blocks(&graph, blocks.into()))?;
+    println!("{}: {} loaded in {:.2?}", cpu.device().description, program.allocated(), start.elapsed());
+
+    if depth >= PAGE_TOKENS {
+        // Attention takes as long over copies of one page as over a real prompt.
+        program.run(&Batch { copies: vec![], spans: vec![span(0, pages, 0..PAGE_TOKENS)] }, &[])?;
+        let copy = |to: usize| PageCopy { group: GroupId(0), from: PageId(0), to: PageId(to as u32) };
+        program.run(&Batch { copies: (1..streams * pages).map(copy).collect(), spans: vec![] }, &[])?;
+    }
+    if prompt > 0 {
+        let batch = Batch { copies: vec![], spans: vec![span(0, pages, depth..depth + prompt)] };
+        time("prefill", program.as_mut(), &[batch])?;
+    }
+    if steps > 0 {
+        let spans = |position: usize| (0..streams).map(|stream| span(stream, pages, position..position + 1)).collect();
+        let batches: Vec<_> = (depth..depth + steps).map(|at| Batch { copies: vec![], spans: spans(at) }).collect();
+        time("decode", program.as_mut(), &batches)?;
+    }
+    Ok(())
+}

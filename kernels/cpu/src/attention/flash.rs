@@ -1,0 +1,156 @@
+//! The attention kernel: a tile of queries against one KV head, a page at a time.
+//!
+//! A page is read once for the whole tile, which holds the query heads that share it, of one or many rows.
+
+use std::{f32::consts::LOG2_E, ops::Range};
+
+use baton_ir::{DType, PAGE_TOKENS, PageId};
+
+use super::{Attention, SEGMENT_PAGES, TILE_QUERIES, Tile, softmax::Partial};
+use crate::{
+    simd::Simd,
+    strips::{self, Decoder, Product, STRIP, Strips},
+};
+
+type Multiply<S> = unsafe fn(S, &Product, &mut [f32]);
+
+/// The products with keys and with values.
+fn products<S: Simd>(dtype: DType) -> [Multiply<S>; 2] {
+    use strips::{F16, F32, Q4Columns, Q4Rows, Q8Columns, Q8Rows, multiply_decoded as decoded};
+    unsafe fn direct<S: Simd, D: Decoder>(s: S, product: &Product, _: &mut [f32]) {
+        // SAFETY: the caller's promise.
+        unsafe { strips::multiply::<S, D>(s, product) }
+    }
+    match dtype {
+        DType::F16 => [decoded::<S, F16>; 2],
+        DType::Q8_0 => [decoded::<S, Q8Columns>, decoded::<S, Q8Rows>],
+        DType::Q4_0 => [decoded::<S, Q4Columns>, decoded::<S, Q4Rows>],
+        _ => [direct::<S, F32>; 2],
+    }
+}
+
+pub struct Flash<'a, S> {
+    s: S,
+    attention: &'a Attention,
+    head: usize,
+    table: &'a [PageId],
+    /// For each query, the positions that it sees. They never fall.
+    ends: [usize; TILE_QUERIES],
+    count: usize,
+    /// Already scaled.
+    queries: &'a [f32],
+    scores: &'a mut [[f32; STRIP]],
+    spare: &'a mut [f32],
+}
+
+impl<'a, S: Simd> Flash<'a, S> {
+    /// # Safety
+    /// The tile's rows exist, the table's pages exist and cover them, and neither is written while the result lives.
+    pub unsafe fn new(
+        s: S,
+        attention: &'a Attention,
+        tile: &Tile,
+        head: usize,
+        table: &'a [PageId],
+        workspace: &'a mut [f32],
+    ) -> Self {
+        let (count, key_dim) = (tile.queries.len(), attention.pages.state.key_dim);
+        let (queries, rest) = workspace.split_at_mut((count * key_dim).next_multiple_of(STRIP));
+        let (scores, spare) = rest.split_at_mut(count * STRIP);
+        let (mut ends, scale) = ([0; TILE_QUERIES], attention.scale * LOG2_E);
+        for ((query, to), end) in tile.queries.clone().zip(queries.chunks_exact_mut(key_dim)).zip(&mut ends) {
+            let (row, query_head) = attention.place(query, head);
+            // SAFETY: the caller's promise.
+            let from = unsafe { &attention.q.row(tile.first_row + row)[query_head * key_dim..] };
+            to.iter_mut().zip(from).for_each(|(to, from)| *to = from * scale);
+            *end = tile.first_position + row + 1;
+        }
+        let table = &table[..ends[count - 1].div_ceil(PAGE_TOKENS)];
+        Flash { s, attention, head, table, ends, count, queries, scores: scores.as_chunks_mut().0, spare }
+    }
+
+    /// Sets each query's partial result to that of one segment's positions.
+    pub fn segment(&mut self, segment: usize, partials: &mut [f32]) {
+        let pages = &self.attention.pages;
+        let floats = Partial::floats(pages.state.value_dim);
+        let partials = &mut partials[..self.count * floats];
+        partials.chunks_exact_mut(floats).for_each(|partial| Partial::new(partial).clear());
+        for index in segment * SEGMENT_PAGES..self.table.len().min((segment + 1) * SEGMENT_PAGES) {
+            let (keys, values) = pages.head(self.table[index], self.head);
+            let next_keys = self.table.get(index + 1).map_or(keys, |&page| pages.head(page, self.head).0);
+            let start = index * PAGE_TOKENS;
+            let mut first = self.ends[..self.count].partition_point(|&end| end <= start);
+            self.score(first, keys, values);
+            self.weigh(first, start, partials);
+            // Values that a query does not see may be NaN, so a weight of zero would not hide them.
+            while first < self.count {
+                let seen = |end: usize| (end - start).min(PAGE_TOKENS);
+                let positions = seen(self.ends[first]);
+                let alike = self.ends[first..self.count].partition_point(|&end| seen(end) == positions);
+                self.add_values(first..first + alike, positions, values, next_keys, partials);
+                first += alike;
+            }
+        }
+    }
+
+    fn score(&mut self, first: usize, keys: *const u8, upcoming: *const u8) {
+        let state = &self.attention.pages.state;
+        let product = Product {
+            strips: Strips { start: keys, stride: state.dtype.bytes_for(STRIP) },
+            depth: state.key_dim,
+            rows: self.count - first,
+            x: self.queries[first * state.key_dim..].as_ptr(),
+            x_stride: state.key_dim,
+            out: self.scores[first..].as_mut_ptr().cast(),
+            out_stride: STRIP,
+            accumulate: false,
+            upcoming,
+        };
+        // SAFETY: a head's keys are a strip for each dimension, and there are scores for every query.
+        unsafe { products::<S>(state.dtype)[0](self.s, &product, self.spare) };
+    }
+
+    fn weigh(&mut self, first: usize, start: usize, partials: &mut [f32]) {
+        let (s, floats) = (self.s, Partial::floats(self.attention.pages.state.value_dim));
+        let (scores, ends) = (&mut self.scores[first..], &self.ends[first..]);
+        s.enter(
+            #[inline(always)]
+            move || {
+                for (index, (scores, end)) in scores.iter_mut().zip(ends).enumerate() {
+                    if end - start < PAGE_TOKENS {
+                        scores[end - start..].fill(f32::NEG_INFINITY);
+                    }
+                    Partial::new(&mut partials[(first + index) * floats..][..floats]).weigh(s, scores);
+                }
+            },
+        );
+    }
+
+    fn add_values(
+        &mut self,
+        queries: Range<usize>,
+        positions: usize,
+        values: *const u8,
+        upcoming: *const u8,
+        partials: &mut [f32],
+    ) {
+        let pages = &self.attention.pages;
+        let (dtype, floats) = (pages.state.dtype, Partial::floats(pages.state.value_dim));
+        let (multiply, strip_bytes) = (products::<S>(dtype)[1], dtype.bytes_for(STRIP));
+        for strip in 0..pages.state.value_dim.div_ceil(STRIP) {
+            let product = Product {
+                strips: Strips { start: values.wrapping_add(strip * strip_bytes), stride: pages.value_bytes() },
+                depth: positions,
+                rows: queries.len(),
+                x: self.scores[queries.start..].as_ptr().cast(),
+                x_stride: STRIP,
+                out: partials[queries.start * floats + strip * STRIP..].as_mut_ptr(),
+                out_stride: floats,
+                accumulate: true,
+                upcoming: upcoming.wrapping_add(strip * strip_bytes * PAGE_TOKENS),
+            };
+            // SAFETY: every strip is within the head, and each query's partial result is padded to whole strips.
+            unsafe { multiply(self.s, &product, self.spare) };
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! Paged attention, cut into tasks.
+//!
+//! Positions are summed in segments of a fixed length, whose results are merged in order. One thread may do all of a
+//! tile's segments or each may be a task of its own, and the bits are the same.
+
+mod flash;
+pub mod pages;
+mod softmax;
+
+use std::{ops::Range, slice};
+
+use baton_ir::{Batch, PAGE_TOKENS, PageId};
+
+use self::{flash::Flash, pages::Pages, softmax::Partial};
+use crate::{
+    memory::{Address, Arena, Matrix},
+    pool::Pool,
+    rowwise::Row,
+    simd::Simd,
+};
+
+const TILE_QUERIES: usize = 96;
+const SEGMENT_PAGES: usize = 16;
+/// With fewer tasks than this for each thread, the last to finish would keep the others waiting.
+const TASKS_PER_THREAD: usize = 4;
+
+pub struct Attention {
+    pub q: Matrix,
+    pub k: Matrix,
+    pub v: Matrix,
+    pub out: Matrix,
+    pub pages: Pages,
+    pub scale: f32,
+}
+
+/// Some of one span's queries for a KV head. They are numbered by row, then by query head.
+pub struct Tile {
+    span: usize,
+    /// The span's first row in the batch, and that row's position.
+    first_row: usize,
+    first_position: usize,
+    queries: Range<usize>,
+    segments: usize,
+}
+
+/// What attention needs of a step.
+pub struct Step<'a> {
+    pub batch: &'a Batch,
+    pub rows: &'a [Row],
+    /// Room for [`Attention::most_tiles`].
+    pub tiles: &'a mut Vec<Tile>,
+    /// Holds the results of segments that are tasks of their own.
+    pub partials: &'a mut Arena,
+}
+
+impl Attention {
+    /// Query heads for each KV head.
+    fn group(&self) -> usize {
+        self.q.width / self.k.width
+    }
+
+    /// A query's row within its span, and its head.
+    fn place(&self, query: usize, kv_head: usize) -> (usize, usize) {
+        (query / self.group(), kv_head * self.group() + query % self.group())
+    }
+
+    pub fn most_tiles(&self, rows: usize) -> usize {
+        rows * self.group().div_ceil(TILE_QUERIES)
+    }
+
+    /// # Safety
+    /// The buffers are alive, the batch was checked against them, and nothing else runs.
+    pub unsafe fn run<S: Simd>(&self, s: S, pool: &mut Pool, step: Step) {
+        self.list_tiles(step.batch, step.tiles);
+        let job = Job { s, attention: self, batch: step.batch, tiles: step.tiles };
+        job.store(pool, step.rows);
+        let tasks = job.tiles.len() * self.pages.state.kv_heads;
+        let segments = job.tiles.iter().map(|tile| tile.segments).max().unwrap_or(0);
+        let floats = job.tiles.iter().map(|tile| job.partial_floats(tile)).max().unwrap_or(0);
+        let too_few = pool.threads() > 1 && tasks < TASKS_PER_THREAD * pool.threads();
+        if too_few && segments > 1 && tasks * segments * floats <= step.partials.floats().len() {
+            job.split(pool, tasks, segments, floats, Address::of(step.partials.bytes()));
+        } else {
+            job.whole(pool, tasks);
+        }
+    }
+
+    /// A span's later tiles take longest, and come first.
+    fn list_tiles(&self, batch: &Batch, tiles: &mut Vec<Tile>) {
+        tiles.clear();
+        let mut first_row = 0;
+        for (index, span) in batch.spans.iter().enumerate() {
+            let count = span.tokens.len() * self.group();
+            tiles.extend((0..count).step_by(TILE_QUERIES).rev().map(|first| {
+                let queries = first..count.min(first + TILE_QUERIES);
+                let segments = (span.start + queries.end.div_ceil(self.group())).div_ceil(SEGMENT_PAGES * PAGE_TOKENS);
+                Tile { span: index, first_row, first_position: span.start, queries, segments }
+            }));
+            first_row += span.tokens.len();
+        }
+    }
+}
+
+/// Made only by [`Attention::run`], whose caller vouches for the buffers.
+struct Job<'a, S> {
+    s: S,
+    attention: &'a Attention,
+    batch: &'a Batch,
+    tiles: &'a [Tile],
+}
+
+impl<S: Simd> Job<'_, S> {
+    fn table(&self, span: usize) -> &[PageId] {
+        &self.batch.spans[span].tables[self.attention.pages.state.group.0]
+    }
+
+    /// Tasks go head by head, here and in `store`, so that a thread tends to read the pages that it wrote.
+    fn task(&self, task: usize) -> (&Tile, usize) {
+        (&self.tiles[task % self.tiles.len()], task / self.tiles.len())
+    }
+
+    fn query_floats(&self) -> usize {
+        Partial::floats(self.attention.pages.state.value_dim)
+    }
+
+    fn partial_floats(&self, tile: &Tile) -> usize {
+        tile.queries.len() * self.query_floats()
+    }
+
+    fn store(&self, pool: &mut Pool, rows: &[Row]) {
+        let Attention { k, v, ref pages, .. } = *self.attention;
+        let runs = rows.len().div_ceil(PAGE_TOKENS);
+        pool.run(runs * pages.state.kv_heads, &|task, workspace| {
+            let (head, spare) = (task / runs, bytemuck::cast_slice_mut(workspace));
+            for (index, row) in rows.iter().enumerate().skip(task % runs * PAGE_TOKENS).take(PAGE_TOKENS) {
+                let page = self.table(row.span)[row.position / PAGE_TOKENS];
+                // SAFETY: in a checked batch the page exists and no two rows have the same place in it.
+                unsafe { pages.store(page, head, row.position, [k.row(index), v.row(index)], spare) };
+            }
+        });
+    }
+
+    fn flash<'a>(&'a self, tile: &Tile, head: usize, workspace: &'a mut [f32]) -> Flash<'a, S> {
+        // SAFETY: the tile comes from a checked batch, whose keys and values are stored by now.
+        unsafe { Flash::new(self.s, self.attention, tile, head, self.table(tile.span), workspace) }
+    }
+
+    fn whole(&self, pool: &mut Pool, tasks: usize) {
+        pool.run(tasks, &|task, workspace| {
+            let (tile, head) = self.task(task);
+            let (total, rest) = workspace.split_at_mut(self.partial_floats(tile));
+            let (later, rest) = rest.split_at_mut(total.len());
+            let mut flash = self.flash(tile, head, rest);
+            flash.segment(0, total);
+            for segment in 1..tile.segments {
+                flash.segment(segment, later);
+                self.merge(total, later);
+            }
+            self.finish(tile, head, total);
+        });
+    }
+
+    /// `partials` has room for `floats` for each segment of each task.
+    fn split(&self, pool: &mut Pool, tasks: usize, segments: usize, floats: usize, partials: Address) {
+        let partial = |task: usize, segment: usize| {
+            let len = self.partial_floats(self.task(task).0);
+            // SAFETY: it is within `partials`, and in each of the two jobs a single task asks for it, once.
+            unsafe { slice::from_raw_parts_mut(partials.at::<f32>((task * segments + segment) * floats), len) }
+        };
+        pool.run(tasks * segments, &|index, workspace| {
+            let (task, segment) = (index / segments, index % segments);
+            let (tile, head) = self.task(task);
+            if segment < tile.segments {
+                self.flash(tile, head, workspace).segment(segment, partial(task, segment));
+            }
+        });
+        pool.run(tasks, &|task, _| {
+            let ((tile, head), total) = (self.task(task), partial(task, 0));
+            (1..tile.segments).for_each(|segment| self.merge(total, partial(task, segment)));
+            self.finish(tile, head, total);
+        });
+    }
+
+    fn merge(&self, total: &mut [f32], later: &mut [f32]) {
+        let (s, floats) = (self.s, self.query_floats());
+        s.enter(
+            #[inline(always)]
+            move || {
+                for (total, later) in total.chunks_exact_mut(floats).zip(later.chunks_exact_mut(floats)) {
+                    Partial::new(total).merge(s, Partial::new(later));
+                }
+            },
+        );
+    }
+
+    fn finish(&self, tile: &Tile, head: usize, total: &mut [f32]) {
+        let (s, attention, floats) = (self.s, self.attention, self.query_floats());
+        let width = attention.pages.state.value_dim;
+        s.enter(
+            #[inline(always)]
+            move || {
+                for (query, total) in tile.queries.clone().zip(total.chunks_exact_mut(floats)) {
+                    let (row, head) = attention.place(query, head);
+                    // SAFETY: each query belongs to one task.
+                    let out = unsafe { attention.out.part_mut(tile.first_row + row, head * width, width) };
+                    Partial::new(total).finish(s, out);
+                }
+            },
+        );
+    }
+}

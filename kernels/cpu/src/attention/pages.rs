@@ -1,0 +1,67 @@
+//! One layer's keys and values.
+//!
+//! A page holds its KV heads one after another. A head has its values first, a row for each position, and then its
+//! keys, interleaved so that a strip is one dimension of all 32 positions. A strip that runs past the last value so
+//! stays within the head.
+
+use std::ptr;
+
+use baton_ir::{DType, PAGE_TOKENS, PageId, State};
+
+use crate::{interleave::Interleave, memory::Address, strips::STRIP};
+
+const _: () = assert!(PAGE_TOKENS == STRIP);
+
+#[derive(Clone)]
+pub struct Pages {
+    pub start: Address,
+    pub state: State,
+}
+
+impl Pages {
+    fn page_bytes(&self) -> usize {
+        PAGE_TOKENS * self.state.token_bytes()
+    }
+
+    /// The bytes of one position's value.
+    pub fn value_bytes(&self) -> usize {
+        self.state.dtype.bytes_for(self.state.value_dim)
+    }
+
+    /// Where a head's keys and its values start.
+    pub fn head(&self, page: PageId, head: usize) -> (*mut u8, *mut u8) {
+        let (keys, values) = (self.state.dtype.bytes_for(self.state.key_dim), self.value_bytes());
+        let start = (page.0 as usize * self.state.kv_heads + head) * PAGE_TOKENS * (keys + values);
+        (self.start.at(start + PAGE_TOKENS * values), self.start.at(start))
+    }
+
+    /// # Safety
+    /// The page exists, and nothing else touches this position of this head meanwhile.
+    pub unsafe fn store(&self, page: PageId, head: usize, position: usize, [k, v]: [&[f32]; 2], spare: &mut [u8]) {
+        let State { dtype, key_dim, value_dim, .. } = self.state;
+        let ((keys, values), lane) = (self.head(page, head), position % PAGE_TOKENS);
+        let (key, value) = spare[..dtype.bytes_for(key_dim + value_dim)].split_at_mut(dtype.bytes_for(key_dim));
+        encode(dtype, &k[head * key_dim..][..key_dim], key);
+        encode(dtype, &v[head * value_dim..][..value_dim], value);
+        // SAFETY: the caller's promise.
+        unsafe {
+            Interleave::by_element(dtype, PAGE_TOKENS).scatter(key, lane, keys);
+            ptr::copy_nonoverlapping(value.as_ptr(), values.add(lane * value.len()), value.len());
+        }
+    }
+
+    /// # Safety
+    /// Both pages exist, and nothing else touches them meanwhile.
+    pub unsafe fn copy(&self, from: PageId, to: PageId) {
+        // SAFETY: the caller's promise. The two may be the same page.
+        unsafe { ptr::copy(self.head(from, 0).1, self.head(to, 0).1, self.page_bytes()) }
+    }
+}
+
+/// Rounding to codes would lose a NaN, so it goes into the first scale.
+fn encode(dtype: DType, values: &[f32], out: &mut [u8]) {
+    baton_quant::quantize(dtype, values, out);
+    if dtype.block_len() > 1 && values.iter().fold(false, |found, value| found | value.is_nan()) {
+        baton_quant::quantize(DType::F16, &[f32::NAN], &mut out[..DType::F16.block_bytes()]);
+    }
+}

@@ -1,0 +1,126 @@
+//! A program's memory: the buffers that sizing lists, side by side in one arena, with the weights read in.
+
+use std::{io, ops::Range};
+
+use baton_ir::{
+    BackendError, Bytes, Capacity, DType, Graph, StateId, Value, WeightId, WeightSource,
+    sizing::{self, Layout, Role, ScratchRule, Slots},
+};
+use rayon::prelude::*;
+
+use crate::{
+    attention::pages::Pages,
+    matmul::{
+        ROW_TILE,
+        activations::{Activations, CHUNK, Chunk},
+        packed::Packed,
+    },
+    memory::{Address, Arena, Matrix},
+    pool,
+    simd::CACHE_LINE,
+};
+
+/// About how much of a weight one thread reads at a time.
+const READ_BYTES: usize = 4 << 20;
+
+/// The same on every path. The scratch buffer holds one matmul input, quantised.
+pub fn layout() -> Layout {
+    let scratch = ScratchRule {
+        fixed: Bytes(Activations::OVERRUN as u64),
+        per_matmul_element: size_of::<Chunk>().div_ceil(CHUNK),
+        per_attention_element: 0,
+    };
+    let packed_block_bytes = DType::ALL.map(|dtype| (dtype, dtype.block_bytes())).to_vec();
+    Layout { alignment: CACHE_LINE as u64, largest_buffer: Bytes::MAX, row_tile: ROW_TILE, packed_block_bytes, scratch }
+}
+
+pub struct Buffers {
+    pub graph: Graph,
+    arena: Arena,
+    addresses: Vec<(Role, Address)>,
+    slots: Slots,
+    lanes: usize,
+}
+
+impl Buffers {
+    pub fn allocate(graph: &Graph, capacity: &Capacity, lanes: usize) -> Result<Buffers, BackendError> {
+        let list = sizing::buffers(graph, capacity, &layout());
+        let mut arena = Arena::new(list.iter().map(|buffer| buffer.bytes).sum())?;
+        arena.prefer_huge_pages();
+        let (mut next, mut addresses) = (Address::of(arena.bytes()), Vec::new());
+        for buffer in list {
+            addresses.push((buffer.role, next));
+            next = next.skip(buffer.bytes.0 as usize);
+        }
+        Ok(Buffers { graph: graph.clone(), arena, addresses, slots: Slots::assign(graph, capacity), lanes })
+    }
+
+    pub fn size(&self) -> Bytes {
+        self.arena.size()
+    }
+
+    fn find(&self, role: Role) -> Option<Address> {
+        self.addresses.iter().find(|(known, _)| *known == role).map(|(_, address)| *address)
+    }
+
+    fn address(&self, role: Role) -> Address {
+        self.find(role).expect("sizing lists a buffer for everything that an op uses")
+    }
+
+    pub fn value(&self, value: Value) -> Matrix {
+        Matrix { start: self.address(Role::Slot(self.slots.of_value[value.0])), width: self.graph.shape(value).width }
+    }
+
+    pub fn matrix(&self, id: WeightId) -> Packed {
+        Packed::new(self.graph.weight(id), self.lanes, self.address(Role::Matrix(id)))
+    }
+
+    pub fn vector(&self, id: WeightId) -> Matrix {
+        Matrix { start: self.address(Role::Vector(id)), width: self.graph.weight(id).cols }
+    }
+
+    pub fn pages(&self, id: StateId) -> Pages {
+        Pages { start: self.address(Role::State(id)), state: self.graph.state(id).clone() }
+    }
+
+    pub fn scratch(&self) -> Address {
+        self.address(Role::Scratch)
+    }
+
+    /// On threads of its own, so that programs already loaded keep running.
+    pub fn fill(&mut self, source: &dyn WeightSource, threads: usize) -> Result<(), BackendError> {
+        let mut reads = Vec::new();
+        for (index, weight) in self.graph.weights.iter().enumerate() {
+            let step = (READ_BYTES / weight.row_bytes()).max(1).next_multiple_of(ROW_TILE);
+            let firsts = (0..weight.rows).step_by(step);
+            reads.extend(firsts.map(|first| (WeightId(index), first..weight.rows.min(first + step))));
+        }
+        let loaders = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
+        let loaders = loaders.map_err(|cause| pool::cannot_start(threads, &cause))?;
+        loaders.install(|| {
+            reads.into_par_iter().with_max_len(1).try_for_each(|(id, rows)| {
+                let failed = |source| BackendError::Weight { name: self.graph.weight(id).name.clone(), source };
+                self.read(source, id, rows).map_err(failed)
+            })
+        })
+    }
+
+    fn read(&self, source: &dyn WeightSource, id: WeightId, rows: Range<usize>) -> io::Result<()> {
+        let weight = self.graph.weight(id);
+        let matrix = self.find(Role::Matrix(id)).map(|_| self.matrix(id));
+        let vector = self.find(Role::Vector(id)).map(|_| self.vector(id));
+        let mut filled = false;
+        source.read(id, rows.clone(), &mut |bytes| {
+            filled = bytes.len() == rows.len() * weight.row_bytes();
+            if filled && let Some(matrix) = matrix {
+                // SAFETY: `fill` has the buffers to itself, and gives each thread other tiles.
+                unsafe { matrix.fill(rows.start, bytes) };
+            }
+            if filled && let Some(vector) = vector {
+                // SAFETY: a vector has one row, so this is its only read.
+                baton_quant::dequantize(weight.dtype, bytes, unsafe { vector.row_mut(0) });
+            }
+        })?;
+        if filled { Ok(()) } else { Err(io::Error::new(io::ErrorKind::InvalidData, "its data has the wrong size")) }
+    }
+}

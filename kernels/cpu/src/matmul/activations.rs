@@ -1,0 +1,81 @@
+//! A matmul's input as signed bytes, with a scale for every 32. All block formats read this one form.
+
+use crate::{
+    memory::Address,
+    simd::{ROUNDER, Simd},
+};
+
+pub const CHUNK: usize = 32;
+/// A dot product takes four elements at a time.
+pub const STEPS: usize = CHUNK / 4;
+/// This many rows form a band, in which their chunks alternate, so that a tile reads a single stream.
+pub const BAND: usize = 4;
+
+const LARGEST_CODE: f32 = 127.0;
+/// Below this the reciprocal could overflow, and a chunk counts as zero.
+const NEGLIGIBLE: f32 = 1e-35;
+
+#[repr(C)]
+pub struct Chunk {
+    pub codes: [u32; STEPS],
+    /// NaN if any element was NaN or infinite.
+    pub scale: f32,
+    /// Of the elements as they were rounded.
+    pub sum: f32,
+    pub half_sums: [f32; 2],
+}
+
+/// The quantised rows of one step.
+#[derive(Clone, Copy)]
+pub struct Activations {
+    pub start: Address,
+    pub rows: usize,
+    pub width: usize,
+}
+
+impl Activations {
+    /// A tile may read a whole band where the last has fewer rows, and so this far past the end.
+    pub const OVERRUN: usize = BAND * size_of::<Chunk>();
+
+    /// Where a chunk is, and how many chunks further on its row's next one is.
+    #[inline(always)]
+    pub fn locate(self, row: usize, chunk: usize) -> (*mut Chunk, usize) {
+        let first = row - row % BAND;
+        let height = BAND.min(self.rows - first);
+        (self.start.at(first * (self.width / CHUNK) + chunk * height + row % BAND), height)
+    }
+
+    /// # Safety
+    /// The buffer holds `rows` rows of `width`, and nothing else touches this one meanwhile.
+    #[inline(always)]
+    pub unsafe fn quantize<S: Simd>(self, s: S, row: usize, values: &[f32]) {
+        let (first, stride) = self.locate(row, 0);
+        for (index, values) in values.as_chunks().0.iter().enumerate() {
+            // SAFETY: the caller's promise.
+            quantize_chunk(s, values, unsafe { &mut *first.add(index * stride) });
+        }
+    }
+}
+
+#[inline(always)]
+fn quantize_chunk<S: Simd>(s: S, values: &[f32; CHUNK], chunk: &mut Chunk) {
+    let mut largest = s.splat(0.0);
+    for part in values.chunks_exact(S::LANES) {
+        largest = s.max(largest, s.as_float(s.and(s.as_bits(s.read(part)), s.splat_int(u32::MAX >> 1))));
+    }
+    let largest = s.max_lane(largest);
+    let inverse = s.splat(if largest > NEGLIGIBLE { LARGEST_CODE / largest } else { 0.0 });
+    let mut halves = [s.splat(0.0); 2];
+    for vector in 0..CHUNK / S::LANES {
+        let (at, half) = (vector * S::LANES, vector * S::LANES / (CHUNK / 2));
+        let rounded = s.fma(s.read(&values[at..]), inverse, s.splat(ROUNDER));
+        // SAFETY: `codes` has a byte for each of the chunk's elements.
+        unsafe { s.store_low_bytes(chunk.codes.as_mut_ptr().cast::<u8>().add(at), s.as_bits(rounded)) };
+        halves[half] = s.add(halves[half], s.sub(rounded, s.splat(ROUNDER)));
+    }
+    let (low, high) = (s.sum_lanes(halves[0]), s.sum_lanes(halves[1]));
+    // A maximum can miss a NaN, but the sums cannot.
+    chunk.scale = if (low + high).is_nan() { f32::NAN } else { largest * LARGEST_CODE.recip() };
+    chunk.sum = (low + high) * chunk.scale;
+    chunk.half_sums = [low * chunk.scale, high * chunk.scale];
+}

@@ -1,0 +1,167 @@
+//! A loaded graph, and what one step does.
+
+use std::{
+    slice,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use baton_ir::{BackendError, Batch, Bytes, Capacity, Program, Rows, StateId};
+
+use crate::{
+    attention::{self, Tile, pages::Pages},
+    buffers::Buffers,
+    memory::{Arena, Matrix},
+    plan::{self, Job},
+    pool::{Pool, WORKSPACE},
+    rowwise::{self, Row},
+    simd::Simd,
+};
+
+/// What the programs of one backend take turns with.
+pub struct Team {
+    pool: Pool,
+    partials: Arena,
+}
+
+impl Team {
+    pub fn new(threads: usize) -> Result<Team, BackendError> {
+        Ok(Team { pool: Pool::new(threads)?, partials: Arena::new(Bytes(WORKSPACE.0 * threads as u64))? })
+    }
+}
+
+/// The step that is being run.
+pub struct Step<'a> {
+    team: &'a mut Team,
+    batch: &'a Batch,
+    rows: &'a [Row],
+    tiles: &'a mut Vec<Tile>,
+}
+
+/// The kernels, compiled for one path.
+pub trait Kernels: Send + Sync {
+    fn lanes(&self) -> usize;
+
+    /// # Safety
+    /// The job's buffers are alive and packed for these lanes, the batch was checked against them, `count` is the
+    /// number of the job's rows in it, and nothing else uses the buffers meanwhile.
+    unsafe fn run(&self, job: &Job, count: usize, step: &mut Step);
+}
+
+impl<S: Simd> Kernels for S {
+    fn lanes(&self) -> usize {
+        S::LANES
+    }
+
+    unsafe fn run(&self, job: &Job, count: usize, step: &mut Step) {
+        let Step { team: Team { pool, partials }, batch, rows, tiles } = step;
+        // SAFETY: the caller's promise. Sizing keeps an op's output apart from its inputs.
+        unsafe {
+            match job {
+                Job::Rowwise(ops) => rowwise::run(*self, pool, ops, rows, count),
+                Job::Matmuls(matmuls) => matmuls.run(*self, pool, count),
+                Job::Attention(job) => job.run(*self, pool, attention::Step { batch, rows, tiles, partials }),
+                Job::Select { x, out } => select(batch, *x, *out),
+            }
+        }
+    }
+}
+
+unsafe fn select(batch: &Batch, x: Matrix, out: Matrix) {
+    let mut end = 0;
+    let kept = batch.spans.iter().flat_map(|span| {
+        end += span.tokens.len();
+        end - span.selected..end
+    });
+    for (to, from) in kept.enumerate() {
+        // SAFETY: the caller vouches for the rows of both, and that they are apart.
+        unsafe { out.row_mut(to).copy_from_slice(x.row(from)) };
+    }
+}
+
+pub struct CpuProgram {
+    kernels: Arc<dyn Kernels>,
+    team: Arc<Mutex<Team>>,
+    capacity: Capacity,
+    buffers: Buffers,
+    jobs: Vec<(Rows, Job)>,
+    inputs: Vec<Matrix>,
+    outputs: Vec<(Rows, Matrix)>,
+    states: Vec<Pages>,
+    /// Of the last step.
+    rows: Vec<Row>,
+    selected: usize,
+    tiles: Vec<Tile>,
+}
+
+impl CpuProgram {
+    /// `buffers` were allocated for `capacity` and for the kernels' lanes.
+    pub fn new(kernels: Arc<dyn Kernels>, team: Arc<Mutex<Team>>, buffers: Buffers, capacity: Capacity) -> CpuProgram {
+        let (graph, jobs) = (&buffers.graph, plan::jobs(&buffers));
+        let tiles = jobs.iter().filter_map(|(_, job)| match job {
+            Job::Attention(attention) => Some(attention.most_tiles(capacity.rows)),
+            _ => None,
+        });
+        CpuProgram {
+            inputs: graph.inputs().map(|value| buffers.value(value)).collect(),
+            outputs: graph.outputs.iter().map(|&value| (graph.shape(value).rows, buffers.value(value))).collect(),
+            states: (0..graph.states.len()).map(|index| buffers.pages(StateId(index))).collect(),
+            rows: Vec::with_capacity(capacity.rows),
+            selected: 0,
+            tiles: Vec::with_capacity(tiles.max().unwrap_or(0)),
+            kernels,
+            team,
+            capacity,
+            buffers,
+            jobs,
+        }
+    }
+
+    /// Takes in a checked batch: its rows, its inputs and its page copies.
+    fn prepare(&mut self, batch: &Batch, inputs: &[&[f32]]) {
+        self.selected = batch.selected();
+        self.rows.clear();
+        for (index, span) in batch.spans.iter().enumerate() {
+            let positions = span.tokens.iter().zip(span.start..);
+            self.rows.extend(positions.map(|(&token, position)| Row { token, position, span: index }));
+        }
+        for (slot, input) in self.inputs.iter().zip(inputs) {
+            // SAFETY: the check held the input's length to the batch's rows, and those to the slot's.
+            unsafe { slice::from_raw_parts_mut(slot.start.at(0), input.len()) }.copy_from_slice(input);
+        }
+        for copy in &batch.copies {
+            for pages in self.states.iter().filter(|pages| pages.state.group == copy.group) {
+                // SAFETY: the check found both pages in the group's pool.
+                unsafe { pages.copy(copy.from, copy.to) };
+            }
+        }
+    }
+}
+
+impl Program for CpuProgram {
+    fn run(&mut self, batch: &Batch, inputs: &[&[f32]]) -> Result<(), BackendError> {
+        batch.check(&self.buffers.graph, &self.capacity, inputs)?;
+        self.prepare(batch, inputs);
+        // A pool is whole again by the time that it passes a panic on.
+        let mut team = self.team.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut step = Step { team: &mut team, batch, rows: &self.rows, tiles: &mut self.tiles };
+        for (rows, job) in &self.jobs {
+            let count = if *rows == Rows::All { self.rows.len() } else { self.selected };
+            if count > 0 {
+                // SAFETY: the jobs point into `self.buffers`, which `&mut self` keeps to this call.
+                unsafe { self.kernels.run(job, count, &mut step) };
+            }
+        }
+        Ok(())
+    }
+
+    fn output(&self, index: usize) -> &[f32] {
+        let (rows, matrix) = self.outputs[index];
+        let count = if rows == Rows::All { self.rows.len() } else { self.selected };
+        // SAFETY: the slot has the last step's rows, and only `run` writes it.
+        unsafe { slice::from_raw_parts(matrix.start.at(0), count * matrix.width) }
+    }
+
+    fn allocated(&self) -> Bytes {
+        self.buffers.size()
+    }
+}

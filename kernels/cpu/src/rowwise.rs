@@ -1,0 +1,195 @@
+//! The ops in which a row depends on no other. A run of them is one job, and each row passes through all at once.
+
+use std::f64::consts::{FRAC_2_PI, FRAC_PI_2};
+
+use baton_ir::{Activation, Pairing, Rotary};
+
+use crate::{
+    matmul::{
+        activations::{Activations, BAND},
+        packed::Packed,
+    },
+    memory::{Address, Matrix},
+    pool::Pool,
+    simd::Simd,
+};
+
+const MOST_LANES: usize = 16;
+
+/// What the batch says of one of its rows.
+#[derive(Clone, Copy)]
+pub struct Row {
+    pub token: u32,
+    pub position: usize,
+    /// An index into the batch's spans.
+    pub span: usize,
+}
+
+pub enum RowOp {
+    Embed { table: Packed, out: Matrix },
+    RmsNorm { x: Matrix, weight: Matrix, eps: f32, out: Matrix },
+    Rotary { x: Matrix, rotary: Rotary, out: Matrix },
+    Gated { gate: Matrix, up: Matrix, activation: Activation, out: Matrix },
+    Add { a: Matrix, b: Matrix, out: Matrix },
+    Quantize { x: Matrix, out: Address },
+}
+
+/// Runs `ops` on `count` rows. Only ops on all rows of the batch look at `rows`.
+///
+/// # Safety
+/// The buffers are alive and have that many rows, an op's output is none of its inputs, values that share memory have
+/// the same width, and nothing else runs.
+pub unsafe fn run<S: Simd>(s: S, pool: &mut Pool, ops: &[RowOp], rows: &[Row], count: usize) {
+    pool.run(count.div_ceil(BAND), &|band, workspace| {
+        s.enter(
+            #[inline(always)]
+            || {
+                for row in band * BAND..count.min((band + 1) * BAND) {
+                    for op in ops {
+                        // SAFETY: the caller's promise, and this task alone has the row.
+                        unsafe { op.apply(s, row, rows, count, workspace) };
+                    }
+                }
+            },
+        );
+    });
+}
+
+impl RowOp {
+    #[inline(always)]
+    unsafe fn apply<S: Simd>(&self, s: S, row: usize, rows: &[Row], count: usize, workspace: &mut [f32]) {
+        // SAFETY: as for `run`.
+        unsafe {
+            match *self {
+                RowOp::Embed { ref table, out } => table.read_row(rows[row].token as usize, out.row_mut(row)),
+                RowOp::RmsNorm { x, weight, eps, out } => rms_norm(s, x.row(row), weight.row(0), eps, out.row_mut(row)),
+                RowOp::Rotary { x, ref rotary, out } => {
+                    rotate(x.row(row), rotary, rows[row].position, out.row_mut(row), workspace);
+                }
+                RowOp::Gated { gate, up, activation, out } => {
+                    gated(s, gate.row(row), up.row(row), activation, out.row_mut(row));
+                }
+                RowOp::Add { a, b, out } => add(a.row(row), b.row(row), out.row_mut(row)),
+                RowOp::Quantize { x, out } => {
+                    Activations { start: out, rows: count, width: x.width }.quantize(s, row, x.row(row));
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn add(a: &[f32], b: &[f32], out: &mut [f32]) {
+    for ((out, a), b) in out.iter_mut().zip(a).zip(b) {
+        *out = a + b;
+    }
+}
+
+#[inline(always)]
+fn rms_norm<S: Simd>(s: S, x: &[f32], weight: &[f32], eps: f32, out: &mut [f32]) {
+    for (x, out) in x.chunks_exact(weight.len()).zip(out.chunks_exact_mut(weight.len())) {
+        let scale = (sum_of_squares(s, x) / x.len() as f32 + eps).sqrt().recip();
+        for ((out, x), weight) in out.iter_mut().zip(x).zip(weight) {
+            *out = x * scale * weight;
+        }
+    }
+}
+
+#[inline(always)]
+fn sum_of_squares<S: Simd>(s: S, x: &[f32]) -> f32 {
+    let mut sums = [s.splat(0.0); 4];
+    let mut parts = x.chunks_exact(sums.len() * S::LANES);
+    for part in &mut parts {
+        for (index, sum) in sums.iter_mut().enumerate() {
+            let x = s.read(&part[index * S::LANES..]);
+            *sum = s.fma(x, x, *sum);
+        }
+    }
+    let rest: f32 = parts.remainder().iter().map(|x| x * x).sum();
+    s.sum_lanes(s.add(s.add(sums[0], sums[1]), s.add(sums[2], sums[3]))) + rest
+}
+
+#[inline(always)]
+fn gated<S: Simd>(s: S, gate: &[f32], up: &[f32], activation: Activation, out: &mut [f32]) {
+    let inputs = gate.chunks_exact(S::LANES).zip(up.chunks_exact(S::LANES));
+    for (out, (gate, up)) in out.chunks_exact_mut(S::LANES).zip(inputs) {
+        s.write(out, s.mul(activate(s, activation, s.read(gate)), s.read(up)));
+    }
+    let rest = out.len() % S::LANES;
+    if rest > 0 {
+        let (whole, mut last) = (out.len() - rest, [0.0; MOST_LANES]);
+        last[..rest].copy_from_slice(&gate[whole..]);
+        let activated = activate(s, activation, s.read(&last));
+        s.write(&mut last, activated);
+        for ((out, activated), up) in out[whole..].iter_mut().zip(last).zip(&up[whole..]) {
+            *out = activated * up;
+        }
+    }
+}
+
+#[inline(always)]
+fn activate<S: Simd>(s: S, activation: Activation, x: S::F32) -> S::F32 {
+    match activation {
+        Activation::Silu => s.div(x, s.add(s.splat(1.0), s.exp2(s.mul(x, s.splat(-std::f32::consts::LOG2_E))))),
+    }
+}
+
+#[inline(always)]
+fn rotate(x: &[f32], rotary: &Rotary, position: usize, out: &mut [f32], workspace: &mut [f32]) {
+    let pairs = rotary.frequencies.len();
+    let (sines, cosines) = workspace[..2 * pairs].split_at_mut(pairs);
+    for ((sine, cosine), frequency) in sines.iter_mut().zip(cosines.iter_mut()).zip(&rotary.frequencies) {
+        let (sin, cos) = sin_cos(position as f32 * frequency);
+        (*sine, *cosine) = (sin * rotary.magnitude, cos * rotary.magnitude);
+    }
+    for (x, out) in x.chunks_exact(rotary.head_dim).zip(out.chunks_exact_mut(rotary.head_dim)) {
+        let ((x, kept), (out, rest)) = (x.split_at(2 * pairs), out.split_at_mut(2 * pairs));
+        match rotary.pairing {
+            Pairing::Adjacent => {
+                let (x, out) = (x.as_chunks::<2>().0, out.as_chunks_mut::<2>().0);
+                for pair in 0..pairs {
+                    out[pair] = turn(x[pair], sines[pair], cosines[pair]);
+                }
+            }
+            Pairing::Halves => {
+                let ((a, b), (out_a, out_b)) = (x.split_at(pairs), out.split_at_mut(pairs));
+                for pair in 0..pairs {
+                    [out_a[pair], out_b[pair]] = turn([a[pair], b[pair]], sines[pair], cosines[pair]);
+                }
+            }
+        }
+        rest.copy_from_slice(kept);
+    }
+}
+
+#[inline(always)]
+fn turn([a, b]: [f32; 2], sin: f32, cos: f32) -> [f32; 2] {
+    [a * cos - b * sin, a * sin + b * cos]
+}
+
+/// Free of calls and branches, so that it vectorises and no table is needed. Whole quarter turns come off in f64,
+/// which keeps far positions exact.
+#[inline(always)]
+fn sin_cos(angle: f32) -> (f32, f32) {
+    const ROUNDER: f64 = (3u64 << 51) as f64;
+    let rounded = f64::from(angle) * FRAC_2_PI + ROUNDER;
+    let quarter = rounded.to_bits() as u32;
+    let x = (f64::from(angle) - (rounded - ROUNDER) * FRAC_PI_2) as f32;
+    let series = |terms: [f32; 5]| terms.into_iter().fold(0.0, |sum, factorial| sum * (x * x) + factorial.recip());
+    let (sin, cos) = (x * series([362_880.0, -5040.0, 120.0, -6.0, 1.0]), series([40_320.0, -720.0, 24.0, -2.0, 1.0]));
+    let (sin, cos) = if quarter & 1 == 0 { (sin, cos) } else { (cos, -sin) };
+    if quarter & 2 == 0 { (sin, cos) } else { (-sin, -cos) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sines_and_cosines_match_the_standard_library_at_any_position() {
+        for angle in (0..4000).map(|step| (step as f32 * 0.004).exp() - 3.0) {
+            let ((sin, cos), exact) = (sin_cos(angle), f64::from(angle).sin_cos());
+            assert!((f64::from(sin) - exact.0).abs() < 3e-7 && (f64::from(cos) - exact.1).abs() < 3e-7, "{angle}");
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Sixteen lanes on AVX-512 with VNNI.
+
+use std::arch::x86_64::*;
+
+use super::{Simd, avx2::Avx2};
+
+#[derive(Clone, Copy)]
+pub struct Avx512(());
+
+impl Avx512 {
+    pub fn detect() -> Option<Avx512> {
+        let found = Avx2::detect().is_some()
+            && is_x86_feature_detected!("avx512f")
+            && is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512dq")
+            && is_x86_feature_detected!("avx512vl")
+            && is_x86_feature_detected!("avx512vnni");
+        found.then_some(Avx512(()))
+    }
+}
+
+#[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
+#[inline(never)]
+fn enter<T>(kernel: impl FnOnce() -> T) -> T {
+    kernel()
+}
+
+impl Simd for Avx512 {
+    type F32 = __m512;
+    type I32 = __m512i;
+
+    const LANES: usize = 16;
+    const UNSIGNED_BYTES: bool = true;
+
+    #[inline(always)]
+    fn enter<T>(self, kernel: impl FnOnce() -> T) -> T {
+        // SAFETY: `self` exists only where the features were detected.
+        unsafe { enter(kernel) }
+    }
+
+    intrinsics! {
+        fn splat(value: f32) -> __m512 = _mm512_set1_ps(value);
+        fn add(a: __m512, b: __m512) -> __m512 = _mm512_add_ps(a, b);
+        fn sub(a: __m512, b: __m512) -> __m512 = _mm512_sub_ps(a, b);
+        fn mul(a: __m512, b: __m512) -> __m512 = _mm512_mul_ps(a, b);
+        fn div(a: __m512, b: __m512) -> __m512 = _mm512_div_ps(a, b);
+        fn fma(a: __m512, b: __m512, c: __m512) -> __m512 = _mm512_fmadd_ps(a, b, c);
+        fn max(a: __m512, b: __m512) -> __m512 = _mm512_max_ps(a, b);
+        fn min(a: __m512, b: __m512) -> __m512 = _mm512_min_ps(a, b);
+        fn any_greater(a: __m512, b: __m512) -> bool = _mm512_cmp_ps_mask::<_CMP_GT_OQ>(a, b) != 0;
+        fn sum_lanes(a: __m512) -> f32 = _mm512_reduce_add_ps(a);
+        fn max_lane(a: __m512) -> f32 = _mm512_reduce_max_ps(a);
+
+        fn to_float(a: __m512i) -> __m512 = _mm512_cvtepi32_ps(a);
+        fn as_bits(a: __m512) -> __m512i = _mm512_castps_si512(a);
+        fn as_float(a: __m512i) -> __m512 = _mm512_castsi512_ps(a);
+
+        fn splat_int(value: u32) -> __m512i = _mm512_set1_epi32(value as i32);
+        fn add_int(a: __m512i, b: __m512i) -> __m512i = _mm512_add_epi32(a, b);
+        fn and(a: __m512i, b: __m512i) -> __m512i = _mm512_and_si512(a, b);
+        fn or(a: __m512i, b: __m512i) -> __m512i = _mm512_or_si512(a, b);
+        fn xor(a: __m512i, b: __m512i) -> __m512i = _mm512_xor_si512(a, b);
+        fn shl(a: __m512i, bits: usize) -> __m512i = _mm512_sll_epi32(a, _mm_cvtsi32_si128(bits as i32));
+        fn shr(a: __m512i, bits: usize) -> __m512i = _mm512_srl_epi32(a, _mm_cvtsi32_si128(bits as i32));
+        fn shr_signed(a: __m512i, bits: usize) -> __m512i = _mm512_sra_epi32(a, _mm_cvtsi32_si128(bits as i32));
+
+        fn dot(sums: __m512i, codes: __m512i, x: __m512i) -> __m512i = _mm512_dpbusd_epi32(sums, codes, x);
+        fn dot_bytes(sums: __m512i, codes: __m512i, x: __m512i) -> __m512i = _mm512_dpbusd_epi32(sums, codes, x);
+    }
+
+    intrinsics! {
+        unsafe fn load(from: *const f32) -> __m512 = _mm512_loadu_ps(from);
+        unsafe fn load_int(from: *const u8) -> __m512i = _mm512_loadu_si512(from.cast());
+        unsafe fn load_i8(from: *const u8) -> __m512i = _mm512_cvtepi8_epi32(_mm_loadu_si128(from.cast()));
+        unsafe fn load_f16(from: *const u8) -> __m512 = _mm512_cvtph_ps(_mm256_loadu_si256(from.cast()));
+        unsafe fn load_bf16(from: *const u8) -> __m512 =
+            _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast()))));
+        unsafe fn splat_f16(from: *const u8) -> __m512 =
+            _mm512_cvtph_ps(_mm256_set1_epi16(from.cast::<i16>().read_unaligned()));
+        unsafe fn store(to: *mut f32, a: __m512) = _mm512_storeu_ps(to, a);
+        unsafe fn store_low_bytes(to: *mut u8, a: __m512i) = _mm_storeu_si128(to.cast(), _mm512_cvtepi32_epi8(a));
+    }
+}

@@ -1,0 +1,173 @@
+//! The vector operations that every kernel is written in, with one implementation for each path.
+//!
+//! An intrinsic becomes an instruction only inside a function compiled with its features. So a kernel's outermost
+//! closure goes to [`Simd::enter`], and that closure and all that it calls are `#[inline(always)]`.
+
+/// Implements methods as single expressions of intrinsics, which the receiver proves that the processor has.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! intrinsics {
+    ($(fn $name:ident($($arg:ident: $type:ty),*) -> $result:ty = $body:expr;)*) => {$(
+        #[inline(always)]
+        fn $name(self, $($arg: $type),*) -> $result {
+            // SAFETY: `self` exists only where the features were detected.
+            unsafe { $body }
+        }
+    )*};
+    ($(unsafe fn $name:ident($($arg:ident: $type:ty),*) $(-> $result:ty)? = $body:expr;)*) => {$(
+        #[inline(always)]
+        unsafe fn $name(self, $($arg: $type),*) $(-> $result)? {
+            // SAFETY: `self` exists only where the features were detected, and the caller vouches for the pointer.
+            unsafe { $body }
+        }
+    )*};
+}
+
+#[cfg(target_arch = "x86_64")]
+pub mod avx2;
+#[cfg(target_arch = "x86_64")]
+pub mod avx512;
+#[cfg(target_arch = "aarch64")]
+pub mod neon;
+pub mod portable;
+
+pub const CACHE_LINE: usize = 64;
+
+/// Adding this to a small float rounds it, and leaves the integer in the low bits of the sum.
+pub const ROUNDER: f32 = 12_582_912.0;
+
+/// Proof that the processor has a path's instructions.
+///
+/// Each unsafe method reads or writes `LANES` elements (`splat_f16`: one), which must be valid, at any alignment.
+pub trait Simd: Copy + Send + Sync + 'static {
+    type F32: Copy;
+    type I32: Copy;
+
+    /// 32-bit lanes in a vector: 8 or 16.
+    const LANES: usize;
+    /// Whether unrolling the integer kernel is worth the time that it takes to compile.
+    const UNROLLS: bool = true;
+    /// Whether [`Simd::dot`] keeps its sums in pairs of 16 bits, which must be widened before they overflow.
+    const NARROW_SUMS: bool = false;
+    /// Whether [`Simd::dot_bytes`] takes its codes as unsigned.
+    const UNSIGNED_BYTES: bool = false;
+
+    /// Runs `kernel` in a function of its own, compiled for this path.
+    fn enter<T>(self, kernel: impl FnOnce() -> T) -> T;
+
+    fn splat(self, value: f32) -> Self::F32;
+    fn add(self, a: Self::F32, b: Self::F32) -> Self::F32;
+    fn sub(self, a: Self::F32, b: Self::F32) -> Self::F32;
+    fn mul(self, a: Self::F32, b: Self::F32) -> Self::F32;
+    fn div(self, a: Self::F32, b: Self::F32) -> Self::F32;
+    /// `a * b + c`.
+    fn fma(self, a: Self::F32, b: Self::F32, c: Self::F32) -> Self::F32;
+    /// NaN where `b` is.
+    fn max(self, a: Self::F32, b: Self::F32) -> Self::F32;
+    /// NaN where `b` is.
+    fn min(self, a: Self::F32, b: Self::F32) -> Self::F32;
+    fn any_greater(self, a: Self::F32, b: Self::F32) -> bool;
+    fn sum_lanes(self, a: Self::F32) -> f32;
+    fn max_lane(self, a: Self::F32) -> f32;
+
+    fn to_float(self, a: Self::I32) -> Self::F32;
+    fn as_bits(self, a: Self::F32) -> Self::I32;
+    fn as_float(self, a: Self::I32) -> Self::F32;
+
+    fn splat_int(self, value: u32) -> Self::I32;
+    fn add_int(self, a: Self::I32, b: Self::I32) -> Self::I32;
+    fn and(self, a: Self::I32, b: Self::I32) -> Self::I32;
+    fn or(self, a: Self::I32, b: Self::I32) -> Self::I32;
+    fn xor(self, a: Self::I32, b: Self::I32) -> Self::I32;
+    fn shl(self, a: Self::I32, bits: usize) -> Self::I32;
+    fn shr(self, a: Self::I32, bits: usize) -> Self::I32;
+    fn shr_signed(self, a: Self::I32, bits: usize) -> Self::I32;
+
+    /// Adds the products of each lane's four `codes`, which are below 64, and its four signed bytes of `x`.
+    fn dot(self, sums: Self::I32, codes: Self::I32, x: Self::I32) -> Self::I32;
+    /// The same for codes of all eight bits. Its sums are never narrow, and `x` is never -128.
+    fn dot_bytes(self, sums: Self::I32, codes: Self::I32, x: Self::I32) -> Self::I32;
+    /// Turns what [`Simd::dot`] gave into 32-bit sums.
+    #[inline(always)]
+    fn widen(self, sums: Self::I32) -> Self::I32 {
+        sums
+    }
+
+    unsafe fn load(self, from: *const f32) -> Self::F32;
+    unsafe fn load_int(self, from: *const u8) -> Self::I32;
+    unsafe fn load_i8(self, from: *const u8) -> Self::I32;
+    unsafe fn load_f16(self, from: *const u8) -> Self::F32;
+    unsafe fn load_bf16(self, from: *const u8) -> Self::F32;
+    unsafe fn splat_f16(self, from: *const u8) -> Self::F32;
+    unsafe fn store(self, to: *mut f32, a: Self::F32);
+    unsafe fn store_low_bytes(self, to: *mut u8, a: Self::I32);
+
+    /// The first `LANES` of `from`.
+    #[inline(always)]
+    fn read(self, from: &[f32]) -> Self::F32 {
+        // SAFETY: the slice has just been cut to length.
+        unsafe { self.load(from[..Self::LANES].as_ptr()) }
+    }
+
+    #[inline(always)]
+    fn write(self, to: &mut [f32], a: Self::F32) {
+        // SAFETY: the slice has just been cut to length.
+        unsafe { self.store(to[..Self::LANES].as_mut_ptr(), a) }
+    }
+
+    /// `(a >> shift) & mask`.
+    #[inline(always)]
+    fn field(self, a: Self::I32, shift: usize, mask: u32) -> Self::I32 {
+        self.and(self.shr(a, shift), self.splat_int(mask))
+    }
+
+    /// Two to the power of `x`, within 3e-7. It is exactly 0 far below zero, infinite far above, and NaN for NaN.
+    #[inline(always)]
+    fn exp2(self, x: Self::F32) -> Self::F32 {
+        const BIAS: f32 = 127.0;
+        // The series of e^(f ln 2), highest power first.
+        const SERIES: [f32; 7] =
+            [1.540_353e-4, 1.333_355_8e-3, 9.618_129e-3, 5.550_411e-2, 0.240_226_5, std::f32::consts::LN_2, 1.0];
+        let x = self.min(self.splat(BIAS + 1.0), self.max(self.splat(-BIAS), x));
+        let biased = self.add(x, self.splat(ROUNDER + BIAS));
+        let fraction = self.sub(x, self.sub(biased, self.splat(ROUNDER + BIAS)));
+        let mut power = self.splat(SERIES[0]);
+        for &term in &SERIES[1..] {
+            power = self.fma(power, fraction, self.splat(term));
+        }
+        self.mul(power, self.as_float(self.shl(self.as_bits(biased), f32::MANTISSA_DIGITS as usize - 1)))
+    }
+}
+
+/// A cursor that runs ahead of a kernel and asks for memory at an even pace. It may point anywhere.
+#[derive(Clone, Copy)]
+pub struct Lookahead {
+    pub at: *const u8,
+    pub step: usize,
+}
+
+impl Lookahead {
+    /// Asks for `bytes` at the cursor and moves it one step, which is no more than `bytes`.
+    #[inline(always)]
+    pub fn advance(&mut self, bytes: usize) {
+        for line in 0..bytes.div_ceil(CACHE_LINE) {
+            prefetch(self.at.wrapping_add(line * CACHE_LINE));
+        }
+        self.at = self.at.wrapping_add(self.step);
+    }
+}
+
+#[inline(always)]
+fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has SSE, and a prefetch never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults and changes nothing.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{0}]", in(reg) address, options(readonly, nostack, preserves_flags));
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    let _ = address;
+}

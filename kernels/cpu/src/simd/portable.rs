@@ -1,0 +1,213 @@
+//! Lanes as plain arrays, for any processor.
+
+use std::array::from_fn;
+
+use super::Simd;
+
+/// The path itself has 8 lanes. With 16, the tests stand in for AVX-512: its layouts, tiles and unsigned bytes.
+#[derive(Clone, Copy)]
+pub struct Portable<const N: usize>;
+
+#[inline]
+fn zip<T: Copy, const N: usize>(a: [T; N], b: [T; N], op: impl Fn(T, T) -> T) -> [T; N] {
+    from_fn(|lane| op(a[lane], b[lane]))
+}
+
+/// Free of branches, unlike `half`'s, so that it vectorises.
+#[inline]
+fn from_half(half: u16) -> f32 {
+    const REBIAS: f32 = (1u128 << (127 - 15)) as f32;
+    let (sign, magnitude) = (u32::from(half & 0x8000) << 16, u32::from(half & 0x7FFF));
+    let not_finite = if magnitude >= 0x7C00 { f32::INFINITY.to_bits() } else { 0 };
+    f32::from_bits((f32::from_bits(magnitude << 13) * REBIAS).to_bits() | not_finite | sign)
+}
+
+/// Kept out of line: unrolled into every tile, it would take longer to compile than all other paths together.
+#[inline(never)]
+fn dot<const N: usize, const UNSIGNED: bool>(sums: [u32; N], codes: [u32; N], x: [u32; N]) -> [u32; N] {
+    let (codes, x): (&[u8], &[i8]) = (bytemuck::cast_slice(&codes), bytemuck::cast_slice(&x));
+    let code = |at: usize| if UNSIGNED { i32::from(codes[at]) } else { i32::from(codes[at] as i8) };
+    from_fn(|lane| sums[lane].wrapping_add_signed((4 * lane..4 * lane + 4).map(|at| code(at) * i32::from(x[at])).sum()))
+}
+
+impl<const N: usize> Simd for Portable<N> {
+    type F32 = [f32; N];
+    type I32 = [u32; N];
+
+    const LANES: usize = N;
+    const UNROLLS: bool = false;
+    const UNSIGNED_BYTES: bool = N == 16;
+
+    #[inline(never)]
+    fn enter<T>(self, kernel: impl FnOnce() -> T) -> T {
+        kernel()
+    }
+
+    #[inline]
+    fn splat(self, value: f32) -> [f32; N] {
+        [value; N]
+    }
+
+    #[inline]
+    fn add(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
+        zip(a, b, |a, b| a + b)
+    }
+
+    #[inline]
+    fn sub(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
+        zip(a, b, |a, b| a - b)
+    }
+
+    #[inline]
+    fn mul(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
+        zip(a, b, |a, b| a * b)
+    }
+
+    #[inline]
+    fn div(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
+        zip(a, b, |a, b| a / b)
+    }
+
+    #[inline]
+    fn fma(self, a: [f32; N], b: [f32; N], c: [f32; N]) -> [f32; N] {
+        self.add(self.mul(a, b), c)
+    }
+
+    #[inline]
+    fn max(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
+        zip(a, b, |a, b| if a > b { a } else { b })
+    }
+
+    #[inline]
+    fn min(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
+        zip(a, b, |a, b| if a < b { a } else { b })
+    }
+
+    #[inline]
+    fn any_greater(self, a: [f32; N], b: [f32; N]) -> bool {
+        a.into_iter().zip(b).any(|(a, b)| a > b)
+    }
+
+    #[inline]
+    fn sum_lanes(self, a: [f32; N]) -> f32 {
+        a.into_iter().sum()
+    }
+
+    #[inline]
+    fn max_lane(self, a: [f32; N]) -> f32 {
+        a.into_iter().fold(f32::NEG_INFINITY, f32::max)
+    }
+
+    #[inline]
+    fn to_float(self, a: [u32; N]) -> [f32; N] {
+        a.map(|a| a as i32 as f32)
+    }
+
+    #[inline]
+    fn as_bits(self, a: [f32; N]) -> [u32; N] {
+        a.map(f32::to_bits)
+    }
+
+    #[inline]
+    fn as_float(self, a: [u32; N]) -> [f32; N] {
+        a.map(f32::from_bits)
+    }
+
+    #[inline]
+    fn splat_int(self, value: u32) -> [u32; N] {
+        [value; N]
+    }
+
+    #[inline]
+    fn add_int(self, a: [u32; N], b: [u32; N]) -> [u32; N] {
+        zip(a, b, u32::wrapping_add)
+    }
+
+    #[inline]
+    fn and(self, a: [u32; N], b: [u32; N]) -> [u32; N] {
+        zip(a, b, |a, b| a & b)
+    }
+
+    #[inline]
+    fn or(self, a: [u32; N], b: [u32; N]) -> [u32; N] {
+        zip(a, b, |a, b| a | b)
+    }
+
+    #[inline]
+    fn xor(self, a: [u32; N], b: [u32; N]) -> [u32; N] {
+        zip(a, b, |a, b| a ^ b)
+    }
+
+    #[inline]
+    fn shl(self, a: [u32; N], bits: usize) -> [u32; N] {
+        a.map(|a| a << bits)
+    }
+
+    #[inline]
+    fn shr(self, a: [u32; N], bits: usize) -> [u32; N] {
+        a.map(|a| a >> bits)
+    }
+
+    #[inline]
+    fn shr_signed(self, a: [u32; N], bits: usize) -> [u32; N] {
+        a.map(|a| (a as i32 >> bits) as u32)
+    }
+
+    #[inline]
+    fn dot(self, sums: [u32; N], codes: [u32; N], x: [u32; N]) -> [u32; N] {
+        dot::<N, true>(sums, codes, x)
+    }
+
+    #[inline]
+    fn dot_bytes(self, sums: [u32; N], codes: [u32; N], x: [u32; N]) -> [u32; N] {
+        if Self::UNSIGNED_BYTES { dot::<N, true>(sums, codes, x) } else { dot::<N, false>(sums, codes, x) }
+    }
+
+    #[inline]
+    unsafe fn load(self, from: *const f32) -> [f32; N] {
+        // SAFETY: the caller vouches for the pointer.
+        unsafe { from.cast::<[f32; N]>().read_unaligned() }
+    }
+
+    #[inline]
+    unsafe fn load_int(self, from: *const u8) -> [u32; N] {
+        // SAFETY: the caller vouches for the pointer.
+        unsafe { from.cast::<[u32; N]>().read_unaligned() }
+    }
+
+    #[inline]
+    unsafe fn load_i8(self, from: *const u8) -> [u32; N] {
+        // SAFETY: the caller vouches for the pointer.
+        unsafe { from.cast::<[i8; N]>().read() }.map(|byte| i32::from(byte) as u32)
+    }
+
+    #[inline]
+    unsafe fn load_f16(self, from: *const u8) -> [f32; N] {
+        // SAFETY: the caller vouches for the pointer.
+        unsafe { from.cast::<[u16; N]>().read_unaligned() }.map(from_half)
+    }
+
+    #[inline]
+    unsafe fn load_bf16(self, from: *const u8) -> [f32; N] {
+        // SAFETY: the caller vouches for the pointer.
+        unsafe { from.cast::<[u16; N]>().read_unaligned() }.map(|half| f32::from_bits(u32::from(half) << 16))
+    }
+
+    #[inline]
+    unsafe fn splat_f16(self, from: *const u8) -> [f32; N] {
+        // SAFETY: the caller vouches for the pointer.
+        [from_half(unsafe { from.cast::<u16>().read_unaligned() }); N]
+    }
+
+    #[inline]
+    unsafe fn store(self, to: *mut f32, a: [f32; N]) {
+        // SAFETY: the caller vouches for the pointer.
+        unsafe { to.cast::<[f32; N]>().write_unaligned(a) }
+    }
+
+    #[inline]
+    unsafe fn store_low_bytes(self, to: *mut u8, a: [u32; N]) {
+        // SAFETY: the caller vouches for the pointer.
+        unsafe { to.cast::<[u8; N]>().write(a.map(|a| a as u8)) }
+    }
+}

@@ -1,0 +1,266 @@
+//! The float kernel: rows of f32 times a matrix that is 32 wide and decoded as it is read.
+//!
+//! It serves float weights, attention's scores and attention's values. A tile keeps 32 sums for each of up to 3 rows
+//! in registers (8 rows with 16 lanes). Each sum takes its terms in order, whatever tile its row falls in.
+
+use std::ops::Range;
+
+use baton_ir::DType;
+
+use crate::simd::{Lookahead, Simd};
+
+/// The elements in a strip, which is one row of the matrix.
+pub const STRIP: usize = 32;
+/// A strip takes no more vectors than this.
+pub const VECTORS: usize = 4;
+
+const SCALE_BYTES: usize = 2;
+
+/// Strips in memory.
+#[derive(Clone, Copy)]
+pub struct Strips {
+    pub start: *const u8,
+    /// Bytes from one strip to the next. Block types that are stored by column have their own.
+    pub stride: usize,
+}
+
+/// A way of storing strips.
+pub trait Decoder {
+    const DTYPE: DType;
+    /// Strips come in runs of this many that share their scales, which are then decoded once.
+    const RUN: usize = usize::MAX;
+
+    /// # Safety
+    /// The whole strip is readable.
+    unsafe fn load<S: Simd>(s: S, strips: Strips, run: usize, index: usize, vector: usize) -> S::F32;
+}
+
+pub struct F32;
+pub struct F16;
+pub struct Bf16;
+/// Each strip is one block.
+pub struct Q8Rows;
+pub struct Q4Rows;
+/// Blocks run down the columns, interleaved by byte.
+pub struct Q8Columns;
+pub struct Q4Columns;
+
+impl Decoder for F32 {
+    const DTYPE: DType = DType::F32;
+
+    #[inline(always)]
+    unsafe fn load<S: Simd>(s: S, strips: Strips, _: usize, index: usize, vector: usize) -> S::F32 {
+        // SAFETY: within the strip.
+        unsafe { s.load(strips.start.add(index * strips.stride).cast::<f32>().add(vector * S::LANES)) }
+    }
+}
+
+impl Decoder for F16 {
+    const DTYPE: DType = DType::F16;
+
+    #[inline(always)]
+    unsafe fn load<S: Simd>(s: S, strips: Strips, _: usize, index: usize, vector: usize) -> S::F32 {
+        // SAFETY: within the strip.
+        unsafe { s.load_f16(strips.start.add(index * strips.stride + 2 * vector * S::LANES)) }
+    }
+}
+
+impl Decoder for Bf16 {
+    const DTYPE: DType = DType::BF16;
+
+    #[inline(always)]
+    unsafe fn load<S: Simd>(s: S, strips: Strips, _: usize, index: usize, vector: usize) -> S::F32 {
+        // SAFETY: within the strip.
+        unsafe { s.load_bf16(strips.start.add(index * strips.stride + 2 * vector * S::LANES)) }
+    }
+}
+
+impl Decoder for Q8Rows {
+    const DTYPE: DType = DType::Q8_0;
+
+    #[inline(always)]
+    unsafe fn load<S: Simd>(s: S, strips: Strips, _: usize, index: usize, vector: usize) -> S::F32 {
+        // SAFETY: within the strip's block.
+        unsafe {
+            let block = strips.start.add(index * strips.stride);
+            s.mul(s.to_float(s.load_i8(block.add(SCALE_BYTES + vector * S::LANES))), s.splat_f16(block))
+        }
+    }
+}
+
+impl Decoder for Q4Rows {
+    const DTYPE: DType = DType::Q4_0;
+
+    #[inline(always)]
+    unsafe fn load<S: Simd>(s: S, strips: Strips, _: usize, index: usize, vector: usize) -> S::F32 {
+        let element = vector * S::LANES;
+        // SAFETY: within the strip's block.
+        unsafe {
+            let block = strips.start.add(index * strips.stride);
+            nibbles(s, s.load_i8(block.add(SCALE_BYTES + element % 16)), element / 16, s.splat_f16(block))
+        }
+    }
+}
+
+impl Decoder for Q8Columns {
+    const DTYPE: DType = DType::Q8_0;
+    const RUN: usize = 32;
+
+    #[inline(always)]
+    unsafe fn load<S: Simd>(s: S, strips: Strips, run: usize, index: usize, vector: usize) -> S::F32 {
+        // SAFETY: within the blocks that the strip crosses.
+        unsafe {
+            let blocks = strips.start.add(run * Self::DTYPE.block_bytes() * STRIP);
+            let codes = s.load_i8(blocks.add((SCALE_BYTES + index) * STRIP + vector * S::LANES));
+            s.mul(s.to_float(codes), s.load_f16(blocks.add(SCALE_BYTES * vector * S::LANES)))
+        }
+    }
+}
+
+impl Decoder for Q4Columns {
+    const DTYPE: DType = DType::Q4_0;
+    const RUN: usize = 16;
+
+    #[inline(always)]
+    unsafe fn load<S: Simd>(s: S, strips: Strips, run: usize, index: usize, vector: usize) -> S::F32 {
+        // SAFETY: within the blocks that the strip crosses.
+        unsafe {
+            let blocks = strips.start.add(run / 2 * Self::DTYPE.block_bytes() * STRIP);
+            let bytes = s.load_i8(blocks.add((SCALE_BYTES + index) * STRIP + vector * S::LANES));
+            nibbles(s, bytes, run % 2, s.load_f16(blocks.add(SCALE_BYTES * vector * S::LANES)))
+        }
+    }
+}
+
+/// The q4_0 elements in the low (0) or high (1) half of each byte.
+#[inline(always)]
+fn nibbles<S: Simd>(s: S, bytes: S::I32, half: usize, scale: S::F32) -> S::F32 {
+    s.mul(s.to_float(s.add_int(s.field(bytes, 4 * half, 0xF), s.splat_int(-8i32 as u32))), scale)
+}
+
+/// `out[row][..32] = sum over k < depth of x[row][k] * strip k`. Strides are in floats.
+#[derive(Clone, Copy)]
+pub struct Product {
+    pub strips: Strips,
+    pub depth: usize,
+    pub rows: usize,
+    pub x: *const f32,
+    pub x_stride: usize,
+    pub out: *mut f32,
+    pub out_stride: usize,
+    /// Whether the sums start from what `out` holds.
+    pub accumulate: bool,
+    /// Memory that is needed next. As much of it as the strips take is prefetched.
+    pub upcoming: *const u8,
+}
+
+/// How many of `rows` the next tile takes.
+#[inline(always)]
+fn tile_height<S: Simd>(rows: usize) -> usize {
+    match rows {
+        8.. if S::LANES == 16 => 8,
+        4.. if S::LANES == 16 => 4,
+        3 | 5.. if S::LANES == 8 => 3,
+        _ => rows.min(2),
+    }
+}
+
+/// # Safety
+/// Everything that `product` describes is valid, and no other thread touches its `out`.
+pub unsafe fn multiply<S: Simd, D: Decoder>(s: S, product: &Product) {
+    let tiles = product.rows.div_ceil(tile_height::<S>(product.rows));
+    let mut ahead = Lookahead { at: product.upcoming, step: D::DTYPE.bytes_for(STRIP).div_ceil(tiles) };
+    let mut row = 0;
+    while row < product.rows {
+        let height = tile_height::<S>(product.rows - row);
+        // SAFETY: the caller's promise, for rows that are among the product's.
+        unsafe {
+            match height {
+                1 => tile::<S, D, 1>(s, product, row, ahead),
+                2 => tile::<S, D, 2>(s, product, row, ahead),
+                _ if const { S::LANES == 8 } => tile::<S, D, 3>(s, product, row, ahead),
+                4 => tile::<S, D, 4>(s, product, row, ahead),
+                _ => tile::<S, D, 8>(s, product, row, ahead),
+            }
+        }
+        ahead.at = ahead.at.wrapping_add(ahead.step * product.depth);
+        row += height;
+    }
+}
+
+/// The same, bit for bit, but for many rows it decodes the strips only once, into `spare`.
+///
+/// # Safety
+/// As for [`multiply`].
+pub unsafe fn multiply_decoded<S: Simd, D: Decoder>(s: S, product: &Product, spare: &mut [f32]) {
+    const WORTH_DECODING: usize = 12;
+    if product.rows < WORTH_DECODING {
+        // SAFETY: the caller's promise.
+        return unsafe { multiply::<S, D>(s, product) };
+    }
+    let (strips, depth) = (product.strips, product.depth);
+    let decoded = spare[..depth * STRIP].as_mut_ptr();
+    s.enter(
+        #[inline(always)]
+        move || {
+            for (run, indices) in runs::<D>(depth) {
+                for index in indices {
+                    for vector in 0..STRIP / S::LANES {
+                        let to = (run * D::RUN + index) * STRIP + vector * S::LANES;
+                        // SAFETY: the caller vouches for the strips, and `decoded` has room for `depth` of them.
+                        unsafe { s.store(decoded.add(to), D::load(s, strips, run, index, vector)) };
+                    }
+                }
+            }
+        },
+    );
+    let strips = Strips { start: decoded.cast(), stride: STRIP * size_of::<f32>() };
+    // SAFETY: the caller's promise, with the strips just written.
+    unsafe { multiply::<S, F32>(s, &Product { strips, ..*product }) }
+}
+
+/// Where a decoder has runs, `depth` is a whole number of them.
+#[inline(always)]
+fn runs<D: Decoder>(depth: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+    let (count, len) = if D::RUN == usize::MAX { (1, depth) } else { (depth / D::RUN, D::RUN) };
+    (0..count).map(move |run| (run, 0..len))
+}
+
+unsafe fn tile<S: Simd, D: Decoder, const R: usize>(s: S, product: &Product, first_row: usize, ahead: Lookahead) {
+    s.enter(
+        #[inline(always)]
+        move || {
+            let Product { strips, depth, x_stride, out_stride, accumulate, .. } = *product;
+            let (vectors, mut ahead) = (STRIP / S::LANES, ahead);
+            // SAFETY: the caller vouches for `R` rows from `first_row`, and for `depth` strips.
+            unsafe {
+                let (x, out) = (product.x.add(first_row * x_stride), product.out.add(first_row * out_stride));
+                let mut sums = [[s.splat(0.0); VECTORS]; R];
+                if accumulate {
+                    for row in 0..R {
+                        for vector in 0..vectors {
+                            sums[row][vector] = s.load(out.add(row * out_stride + vector * S::LANES));
+                        }
+                    }
+                }
+                for (run, indices) in runs::<D>(depth) {
+                    for index in indices {
+                        ahead.advance(D::DTYPE.bytes_for(STRIP));
+                        for vector in 0..vectors {
+                            let elements = D::load(s, strips, run, index, vector);
+                            for row in 0..R {
+                                let factor = s.splat(*x.add(row * x_stride + run * D::RUN + index));
+                                sums[row][vector] = s.fma(elements, factor, sums[row][vector]);
+                            }
+                        }
+                    }
+                }
+                for row in 0..R {
+                    for vector in 0..vectors {
+                        s.store(out.add(row * out_stride + vector * S::LANES), sums[row][vector]);
+                    }
+                }
+            }
+        },
+    );
+}
