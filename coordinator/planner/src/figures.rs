@@ -23,7 +23,7 @@ pub(crate) fn duration(seconds: f64) -> String {
     match seconds {
         1.0.. => format!("{} s", rounded(seconds)),
         1e-3.. => format!("{} ms", rounded(seconds * 1e3)),
-        _ => format!("{} us", rounded(seconds * 1e6)),
+        _ => format!("{} µs", rounded(seconds * 1e6)),
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod assemble;
 mod cluster;
+mod cluster_file;
 mod cost;
 mod drift;
 mod error;
@@ -24,6 +25,7 @@ mod search;
 mod wish;
 
 pub use cluster::{Cluster, Device, Link, MatmulSpeed, Pool, Speed};
+pub use cluster_file::{ClusterFile, ClusterFileError};
 pub use cost::{StageCost, Step};
 pub use drift::Drift;
 pub use error::{PlanError, Shortfall};

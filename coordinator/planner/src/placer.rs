@@ -47,7 +47,7 @@ impl<'a> Placer<'a> {
     pub fn place(&self, cluster: &Cluster, size: CacheSize) -> Result<Option<Vec<Chain>>, PlanError> {
         let chains = match &self.choice {
             Choice::Fixed(chain) => Some(vec![chain.clone()]),
-            Choice::Open(profile) => self.search(profile, cluster, size, replicas::arrange)?.map(|(chains, _)| chains),
+            Choice::Open(profile) => self.search(profile, cluster, size, replicas::arrange)?,
         };
         match chains {
             Some(chains) if self.holds(cluster, &chains, size)? => Ok(Some(chains)),

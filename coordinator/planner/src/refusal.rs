@@ -114,6 +114,15 @@ fn missing_memory(
     let need: Bytes = needs.iter().map(|(_, bytes)| *bytes).sum();
     let over = needs.iter().filter(|(piece, bytes)| *bytes > cluster.room(piece.device));
     let mut short: Vec<usize> = over.map(|(piece, _)| piece.device).collect();
+    if let Choice::Open(_) = placer.choice {
+        let capacity = placer.capacity(size)?;
+        for device in (0..cluster.devices.len()).filter(|&device| cluster.devices[device].required) {
+            let least = placer.least_need(cluster, device, &capacity)?;
+            if least.is_ok_and(|least| least > cluster.room(device)) && !short.contains(&device) {
+                short.push(device);
+            }
+        }
+    }
     if !placer.fits(&enlarged(cluster, &short, Bytes::MAX), size)? {
         short = (0..cluster.devices.len()).collect();
     }

@@ -12,6 +12,8 @@ const WEIGHTS: &str = "█";
 const CACHE: &str = "▓";
 const SCRATCH: &str = "▒";
 const FREE: &str = "·";
+/// Stands for a space at which a line is not to be broken.
+const UNBROKEN: &str = "\u{a0}";
 const NARROWEST_BAR: usize = 10;
 const WIDEST_BAR: usize = 60;
 /// The indent, and `  1023.9 MiB of 1023.9 MiB` after the bar.
@@ -41,7 +43,7 @@ pub fn render(plan: &Plan, cluster: &Cluster, width: usize) -> String {
         lines.push(String::new());
         lines.extend(summary.iter().flat_map(|(label, text)| wrapped(&format!("{label:12}"), text, width)));
     }
-    lines.iter().map(|line| line.replace(UNBROKEN, " ") + "\n").collect()
+    lines.iter().map(|line| line.trim_end().replace(UNBROKEN, " ") + "\n").collect()
 }
 
 fn title(plan: &Plan) -> String {
@@ -128,9 +130,6 @@ fn bottleneck(replica: &Replica, cluster: &Cluster) -> Option<String> {
         }
     })
 }
-
-/// Stands for a space at which a line is not to be broken.
-const UNBROKEN: &str = "\u{a0}";
 
 /// Lines that start with `label`, or with as many spaces.
 fn wrapped(label: &str, text: &str, width: usize) -> Vec<String> {

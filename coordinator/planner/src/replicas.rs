@@ -6,7 +6,7 @@ use crate::{
     Cluster, Goal, Step,
     objective::joint_cost,
     plan::Chain,
-    search::{Problem, ROUNDING},
+    search::{NEAR_ENOUGH, Problem},
 };
 
 /// There are many groups to search, so only small ones are searched in every order.
@@ -15,30 +15,26 @@ const EXACT_GROUP: usize = 4;
 const EVERY_COUNT: usize = 4;
 
 /// The replicas, and their joint cost.
-pub(crate) type Arrangement = (Vec<Chain>, f64);
+type Arrangement = (Vec<Chain>, f64);
 
 /// `whole` is the problem of one replica on all devices.
-pub(crate) fn arrange(whole: &Problem) -> Option<Arrangement> {
+pub(crate) fn arrange(whole: &Problem) -> Option<Vec<Chain>> {
     let single = whole.solve()?;
     let bytes: Bytes = single.chain.iter().map(|piece| whole.memory.bytes(piece.device, &piece.layers)).sum();
-    let mut best = (vec![single.chain], single.cost);
-    if whole.wish.goal != Goal::Throughput {
-        return Some(best);
-    }
+    let mut arrangements = vec![(vec![single.chain], single.cost)];
     let copies = whole.cluster.joint_room(whole.devices).0.div_ceil(bytes.0.max(1));
     let copies = usize::try_from(copies).unwrap_or(usize::MAX);
-    let most = whole.wish.max_replicas.min(whole.wish.streams).min(whole.devices.len()).min(copies);
+    let allowed = if whole.wish.goal == Goal::Throughput { whole.wish.max_replicas } else { 1 };
+    let most = allowed.min(whole.wish.streams).min(whole.devices.len()).min(copies);
     for count in (2..=most).filter(|&count| count <= EVERY_COUNT || count.is_power_of_two() || count == most) {
         let (dealt, cut) = (dealt(whole, count), cut(whole, count));
         let divisions = if dealt == cut { vec![dealt] } else { vec![cut, dealt] };
-        for arrangement in divisions.iter().filter_map(|groups| solve_groups(whole, groups)) {
-            // Replicas win a tie: they also read prompts side by side, and one outlives the loss of another.
-            if arrangement.1 <= best.1 * (1.0 + ROUNDING) {
-                best = arrangement;
-            }
-        }
+        let solved = divisions.iter().filter_map(|groups| solve_groups(whole, groups));
+        arrangements.extend(solved.min_by(|a, b| a.1.total_cmp(&b.1)));
     }
-    Some(best)
+    // More replicas win a near tie: they also read prompts side by side, and one outlives the loss of another.
+    let least = arrangements.iter().map(|(_, cost)| *cost).fold(f64::INFINITY, f64::min);
+    arrangements.into_iter().rfind(|(_, cost)| *cost <= least * NEAR_ENOUGH).map(|(chains, _)| chains)
 }
 
 fn solve_groups(whole: &Problem, groups: &[Vec<usize>]) -> Option<Arrangement> {

@@ -1,9 +1,10 @@
 //! Finds the best chain for one replica.
 //!
 //! A chain's cost grows with its path, which is a sum, and with its pace, which is a maximum. Under a cap on the pace
-//! the shortest path is a dynamic program (`sweep`) over the orders that a `lattice` allows. This file tries caps by
+//! the shortest path is a dynamic program (`sweep`) over the orders that a `lattice` allows. `hunt` tries caps by
 //! branch and bound until no other can do better.
 
+mod hunt;
 mod lattice;
 mod orders;
 mod sweep;
@@ -16,18 +17,21 @@ use crate::{
     plan::Chain,
     profile::Profile,
 };
+use hunt::Hunt;
 use lattice::Lattice;
 use sweep::Caps;
 use tables::{Site, Tables};
 
 /// Up to this many devices, every subset and order is tried.
 pub(crate) const EXACT_DEVICES: usize = 8;
-/// Under `Latency`, chains within this factor of the least cost count as equally fast.
-const NEAR_ENOUGH: f64 = 1.02;
+/// Plans within this factor of the least cost count as equally fast.
+pub(crate) const NEAR_ENOUGH: f64 = 1.02;
 /// A relative difference that is only rounding.
 pub(crate) const ROUNDING: f64 = 1e-9;
-/// With more devices, a relative gain that is not worth more searching.
-const HEURISTIC_GRAIN: f64 = 5e-3;
+/// Up to this many devices, any gain is searched for.
+const FINE_DEVICES: usize = 6;
+/// With more, a relative gain that is not worth more searching.
+const COARSE_GRAIN: f64 = 5e-3;
 
 pub(crate) struct Problem<'a> {
     pub cluster: &'a Cluster,
@@ -61,27 +65,27 @@ impl Problem<'_> {
 
     pub fn solve(&self) -> Option<Found> {
         let site = Site::new(self);
-        let baseline = self.proportional(&site);
-        let mut best = Best::below(baseline.as_ref().map_or(f64::INFINITY, |found| found.cost), baseline.clone());
-        let mut winner = None;
+        let mut best = self.proportional(&site);
+        let baseline = cost_of(&best);
         for (fewest, most) in self.stage_counts() {
             let tables = Tables::new(&site, self.objective(fewest));
-            for lattice in self.lattices(&tables, fewest, most) {
-                let before = best.cost;
-                self.explore(&tables, &lattice, 0.0, Caps::NONE, &mut best);
-                if best.cost < before || winner.is_none() {
-                    winner = Some(lattice);
+            let lattices = self.lattices(&tables, fewest, most);
+            let mut winner = &lattices[0];
+            for lattice in &lattices {
+                // A heuristic's chain may have another number of stages than its objective assumed.
+                let found = Hunt::new(&tables, lattice, self.grain(), cost_of(&best)).cheapest(f64::INFINITY);
+                if let Some(found) = found.map(|found| self.assess(found.chain))
+                    && found.cost < cost_of(&best)
+                {
+                    (best, winner) = (Some(found), lattice);
                 }
             }
-        }
-        let least = best.found?;
-        match (self.wish.goal, winner) {
-            (Goal::Latency, Some(lattice)) => {
-                let ceiling = (least.cost * NEAR_ENOUGH).min(baseline.map_or(f64::INFINITY, |found| found.cost));
-                Some(self.most_even(&Tables::new(&site, self.objective(1)), &lattice, least, ceiling))
+            if self.wish.goal == Goal::Latency {
+                let ceiling = (cost_of(&best) * NEAR_ENOUGH).min(baseline);
+                best = best.map(|least| Hunt::new(&tables, winner, self.grain(), ceiling).most_even(least));
             }
-            _ => Some(least),
         }
+        best
     }
 
     fn objective(&self, stages: usize) -> Objective {
@@ -89,7 +93,7 @@ impl Problem<'_> {
     }
 
     fn grain(&self) -> f64 {
-        if self.exact { ROUNDING } else { HEURISTIC_GRAIN }
+        if self.exact && self.devices.len() <= FINE_DEVICES { ROUNDING } else { COARSE_GRAIN }
     }
 
     /// The fewest and most stages of each class of chains that share an objective. A heuristic tries only some.
@@ -120,66 +124,8 @@ impl Problem<'_> {
         let load = tables::load(self, &objective, &chain);
         Found { chain, cost: objective.cost(load), load }
     }
-
-    /// Offers `best` the cheapest chain whose pace is above `floor` and within `caps`.
-    fn explore(&self, tables: &Tables, lattice: &Lattice, floor: f64, caps: Caps, best: &mut Best) {
-        let objective = &tables.objective;
-        let keep = 1.0 - self.grain();
-        let pace = caps.pace.min(objective.slowest_pace(best.cost * keep, 0.0));
-        if pace <= floor {
-            return;
-        }
-        let caps = Caps { path: objective.longest_path(best.cost * keep, floor), pace, ..caps };
-        let Some(chain) = sweep::shortest(tables, lattice, caps) else { return };
-        let load = tables::load(self, objective, &chain);
-        best.offer(self.assess(chain));
-
-        // What is left has a longer path, and so can only win by its pace.
-        let top = (load.pace * keep).min(objective.slowest_pace(best.cost * keep, load.path));
-        if top > floor {
-            let middle = (floor + top) / 2.0;
-            self.explore(tables, lattice, floor, Caps { pace: middle, ..caps }, best);
-            let pace = top.min(objective.slowest_pace(best.cost * keep, load.path));
-            self.explore(tables, lattice, middle, Caps { pace, ..caps }, best);
-        }
-    }
-
-    /// Among the chains that cost less than `ceiling`, the cheapest of those whose slowest stage is fastest.
-    fn most_even(&self, tables: &Tables, lattice: &Lattice, mut even: Found, ceiling: f64) -> Found {
-        let within = |busy: f64| {
-            let mut best = Best::below(ceiling, None);
-            self.explore(tables, lattice, 0.0, Caps { busy, ..Caps::NONE }, &mut best);
-            best.found
-        };
-        let mut too_low = 0.0;
-        // Asking for just a little better ends the search; asking for halfway keeps it short.
-        while even.load.busy > 0.0
-            && let Some(better) = within(even.load.busy * (1.0 - self.grain()))
-        {
-            let halfway = (too_low + better.load.busy) / 2.0;
-            even = within(halfway).unwrap_or_else(|| {
-                too_low = halfway;
-                better
-            });
-        }
-        even
-    }
 }
 
-/// The cheapest chain so far, and the cost to beat.
-struct Best {
-    cost: f64,
-    found: Option<Found>,
-}
-
-impl Best {
-    fn below(cost: f64, found: Option<Found>) -> Best {
-        Best { cost, found }
-    }
-
-    fn offer(&mut self, found: Found) {
-        if found.cost < self.cost * (1.0 - ROUNDING) {
-            *self = Best::below(found.cost, Some(found));
-        }
-    }
+fn cost_of(found: &Option<Found>) -> f64 {
+    found.as_ref().map_or(f64::INFINITY, |found| found.cost)
 }

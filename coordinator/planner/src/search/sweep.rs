@@ -1,6 +1,6 @@
 //! The chain with the shortest path under caps: a dynamic program over a lattice's nodes and the layer boundaries.
 
-use std::ops::Range;
+use std::{collections::VecDeque, ops::Range};
 
 use baton_ir::Bytes;
 
@@ -93,7 +93,11 @@ impl<'a> Sweep<'a> {
         for node in &lattice.nodes {
             let first = self.labels.len();
             if self.enter(node, &labels_of_node, &mut entries) {
-                self.extend(node, &mut entries, &mut exits);
+                if self.mind_pools {
+                    self.extend_within_pool(node, &mut entries, &mut exits);
+                } else {
+                    self.extend(node, &mut entries, &mut exits);
+                }
                 for whole in exits[layers].drain(..).filter(|_| node.may_end) {
                     let link = self.tables.site.coordinator_links[node.device];
                     let path = whole.path + self.tables.objective.delay(link);
@@ -120,40 +124,76 @@ impl<'a> Sweep<'a> {
             let path = objective.delay(site.coordinator_links[device]) + self.tie_break * device as f64;
             entries[0].push(Label { path, taken: Default::default(), end: 0, device, parent: None });
         }
+        let mut last_hop = None;
         for index in node.after.iter().flat_map(|&earlier| labels_of_node[earlier].clone()) {
             let label = &self.labels[index];
-            let hop = objective.hop(site.links[label.device][device], site.problem.profile.widths[label.end - 1]);
-            if hop.pace <= self.caps.pace {
-                // Among equals, prefer the devices given first, in the order given.
-                let rank = device + if device < label.device { self.reach.len() } else { 0 };
-                let path = label.path + hop.path + self.tie_break * rank as f64;
-                keep(&mut entries[label.end], Label { path, parent: Some(index), ..*label });
+            let (from, width) = (label.device, site.problem.profile.widths[label.end - 1]);
+            let toll = match last_hop {
+                Some((crossing, toll)) if crossing == (from, width) => toll,
+                _ => last_hop.insert(((from, width), self.toll(from, device, width))).1,
+            };
+            if let Some(toll) = toll {
+                keep(&mut entries[label.end], Label { path: label.path + toll, parent: Some(index), ..*label });
                 any = true;
             }
         }
         any
     }
 
-    /// Gives the node's device every range that it can take from each entry.
+    /// What a hop adds to the path, if the caps allow it. Among equals, the devices given first win, in that order.
+    fn toll(&self, from: usize, to: usize, width: usize) -> Option<f64> {
+        let hop = self.tables.objective.hop(self.tables.site.links[from][to], width);
+        let rank = if to < from { to + self.reach.len() } else { to };
+        (hop.pace <= self.caps.pace).then_some(hop.path + self.tie_break * rank as f64)
+    }
+
+    /// Gives the node's device a range up to each boundary, from the best entry that reaches it. Paths add up, so one
+    /// entry is better than another at every boundary alike, and the best is a sliding window's minimum.
     fn extend(&self, node: &Node, entries: &mut [Vec<Label>], exits: &mut [Vec<Label>]) {
+        let device = node.device;
+        let (before, reach) = (&self.tables.before[device], &self.reach[device]);
+        let rest = self.least_rest(node);
+        let handicap = |entry: &Label| entry.path - before[entry.end].path;
+        // The entries that may yet be the best, the best first.
+        let mut window: VecDeque<Label> = VecDeque::new();
+        for (start, front) in entries.iter_mut().enumerate() {
+            if let Some(entry) = front.pop() {
+                let mut place = window.len();
+                while place > 0 && handicap(&window[place - 1]) > handicap(&entry) {
+                    place -= 1;
+                    // A later start nearly always reaches as far, but its scratch space may be larger.
+                    if reach[window[place].end] <= reach[start] {
+                        window.remove(place);
+                    }
+                }
+                window.insert(place, entry);
+            }
+            let end = start + 1;
+            while window.pop_front_if(|entry| reach[entry.end] < end).is_some() {}
+            if let Some(entry) = window.front()
+                && let path = handicap(entry) + before[end].path
+                && path + rest[end] < self.caps.path
+            {
+                exits[end].push(Label { path, end, device, ..*entry });
+            }
+        }
+    }
+
+    /// Gives the node's device every range that its pool allows, from every entry.
+    fn extend_within_pool(&self, node: &Node, entries: &mut [Vec<Label>], exits: &mut [Vec<Label>]) {
         let device = node.device;
         let before = &self.tables.before[device];
         let rest = self.least_rest(node);
-        let first_end = rest.iter().position(|rest| rest.is_finite()).unwrap_or(0);
         for (start, front) in entries.iter_mut().enumerate() {
-            thin(front, before.len() - 1);
+            thin(front, self.tables.site.layers());
             for entry in front.drain(..) {
                 let room = self.pool_room(&entry, device);
-                for end in first_end.max(start + 1)..=self.reach[device][start] {
+                for end in start + 1..=self.reach[device][start] {
                     let path = entry.path + before[end].path - before[start].path;
-                    if path + rest[end] >= self.caps.path {
-                        continue;
-                    }
                     let mut label = Label { path, end, device, ..entry };
-                    if room.is_some_and(|room| !self.draw(&mut label, node, start, room)) {
-                        break;
+                    if path + rest[end] < self.caps.path && self.draw(&mut label, node, start) <= room {
+                        keep(&mut exits[end], label);
                     }
-                    keep(&mut exits[end], label);
                 }
             }
         }
@@ -176,11 +216,8 @@ impl<'a> Sweep<'a> {
         rest
     }
 
-    /// What the chain so far leaves of the device's pool, if pools are minded.
-    fn pool_room(&self, entry: &Label, device: usize) -> Option<Bytes> {
-        if !self.mind_pools {
-            return None;
-        }
+    /// What the chain so far leaves of the device's pool.
+    fn pool_room(&self, entry: &Label, device: usize) -> Bytes {
         let site = self.tables.site;
         let cluster = site.problem.cluster;
         let pool = cluster.devices[site.problem.devices[device]].pool;
@@ -192,18 +229,18 @@ impl<'a> Sweep<'a> {
                 sharing.map(|piece| site.bytes(piece)).sum()
             }
         };
-        Some(cluster.pools[pool].free.saturating_sub(taken))
+        cluster.pools[pool].free.saturating_sub(taken)
     }
 
-    /// Takes the label's last stage out of its pool. False if it is more than `room`.
-    fn draw(&self, label: &mut Label, node: &Node, start: usize, room: Bytes) -> bool {
+    /// Takes the label's last stage out of its pool, and returns its size.
+    fn draw(&self, label: &mut Label, node: &Node, start: usize) -> Bytes {
         let problem = self.tables.site.problem;
         let bytes = problem.memory.bytes(problem.devices[node.device], &(start..label.end));
         if let Some(slot) = self.slots[node.device] {
             let still_matters = node.unused.iter().any(|&later| self.slots[later] == Some(slot));
             label.taken[slot] = if still_matters { label.taken[slot] + bytes } else { Bytes(0) };
         }
-        bytes <= room
+        bytes
     }
 
     fn chain(&self, last: Label) -> Chain {

@@ -2,7 +2,7 @@
 
 use baton_ir::Bytes;
 
-use super::Problem;
+use super::{Problem, ROUNDING};
 use crate::{
     Link,
     objective::{Load, Objective},
@@ -72,6 +72,16 @@ impl<'a> Tables<'a> {
             ideal_rest,
             excess: loads.iter().map(excess_of).collect(),
         }
+    }
+
+    /// A pace that no chain beats: all devices share the work evenly, and as if layers could be cut anywhere.
+    pub fn least_pace(&self) -> f64 {
+        let layers = self.site.layers();
+        let pace = |before: &Vec<Load>, layer: usize| before[layer + 1].pace - before[layer].pace;
+        let ideal: Vec<f64> = (0..layers).map(|layer| least(self.before.iter().map(|on| pace(on, layer)))).collect();
+        let slowness = |on: &Vec<Load>| least((0..layers).map(|layer| pace(on, layer) / ideal[layer]));
+        let strength: f64 = self.before.iter().map(|on| slowness(on).recip()).sum();
+        (ideal.iter().sum::<f64>() / strength * (1.0 - ROUNDING)).max(0.0)
     }
 
     /// The path of the whole model on one device.

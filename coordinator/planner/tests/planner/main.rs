@@ -1,0 +1,10 @@
+mod cluster_file;
+mod costs;
+mod drawing;
+mod oracle;
+mod placement;
+mod properties;
+mod random;
+mod refusals;
+mod replanning;
+mod synthetic;
