@@ -1,0 +1,131 @@
+use std::sync::Arc;
+
+use baton_ir::{
+    Backend, BackendError, Batch, Bytes, Capacity, DType, Device, Graph, Program, WeightSource,
+    sizing::{self, Footprint, Layout},
+};
+use baton_proto::cluster::Speed;
+use baton_reference::Reference;
+
+use crate::{
+    coordinator::prompt,
+    model::{Model, WHOLE, capacity, graph},
+    rig::Rig,
+};
+
+const MODEL: Model = Model(1);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Flaw {
+    None,
+    /// It reads every output as zeros.
+    Miscomputes,
+    /// It passes the self-test, and panics on the test model.
+    Panics,
+}
+
+/// `reference` under another description.
+struct Flawed(Device, Flaw);
+
+struct FlawedProgram {
+    sound: Box<dyn Program>,
+    zeros: Option<Vec<f32>>,
+    panics: bool,
+}
+
+fn flawed(description: &str, flaw: Flaw) -> Arc<dyn Backend> {
+    Arc::new(Flawed(Device { description: description.into(), ..Reference::new().device().clone() }, flaw))
+}
+
+impl Backend for Flawed {
+    fn device(&self) -> &Device {
+        &self.0
+    }
+
+    fn load(&self, g: &Graph, room: &Capacity, weights: &dyn WeightSource) -> Result<Box<dyn Program>, BackendError> {
+        Ok(Box::new(FlawedProgram {
+            sound: Reference::new().load(g, room, weights)?,
+            zeros: (self.1 == Flaw::Miscomputes).then(|| vec![0.0; 1 << 20]),
+            panics: self.1 == Flaw::Panics && *g == graph(WHOLE),
+        }))
+    }
+}
+
+impl Program for FlawedProgram {
+    fn run(&mut self, batch: &Batch, inputs: &[&[f32]]) -> Result<(), BackendError> {
+        assert!(!self.panics, "the kernel fell over");
+        self.sound.run(batch, inputs)
+    }
+
+    fn output(&self, index: usize) -> &[f32] {
+        let output = self.sound.output(index);
+        self.zeros.as_ref().map_or(output, |zeros| &zeros[..output.len()])
+    }
+
+    fn allocated(&self) -> Bytes {
+        self.sound.allocated()
+    }
+}
+
+#[tokio::test]
+async fn a_device_that_computes_wrongly_is_reported_and_takes_no_stage() {
+    let rig = Rig::with(|config| config.devices[0].backend = flawed("", Flaw::Miscomputes)).await;
+    let mut coordinator = rig.attach().await;
+    let device = coordinator.describe(true).await.devices.remove(0);
+    assert!(device.unusable().contains("normalised squared error") && device.speed.is_none(), "{device:?}");
+    assert!(coordinator.load(&MODEL.whole(1)).await.unwrap_err().contains("must not be used"));
+}
+
+#[tokio::test]
+async fn a_backends_panic_fails_its_stage_and_the_worker_goes_on() {
+    let rig = Rig::with(|config| config.devices[0].backend = flawed("", Flaw::Panics)).await;
+    let mut coordinator = rig.attach().await;
+    coordinator.load(&MODEL.whole(1)).await.unwrap();
+    coordinator.send_step(1, prompt());
+    assert!(coordinator.stage_failure().await.ends_with("the kernel fell over"));
+    for stage in MODEL.halves(2, baton_proto::cluster::next::Route::SameWorker) {
+        coordinator.load(&stage).await.unwrap();
+    }
+    coordinator.assert_runs(MODEL, 2).await;
+}
+
+#[tokio::test]
+async fn sessions_share_a_devices_limit_and_a_stage_ends_with_its_session() {
+    let planned = Footprint::of(&sizing::buffers(&graph(WHOLE), &capacity(), &Layout::plain())).total().0;
+    let rig = Rig::with(|config| config.devices[0].memory = Some(Bytes(2 * planned))).await;
+    let (mut first, mut second) = (rig.attach_as(1).await, rig.attach_as(2).await);
+    assert_eq!(first.load(&Model(1).whole(1)).await.unwrap().allocated, planned);
+    second.load(&Model(2).whole(1)).await.unwrap();
+    first.assert_runs(Model(1), 1).await;
+    second.assert_runs(Model(2), 1).await;
+    let device = second.describe(false).await.devices.remove(0);
+    assert_eq!((device.allocated, device.limit), (planned, planned));
+    assert!(second.load(&Model(2).whole(2)).await.unwrap_err().contains("--memory"));
+
+    drop(first);
+    second.next_report(|report| report.devices[0].limit == 2 * planned).await;
+    second.load(&Model(2).whole(2)).await.unwrap();
+}
+
+async fn speed_at_start(rig: &Rig) -> Option<Speed> {
+    rig.attach().await.hello.report.unwrap().devices.remove(0).speed
+}
+
+#[tokio::test]
+async fn a_speed_is_measured_once_and_kept_until_the_device_changes() {
+    let first = Rig::with(|config| config.devices[0].backend = flawed("2 threads", Flaw::None)).await;
+    assert_eq!(speed_at_start(&first).await, None);
+    let speed = first.attach().await.describe(true).await.devices.remove(0).speed.unwrap();
+    assert!(speed.matmul.iter().map(|matmul| matmul.dtype).eq([DType::Q4K, DType::Q8_0, DType::F16].map(DType::id)));
+    let rates = speed.matmul.iter().flat_map(|matmul| [matmul.bytes_per_second, matmul.ops_per_second]);
+    let mut rates = rates.chain([speed.attention_bytes_per_second, speed.attention_ops_per_second]);
+    assert!(rates.all(|rate| rate.is_normal() && rate > 0.0) && speed.layer_seconds >= 0.0, "{speed:?}");
+
+    for (description, expected) in [("2 threads", Some(speed)), ("4 threads", None)] {
+        let restarted = Rig::with(|config| {
+            config.cache_dir = first.config.cache_dir.clone();
+            config.devices[0].backend = flawed(description, Flaw::None);
+        });
+        assert_eq!(speed_at_start(&restarted.await).await, expected);
+    }
+}
