@@ -112,7 +112,9 @@ impl<'a> Sweep<'a> {
             }
             labels_of_node.push(first..self.labels.len());
         }
-        best.map(|label| self.chain(label))
+        let mut chain: Chain = self.pieces_backwards(Some(best?)).collect();
+        chain.reverse();
+        Some(chain)
     }
 
     /// Fills in, for each boundary, the best ways to arrive at the node's device there. False if there is none.
@@ -224,9 +226,9 @@ impl<'a> Sweep<'a> {
         let taken = match self.slots[device] {
             Some(slot) => entry.taken[slot],
             None => {
-                let earlier = entry.parent.map(|parent| self.chain(self.labels[parent])).unwrap_or_default();
-                let sharing = earlier.iter().filter(|piece| cluster.devices[piece.device].pool == pool);
-                sharing.map(|piece| site.bytes(piece)).sum()
+                let earlier = self.pieces_backwards(entry.parent.map(|parent| self.labels[parent]));
+                let sharing = earlier.filter(|piece| cluster.devices[piece.device].pool == pool);
+                sharing.map(|piece| site.bytes(&piece)).sum()
             }
         };
         cluster.pools[pool].free.saturating_sub(taken)
@@ -243,15 +245,12 @@ impl<'a> Sweep<'a> {
         bytes
     }
 
-    fn chain(&self, last: Label) -> Chain {
+    fn pieces_backwards(&self, last: Option<Label>) -> impl Iterator<Item = Piece> {
         let parent = |label: &Label| label.parent.map(|index| self.labels[index]);
-        let piece = |label: Label| Piece {
+        std::iter::successors(last, parent).map(move |label| Piece {
             device: self.tables.site.problem.devices[label.device],
             layers: parent(&label).map_or(0, |parent| parent.end)..label.end,
-        };
-        let mut chain: Chain = std::iter::successors(Some(last), parent).map(piece).collect();
-        chain.reverse();
-        chain
+        })
     }
 }
 

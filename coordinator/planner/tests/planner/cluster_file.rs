@@ -54,8 +54,9 @@ fn devices_and_links_get_their_figures() {
 
 #[test]
 fn other_spellings_mean_the_same() {
-    let spellings: [(&str, &[&str]); 11] = [
-        ("\"24GiB\"", &["\"24GB\"", "\"24 GiB\"", "'24g'", "\"24GIB\"", "24GB", "24 gb # big", "“24GB”", "‘24GB’"]),
+    let spellings: [(&str, &[&str]); 12] = [
+        ("\"24GiB\"", &["\"24GB\"", "\"24 GiB\"", "'24g'", "\"24GIB\"", "24GB", "24 gb # big"]),
+        ("\"24GiB\"", &["“24GB”", "‘24GB’", "\"24GB”"]),
         ("RX 6800 XT", &["6800xt", "rx6800XT", "AMD Radeon™ RX 6800 XT", "rx-6800-xt", "RX\u{a0}6800\u{a0}XT"]),
         ("1Gbit/s", &["1 Gbps", "1gbps", "1GBIT/S", "1Gb/s", "1000 Mbit", "125MB/s", "125 MBps", "1GbE"]),
         ("960GB/s", &["960 gb/s", "960GB/S", "0.96TB/s", "0,96 TB/s", "960GBps", "960GB"]),
