@@ -1,1 +1,54 @@
-fn main() {}
+//! The `baton` command: arguments, wiring and terminal output.
+
+mod cluster;
+mod commands;
+mod devices;
+mod flags;
+mod signals;
+mod terminal;
+
+use std::{io, process::ExitCode};
+
+use clap::Parser;
+
+/// The runtime only passes messages on. More threads would take cores from the kernels.
+const RUNTIME_THREADS: usize = 2;
+
+/// Runs a large language model across unlike GPUs and machines.
+#[derive(Parser)]
+#[command(name = "baton", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: commands::Command,
+}
+
+/// Arguments that parse one by one but are wrong together.
+#[derive(Debug)]
+struct Usage(String);
+
+impl std::fmt::Display for Usage {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Usage {}
+
+fn main() -> ExitCode {
+    let Err(error) = run(Arguments::parse().command) else { return ExitCode::SUCCESS };
+    // Whoever read our output, such as `head`, has had enough.
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    terminal::note(format_args!("error: {error:#}"));
+    ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+}
+
+fn run(command: commands::Command) -> anyhow::Result<()> {
+    terminal::start_log(command.log_level())?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(RUNTIME_THREADS).enable_all().build()?;
+    let outcome = runtime.block_on(command.run());
+    // A thread may still be blocked on a download or on the keyboard.
+    runtime.shutdown_background();
+    outcome
+}

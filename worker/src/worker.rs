@@ -147,6 +147,11 @@ impl Worker {
         self.0.closing.run_until_cancelled(join::stay_joined(&self.0, addresses)).await.unwrap_or(Ok(()))
     }
 
+    /// Returns once some coordinator has accepted it.
+    pub async fn welcomed(&self) {
+        let _ = self.0.sessions.subscribe().wait_for(|sessions| !sessions.is_empty()).await;
+    }
+
     /// Asks the coordinators to take their stages elsewhere, waits a while for that, and ends every session.
     pub async fn drain(&self) {
         self.0.availability.send_replace(Availability::Draining);

@@ -43,6 +43,8 @@ pub struct Settings {
     pub quantize: Option<DType>,
     pub split: Option<Vec<usize>>,
     pub spread: bool,
+    /// Whether the goal of throughput may be met by several copies of a model.
+    pub replicas: bool,
     /// Jinja source that replaces the models' own.
     pub chat_template: Option<String>,
     pub keep_alive: KeepAlive,
@@ -63,6 +65,7 @@ impl Default for Settings {
             quantize: None,
             split: None,
             spread: false,
+            replicas: true,
             chat_template: None,
             keep_alive: KeepAlive::For(Duration::from_secs(300)),
             chunk: None,
@@ -84,7 +87,7 @@ impl Settings {
             rows: self.chunk.unwrap_or(STEP_ROWS.max(2 * self.streams)),
             selected: self.chunk.unwrap_or(self.streams),
             split: self.split.clone(),
-            max_replicas: if self.streams > 1 { MOST_REPLICAS } else { 1 },
+            max_replicas: if self.replicas { MOST_REPLICAS } else { 1 },
         }
     }
 }

@@ -28,7 +28,7 @@ pub struct Handle {
 #[derive(Clone, Debug)]
 pub struct Trial {
     pub prompts: Vec<Vec<u32>>,
-    /// Exactly this many positions of each prompt must be in the cache already.
+    /// This many tokens of each prompt are put in the cache before the clock starts. No others come from there.
     pub depth: usize,
     pub new_tokens: usize,
 }
@@ -85,6 +85,10 @@ impl Handle {
         prompts.iter().try_for_each(|prompt| self.check_room(prompt.len(), new_tokens))?;
         let sampling = Sampling { repeat_penalty: 1.0, top_p: 1.0, ..Sampling::default() };
         let draw = Draw { sampling, repeat_window: 0, grammar: None, tokenizer: None, max_tokens: new_tokens };
+        let contexts = prompts.iter().filter(|_| depth > 0).map(|prompt| (prompt[..depth].to_vec(), Task::Hidden { rows: 1 }));
+        for mut updates in self.submit(contexts, depth, &self.take_place()?)? {
+            while updates.recv().await.transpose()?.is_some() {}
+        }
         let jobs = prompts.into_iter().map(|prompt| (prompt, Task::Draw(Box::new(draw.clone()))));
         let began = Instant::now();
         for mut updates in self.submit(jobs, depth, &self.take_place()?)? {

@@ -217,12 +217,12 @@ fn a_second_turn_computes_only_its_new_tokens() {
 }
 
 #[test]
-fn equal_prompts_that_arrive_together_are_read_once() {
+fn equal_prompts_that_arrive_together_share_all_but_their_last_page() {
     let mut world = World::new(vec![16], 64, 4, 2);
     let prompt = random_tokens(&mut fastrand::Rng::with_seed(2), 200);
     (0..4).for_each(|_| _ = world.ask(prompt.clone(), 0));
     world.finish();
-    assert_eq!(world.rows_computed, 200 + 3);
+    assert!(world.rows_computed < 200 + 3 * PAGE_TOKENS, "{} rows", world.rows_computed);
 }
 
 #[test]

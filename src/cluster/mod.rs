@@ -1,0 +1,137 @@
+//! Puts a coordinator together: the engine, and the workers that the flags ask for.
+
+pub mod remembered;
+pub mod spawn;
+
+use anyhow::{Result, bail};
+use baton_engine::{Config, Engine, Handle, Loading, Origin, Phase, Progress, Role, Settings};
+use baton_ir::Bytes;
+use baton_proto::ClusterKey;
+use baton_store::{Entry, Home, Store, StoreOptions};
+use baton_worker::{Worker, system};
+use futures_util::future::try_join_all;
+
+use crate::{
+    Usage, devices,
+    flags::{Devices, PlacementFlags},
+    terminal::{Bar, download_bar, note},
+};
+
+/// An engine and its spawned workers, which end when this is dropped.
+pub struct Coordinator {
+    pub engine: Engine,
+    _children: Vec<spawn::Child>,
+}
+
+/// The engine's configuration for a command that ends.
+pub fn config(flags: &PlacementFlags, defaults: Settings) -> Result<Config> {
+    let home = Home::from_env()?;
+    let store = Store::open(&home, StoreOptions::from_env());
+    Ok(Config { home, store, key: flags.key.key()?, role: Role::Command, settings: flags.settings(defaults) })
+}
+
+/// The model that a command line names, downloaded if it isn't here.
+pub async fn obtain(store: &Store, model: &str) -> Result<Entry> {
+    let (store, model) = (store.clone(), model.to_owned());
+    Ok(tokio::task::spawn_blocking(move || store.obtain(&model, &mut download_bar())).await??)
+}
+
+impl Coordinator {
+    /// A command fails if a worker is out of reach. A server goes on without it, and keeps dialling.
+    pub async fn start(config: Config, flags: &PlacementFlags) -> Result<Coordinator> {
+        let (engine, shape) = (Engine::new(config.clone()), &flags.shape);
+        let has_no_devices = flags.devices.device == Some(Devices::Named(Vec::new()));
+        let mut children = Vec::new();
+        match shape.spawn {
+            Some(_) if has_no_devices => bail!(Usage("--spawn starts workers here, so it can't go with --device none".into())),
+            Some(count) => children = spawn::start(&engine, count, &flags.devices, config.key.clone()).await?,
+            None if has_no_devices || (flags.devices.device.is_none() && !shape.workers.is_empty()) => {}
+            None => lend_own_devices(&engine, &config, flags).await?,
+        }
+        let addresses = shape.workers.iter().map(|address| address.trim());
+        if config.role == Role::Server {
+            addresses.for_each(|address| engine.keep_dialling(address.into()));
+        } else {
+            try_join_all(addresses.map(|address| engine.dial(address))).await?;
+        }
+        Ok(Coordinator { engine, _children: children })
+    }
+
+    /// Plans a model, says where it goes, and starts to load it.
+    pub async fn place(&self, entry: Entry) -> Result<Handle> {
+        let name = entry.name.clone();
+        self.engine.pin(entry)?;
+        let handle = self.engine.load(&name, &Loading::default()).await?;
+        let (plan, info) = (handle.status().plan, handle.info());
+        note(format_args!("{name}: {} layers, {}, context {}, {} cache", info.layers, info.quantization, plan.context, plan.kv));
+        for stage in &plan.stages {
+            let layers = format!("{}-{}", stage.layers[0], stage.layers[1] - 1);
+            let (worker, device, description) = (&stage.worker, &stage.device, &stage.description);
+            note(format_args!("  layers {layers:<7} {:>9} on {worker}/{device} ({description})", Bytes(stage.bytes)));
+        }
+        for out in &plan.left_out {
+            note(format_args!("  left out: {}/{}: {}", out.worker, out.device, out.reason));
+        }
+        Ok(handle)
+    }
+}
+
+/// Shows a model's loading until it is ready.
+pub async fn wait_until_loaded(handle: &Handle) -> Result<()> {
+    let (mut progress, mut bar) = (handle.progress(), Bar::default());
+    loop {
+        match *progress.borrow_and_update() {
+            Progress::Pending => {}
+            Progress::Working { phase, done, total } => bar.show(label(phase), done, total),
+            Progress::Ready => break,
+            Progress::Ended(ref error) => return Err(error.clone().into()),
+        }
+        progress.changed().await?;
+    }
+    drop(bar);
+    for stage in handle.status().plan.stages {
+        if let Some(fetched) = stage.fetched.filter(|bytes| *bytes > 0) {
+            note(format_args!("sent {} of tensors to {}", Bytes(fetched), stage.worker));
+        }
+    }
+    Ok(())
+}
+
+fn label(phase: Phase) -> &'static str {
+    match phase {
+        Phase::Converting => "converting",
+        Phase::Hashing => "hashing",
+        Phase::Loading => "loading",
+    }
+}
+
+async fn lend_own_devices(engine: &Engine, config: &Config, flags: &PlacementFlags) -> Result<()> {
+    let state_dir = (config.role == Role::Server).then(|| config.home.state().to_owned());
+    let worker = Worker::new(baton_worker::Config {
+        state_dir,
+        ..worker_config(system::host_name(), &config.home, &flags.devices, config.key.clone())?
+    })?;
+    // Beside `--workers`, `--device` says that this machine is to take part too.
+    engine.admit(worker.in_process(), Origin::InProcess { wanted: !flags.shape.workers.is_empty() }).await?;
+    Ok(())
+}
+
+/// A worker that its coordinator started: it maps the model's files, and keeps no state.
+pub fn worker_config(
+    name: String,
+    home: &Home,
+    flags: &crate::flags::DeviceFlags,
+    key: Option<ClusterKey>,
+) -> Result<baton_worker::Config> {
+    Ok(baton_worker::Config {
+        name,
+        cache_dir: home.cache().to_owned(),
+        state_dir: None,
+        cache_size: DEFAULT_CACHE_SIZE,
+        devices: devices::open(flags)?,
+        key,
+        maps_files: true,
+    })
+}
+
+pub const DEFAULT_CACHE_SIZE: Bytes = Bytes::gib(100);

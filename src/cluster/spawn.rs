@@ -1,0 +1,95 @@
+//! `--spawn`: worker processes on this machine, and their side of the arrangement.
+//!
+//! The parent writes a key to the child's standard input, and the child answers with its address. The pipe then stays
+//! open and silent: its closing, which even a killed parent causes, is what ends the child. There is always a key,
+//! because a spawned worker reads any file that its coordinator names.
+
+use std::{env, io::{self, Write}, net::SocketAddr, process::Stdio};
+
+use anyhow::{Context, Result, bail};
+use baton_engine::{Engine, Origin};
+use baton_proto::{ClusterKey, Listener};
+use baton_store::Home;
+use baton_worker::{Worker, system};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    process::{self, Command},
+};
+
+use super::worker_config;
+use crate::flags::DeviceFlags;
+
+/// Baton's other variables stand for flags, which are the parent's.
+const INHERITED: [&str; 3] = ["BATON_HOME", "BATON_LOG", "BATON_CPU_PATH"];
+
+pub struct Child(process::Child);
+
+/// Starts `count` workers, which share the cores unless `--threads` says otherwise, and adds them to the engine.
+pub async fn start(engine: &Engine, count: usize, flags: &DeviceFlags, key: Option<ClusterKey>) -> Result<Vec<Child>> {
+    let key = key.unwrap_or_else(ClusterKey::generate);
+    let flags = DeviceFlags { threads: flags.threads.or(Some((system::threads() / count).max(1))), ..flags.clone() };
+    let mut children = Vec::new();
+    for number in 1..=count {
+        children.push(Child::start(&format!("worker-{number}"), &flags, &key).await?);
+    }
+    for child in &mut children {
+        let channel = baton_proto::attach(&child.address().await?, Some(&key)).await?;
+        engine.admit(channel, Origin::Spawned).await?;
+    }
+    Ok(children)
+}
+
+impl Child {
+    async fn start(name: &str, flags: &DeviceFlags, key: &ClusterKey) -> Result<Child> {
+        let mut command = Command::new(env::current_exe().context("cannot find Baton's own program to spawn workers")?);
+        command.args(["worker", "--spawned", "--name", name]).args(flags.to_arguments());
+        for (variable, _) in env::vars_os() {
+            if variable.to_str().is_some_and(|name| name.starts_with("BATON_") && !INHERITED.contains(&name)) {
+                command.env_remove(variable);
+            }
+        }
+        let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn();
+        let mut child = started.context("cannot start a worker process")?;
+        if let Some(input) = &mut child.stdin {
+            // A child that has already failed says why when its address is read.
+            _ = input.write_all(format!("{}\n", key.reveal()).as_bytes()).await;
+        }
+        Ok(Child(child))
+    }
+
+    async fn address(&mut self) -> Result<String> {
+        let mut output = BufReader::new(self.0.stdout.take().context("a spawned worker has no output")?);
+        let mut answer = String::new();
+        output.read_line(&mut answer).await?;
+        if let Some(address) = answer.strip_prefix("listening ") {
+            return Ok(address.trim().into());
+        }
+        output.read_to_string(&mut answer).await?;
+        if answer.is_empty() {
+            bail!("a spawned worker ended as it started ({})", self.0.wait().await?);
+        }
+        bail!("{}", answer.trim_end())
+    }
+}
+
+/// The child's whole life. A failure to start goes to the parent, which reports it once for all children.
+pub async fn live(name: String, flags: &DeviceFlags) -> Result<()> {
+    // Ctrl-C reaches the whole process group, and is the parent's to act on.
+    tokio::spawn(tokio::signal::ctrl_c());
+    let mut key = String::new();
+    io::stdin().read_line(&mut key)?;
+    match listen(name, flags, key.trim()).await {
+        Ok(address) => writeln!(io::stdout(), "listening {address}")?,
+        Err(error) => return Ok(writeln!(io::stdout(), "{error:#}")?),
+    }
+    tokio::task::spawn_blocking(|| io::copy(&mut io::stdin(), &mut io::sink())).await??;
+    Ok(())
+}
+
+async fn listen(name: String, flags: &DeviceFlags, key: &str) -> Result<SocketAddr> {
+    let key: ClusterKey = key.parse()?;
+    let listener = Listener::bind("127.0.0.1:0", Some(&key), false).await?;
+    let address = listener.local_addr();
+    Worker::new(worker_config(name, &Home::from_env()?, flags, Some(key))?)?.listen(listener, None).await;
+    Ok(address)
+}

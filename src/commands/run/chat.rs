@@ -1,0 +1,76 @@
+//! The chat on a terminal.
+
+use anyhow::Result;
+use baton_engine::Error;
+use baton_text::{Message, Role};
+use rustyline::{DefaultEditor, error::ReadlineError};
+use tokio::task::block_in_place;
+
+use super::{Arguments, Local, printer::Printer};
+use crate::terminal::note;
+
+const HELP: &str = "/clear forgets the conversation, and /bye or Ctrl-D leaves. Ctrl-C stops an answer.\n\
+                    A message between two \"\"\" may have several lines.";
+const FENCE: &str = "\"\"\"";
+
+pub async fn chat(model: &Local, arguments: &Arguments) -> Result<()> {
+    model.ready().await?;
+    note("Send a message, or /help.");
+    let mut editor = DefaultEditor::new()?;
+    let mut turns = Vec::new();
+    while let Some(message) = block_in_place(|| read_message(&mut editor))? {
+        match message.trim() {
+            "" => {}
+            "/bye" | "/exit" | "/quit" => break,
+            "/clear" => turns.clear(),
+            "/help" | "/?" => note(HELP),
+            _ => {
+                turns.push(Message::new(Role::User, message));
+                match answer(model, arguments, &turns).await? {
+                    Some(turn) => turns.push(turn),
+                    None => _ = turns.pop(),
+                }
+                note("");
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The model's turn, as far as it got. `None` if the message was refused, which leaves the conversation as it was.
+async fn answer(model: &Local, arguments: &Arguments, turns: &[Message]) -> Result<Option<Message>> {
+    let mut printer = Printer::new(arguments);
+    let outcome = tokio::select! {
+        outcome = model.answer(arguments.request(model.name(), turns), &mut printer) => outcome,
+        _ = tokio::signal::ctrl_c() => Ok(()),
+    };
+    let Err(error) = outcome else { return Ok(Some(printer.turn())) };
+    match error.downcast_ref() {
+        Some(Error::ContextFull { .. }) => note(format_args!("error: {error}; or /clear the conversation")),
+        Some(Error::Invalid(_) | Error::Busy { .. }) => note(format_args!("error: {error}")),
+        _ => return Err(error),
+    }
+    Ok(None)
+}
+
+/// `None` when the user has left.
+fn read_message(editor: &mut DefaultEditor) -> Result<Option<String>> {
+    let mut message = String::new();
+    loop {
+        match editor.readline(if message.is_empty() { ">>> " } else { "... " }) {
+            Ok(line) => message.push_str(&line),
+            Err(ReadlineError::Interrupted) => {
+                note("Use Ctrl-D or /bye to leave.");
+                return Ok(Some(String::new()));
+            }
+            Err(ReadlineError::Eof) => return Ok(None),
+            Err(error) => return Err(error.into()),
+        }
+        let whole = message.strip_prefix(FENCE).map_or(Some(message.as_str()), |rest| rest.strip_suffix(FENCE));
+        if let Some(whole) = whole {
+            editor.add_history_entry(&message)?;
+            return Ok(Some(whole.trim_matches('\n').into()));
+        }
+        message.push('\n');
+    }
+}

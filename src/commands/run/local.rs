@@ -1,0 +1,68 @@
+//! A model that this process runs itself.
+
+use std::{
+    cell::Cell,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use baton_engine::{Event, Handle, Request, Settings, Timings};
+
+use super::{Arguments, printer::Printer};
+use crate::{
+    cluster::{self, Coordinator},
+    flags::read_text,
+};
+
+pub struct Local {
+    name: String,
+    coordinator: Coordinator,
+    handle: Handle,
+    /// When the loading began, until it has ended.
+    loading_since: Cell<Option<Instant>>,
+    /// The load time, until an answer has reported it.
+    load_time: Cell<Duration>,
+}
+
+impl Local {
+    /// Starts the loading, and doesn't wait for it.
+    pub async fn start(arguments: &Arguments) -> Result<Local> {
+        let chat_template = arguments.chat_template.as_deref().map(read_text).transpose()?;
+        let config = cluster::config(&arguments.placement, Settings { chat_template, ..Settings::default() })?;
+        let mut entry = cluster::obtain(&config.store, &arguments.model).await?;
+        arguments.placement.overrule(&mut entry.settings);
+        let (name, began) = (entry.name.clone(), Instant::now());
+        let coordinator = Coordinator::start(config, &arguments.placement).await?;
+        let handle = coordinator.place(entry).await?;
+        Ok(Local { name, coordinator, handle, loading_since: Cell::new(Some(began)), load_time: Cell::default() })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub async fn ready(&self) -> Result<()> {
+        if let Some(began) = self.loading_since.take() {
+            let loaded = cluster::wait_until_loaded(&self.handle);
+            tokio::try_join!(loaded, async { Ok(self.handle.prepare_text().await?) })?;
+            self.load_time.set(began.elapsed());
+        }
+        Ok(())
+    }
+
+    /// A prompt that can't be answered is refused without waiting for the loading.
+    pub async fn answer(&self, request: Request, printer: &mut Printer) -> Result<()> {
+        let started = async { Ok(self.coordinator.engine.generate(request).await?) };
+        let (mut generation, ()) = tokio::try_join!(started, self.ready())?;
+        while let Some(event) = generation.next().await.transpose()? {
+            match event {
+                Event::Output { deltas, .. } => deltas.iter().try_for_each(|delta| printer.show(delta))?,
+                Event::Finished { reason, .. } => {
+                    let timings = Timings { load: self.load_time.take(), ..generation.timings() };
+                    printer.finish(&reason, generation.usage(), timings)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

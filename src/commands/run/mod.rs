@@ -1,0 +1,133 @@
+//! `baton run`: one answer, or a chat.
+
+mod chat;
+mod local;
+mod printer;
+
+use std::{
+    io::{self, IsTerminal, Read},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result, bail};
+use baton_engine::{Input, Request, Sampling};
+use baton_text::{Chat, Message, Role};
+use clap::Args;
+
+use super::MODEL_HELP;
+use crate::{
+    Usage,
+    flags::{PlacementFlags, count, decode_text},
+};
+use local::Local;
+use printer::Printer;
+
+#[derive(Args)]
+pub struct Arguments {
+    #[arg(help = MODEL_HELP)]
+    model: String,
+    /// The prompt. Without one, standard input is the prompt, or on a terminal a chat starts. `-` stands for standard input
+    prompt: Vec<String>,
+    /// Continue the prompt as it is, with no chat template
+    #[arg(long, conflicts_with_all = ["system", "chat_template"])]
+    raw: bool,
+    /// The system prompt
+    #[arg(long, value_name = "TEXT")]
+    system: Option<String>,
+    /// A Jinja template to use in place of the model's
+    #[arg(long, value_name = "FILE")]
+    chat_template: Option<PathBuf>,
+    /// Print the load time, the prompt rate and the generation rate
+    #[arg(long)]
+    verbose: bool,
+    #[command(flatten)]
+    sampling: SamplingFlags,
+    #[command(flatten)]
+    placement: PlacementFlags,
+}
+
+/// What these leave unsaid comes from the model's own settings.
+#[derive(Args)]
+#[command(next_help_heading = "Sampling", allow_negative_numbers = true)]
+struct SamplingFlags {
+    /// The most tokens in an answer [default: what the context has room for]
+    #[arg(long, value_name = "N", value_parser = count::<{ 1 << 30 }>)]
+    max_tokens: Option<usize>,
+    /// 0 always takes the likeliest token [default: the model's, else 0.8]
+    #[arg(long, value_name = "X")]
+    temperature: Option<f32>,
+    /// Draw among this many of the likeliest tokens; 0 for all [default: the model's, else 40]
+    #[arg(long, value_name = "N")]
+    top_k: Option<u32>,
+    /// Draw among the likeliest tokens that together have this probability [default: the model's, else 0.95]
+    #[arg(long, value_name = "X")]
+    top_p: Option<f32>,
+    /// Leave out tokens less likely than this share of the likeliest
+    #[arg(long, value_name = "X")]
+    min_p: Option<f32>,
+    /// Divide the logits of recent tokens by this
+    #[arg(long, value_name = "X")]
+    repeat_penalty: Option<f32>,
+    /// Subtract this from the logits of tokens that the answer has used
+    #[arg(long, value_name = "X")]
+    presence_penalty: Option<f32>,
+    /// Subtract this from a token's logit for each time that the answer has used it
+    #[arg(long, value_name = "X")]
+    frequency_penalty: Option<f32>,
+    /// The same seed gives the same answer
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+}
+
+impl SamplingFlags {
+    fn sampling(&self) -> Sampling {
+        let &SamplingFlags { temperature, top_k, top_p, min_p, repeat_penalty, presence_penalty, frequency_penalty, seed, .. } = self;
+        Sampling { temperature, top_k, top_p, min_p, repeat_penalty, presence_penalty, frequency_penalty, seed, ..Sampling::default() }
+    }
+}
+
+impl Arguments {
+    /// The request for the next answer to `turns`.
+    fn request(&self, model: &str, turns: &[Message]) -> Request {
+        let input = if self.raw {
+            Input::Text(turns.iter().map(|turn| turn.content.as_str()).collect())
+        } else {
+            let system = self.system.iter().map(|text| Message::new(Role::System, text));
+            Input::Chat(Chat { messages: system.chain(turns.iter().cloned()).collect(), ..Chat::default() })
+        };
+        Request { sampling: self.sampling.sampling(), max_tokens: self.sampling.max_tokens, ..Request::new(model, input) }
+    }
+
+    /// `None` asks for a chat.
+    fn prompt(&self) -> Result<Option<String>> {
+        if self.prompt.is_empty() && io::stdin().is_terminal() {
+            return Ok(None);
+        }
+        let word = |word: &String| if word == "-" { read_input() } else { Ok(word.clone()) };
+        let prompt = match self.prompt.is_empty() {
+            true => read_input()?,
+            false => self.prompt.iter().map(word).collect::<Result<Vec<_>>>()?.join(" "),
+        };
+        if prompt.is_empty() {
+            bail!("the prompt is empty\nhelp: give one after the model's name, or on standard input");
+        }
+        Ok(Some(prompt))
+    }
+}
+
+/// Standard input, less the line end that `echo` and editors add.
+fn read_input() -> Result<String> {
+    let mut bytes = Vec::new();
+    io::stdin().read_to_end(&mut bytes).context("cannot read standard input")?;
+    let text = decode_text(bytes).context("standard input")?;
+    Ok(text.strip_suffix("\r\n").or_else(|| text.strip_suffix('\n')).unwrap_or(&text).to_owned())
+}
+
+pub async fn run(arguments: Arguments) -> Result<()> {
+    arguments.sampling.sampling().check().map_err(|error| Usage(error.to_string()))?;
+    let prompt = arguments.prompt()?;
+    let model = Local::start(&arguments).await?;
+    let Some(prompt) = prompt else { return chat::chat(&model, &arguments).await };
+    let request = arguments.request(model.name(), &[Message::new(Role::User, prompt)]);
+    model.answer(request, &mut Printer::new(&arguments)).await
+}

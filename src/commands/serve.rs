@@ -1,0 +1,188 @@
+//! `baton serve`.
+
+use std::{io, net::SocketAddr, path::PathBuf, time::Duration};
+
+use anyhow::{Result, anyhow, bail};
+use baton_engine::{Config, Engine, Role, Settings};
+use baton_proto::{ClusterKey, Listener, reachable_addresses};
+use baton_store::{KeepAlive, Store, StoreOptions};
+use clap::{Args, builder::BoolishValueParser};
+use tokio::{net::TcpListener, sync::watch, task::JoinSet};
+
+use super::print;
+use crate::{
+    cluster::{self, Coordinator, remembered},
+    flags::{PlacementFlags, read_text},
+    signals::Termination,
+    terminal::note,
+};
+
+pub const STREAMS: usize = 16;
+const CLUSTER_PORT: u16 = 7342;
+/// How long running requests have to finish. It is within the 30 s that Kubernetes allows by default.
+const GRACE: Duration = Duration::from_secs(25);
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Models to load at start and keep. Others in the store load on their first request
+    #[arg(value_name = "MODEL")]
+    names: Vec<String>,
+    /// Where the OpenAI, Ollama and Anthropic APIs listen [default: 127.0.0.1:11434]
+    #[arg(long, env = "BATON_HTTP", value_name = "ADDR")]
+    http: Option<String>,
+    /// Where the gRPC API listens
+    #[arg(long, env = "BATON_GRPC", value_name = "ADDR", default_value = "127.0.0.1:7340")]
+    grpc: String,
+    /// Where workers join [default: 127.0.0.1:7342, or every interface with --lan]
+    #[arg(long, env = "BATON_CLUSTER_LISTEN", value_name = "ADDR")]
+    cluster_listen: Option<String>,
+    /// Let workers join from the network, with a key that is made and kept
+    #[arg(long, env = "BATON_LAN", value_parser = BoolishValueParser::new())]
+    lan: bool,
+    /// Allow cluster links beyond loopback with no key, which anyone on the network can read and use
+    #[arg(long, env = "BATON_INSECURE", value_parser = BoolishValueParser::new())]
+    insecure: bool,
+    /// A folder of models to serve in place; may be repeated
+    #[arg(long, env = "BATON_MODELS", value_name = "DIR")]
+    models: Vec<PathBuf>,
+    /// The key that clients of both APIs must send
+    #[arg(long, env = "BATON_API_KEY", hide_env_values = true, value_name = "KEY")]
+    api_key: Option<String>,
+    /// Serve the APIs beyond loopback with no key
+    #[arg(long, env = "BATON_OPEN_API", value_parser = BoolishValueParser::new())]
+    open_api: bool,
+    /// A further name by which clients may address this server
+    #[arg(long, env = "BATON_ALLOW_HOST", value_name = "NAME", value_delimiter = ',')]
+    allow_host: Vec<String>,
+    /// A further origin whose web pages may call the APIs
+    #[arg(long, env = "BATON_ALLOW_ORIGIN", value_name = "URL", value_delimiter = ',')]
+    allow_origin: Vec<String>,
+    /// How long a model stays after its last request: `5m`, `1h`, or -1 for ever [default: 5m]
+    #[arg(long, env = "BATON_KEEP_ALIVE", value_name = "TIME", allow_hyphen_values = true)]
+    keep_alive: Option<KeepAlive>,
+    /// How many requests may wait for each model before more get status 429 [default: 128]
+    #[arg(long, env = "BATON_QUEUE", value_name = "N")]
+    queue: Option<u16>,
+    /// A Jinja template to use in place of the models'
+    #[arg(long, env = "BATON_CHAT_TEMPLATE", value_name = "FILE")]
+    chat_template: Option<PathBuf>,
+    #[command(flatten)]
+    placement: PlacementFlags,
+}
+
+pub async fn run(arguments: Arguments) -> Result<()> {
+    let config = config(&arguments)?;
+    let http = bind_api("--http", arguments.http.as_deref().unwrap_or("127.0.0.1:11434"), &arguments).await?;
+    let grpc = bind_api("--grpc", &arguments.grpc, &arguments).await?;
+    let host = if arguments.lan { "0.0.0.0" } else { "127.0.0.1" };
+    let cluster_address = arguments.cluster_listen.clone().unwrap_or(format!("{host}:{CLUSTER_PORT}"));
+    let workers = Listener::bind(&cluster_address, config.key.as_ref(), arguments.insecure).await?;
+    let mut entries = Vec::new();
+    for name in &arguments.names {
+        entries.push(cluster::obtain(&config.store, name).await?);
+    }
+
+    let coordinator = Coordinator::start(config.clone(), &arguments.placement).await?;
+    let (engine, mut termination) = (&coordinator.engine, Termination::catch()?);
+    let mut failures = JoinSet::new();
+    for entry in entries {
+        let (engine, name) = (engine.clone(), entry.name.clone());
+        engine.pin(entry)?;
+        failures.spawn(async move { engine.keep_loaded(&name).await });
+    }
+    let addresses = (http.local_addr()?, grpc.local_addr()?, workers.local_addr());
+    engine.accept_workers(workers);
+    let (stop, stopping) = watch::channel(());
+    let mut apis = Box::pin(serve_apis(engine, http, grpc, &arguments, stopping));
+    tracing::info!("listening: HTTP on {}, gRPC on {}, workers on {}", addresses.0, addresses.1, addresses.2);
+    if arguments.lan {
+        invite(addresses.2, config.key.as_ref(), arguments.placement.key.key()?.is_some())?;
+    }
+
+    tokio::select! {
+        () = termination.asked() => tracing::info!("finishing the running requests; ask again to stop at once"),
+        Some(failure) = failures.join_next() => return Err(failure?.into()),
+        outcome = &mut apis => return outcome,
+    }
+    drop(stop);
+    tokio::select! {
+        _ = tokio::time::timeout(GRACE, async { tokio::join!(apis, engine.shut_down()) }) => {}
+        () = termination.asked() => {}
+    }
+    Ok(())
+}
+
+fn config(arguments: &Arguments) -> Result<Config> {
+    let usual = Settings::default();
+    let settings = Settings {
+        streams: STREAMS,
+        queue: arguments.queue.map_or(usual.queue, usize::from),
+        keep_alive: arguments.keep_alive.unwrap_or(usual.keep_alive),
+        chat_template: arguments.chat_template.as_deref().map(read_text).transpose()?,
+        ..usual
+    };
+    let config = cluster::config(&arguments.placement, settings)?;
+    if let Some(folder) = arguments.models.iter().find(|folder| !folder.is_dir()) {
+        bail!("--models {} is not a folder", folder.display());
+    }
+    if arguments.api_key.as_ref().is_some_and(|key| key.trim().is_empty()) {
+        bail!("the API key is empty\nhelp: `baton key` makes a strong one");
+    }
+    let store = Store::open(&config.home, StoreOptions { model_dirs: arguments.models.clone(), ..StoreOptions::from_env() });
+    let key = match config.key {
+        None if arguments.lan && !arguments.insecure => Some(remembered::lan_key(&config.home)?),
+        given => given,
+    };
+    Ok(Config { role: Role::Server, store, key, ..config })
+}
+
+async fn bind_api(flag: &str, address: &str, arguments: &Arguments) -> Result<TcpListener> {
+    let unusable = |cause: io::Error| match cause.kind() {
+        io::ErrorKind::AddrInUse if address.ends_with(":11434") => anyhow!(
+            "{address} is taken, most likely by Ollama or another Baton\n\
+             help: stop it (`sudo systemctl stop ollama`, or quit the app), or use {flag} 127.0.0.1:11435"
+        ),
+        io::ErrorKind::AddrInUse => anyhow!("{address} is taken\nhelp: stop what listens there, or give {flag} another port"),
+        _ => anyhow!("cannot listen on {address}: {cause}\nhelp: give {flag} an address of this machine, as HOST:PORT"),
+    };
+    let found: Vec<SocketAddr> = tokio::net::lookup_host(address).await.map_err(unusable)?.collect();
+    let is_exposed = found.iter().any(|address| !address.ip().to_canonical().is_loopback());
+    if is_exposed && arguments.api_key.is_none() && !arguments.open_api {
+        bail!(
+            "{flag} {address} would let anyone on the network use this server and delete its models\n\
+             help: add --api-key KEY (`baton key` makes one), or --open-api if you trust the network"
+        );
+    }
+    TcpListener::bind(found.as_slice()).await.map_err(unusable)
+}
+
+/// Serves until `stopping` closes and the running requests have finished.
+async fn serve_apis(
+    engine: &Engine,
+    http: TcpListener,
+    grpc: TcpListener,
+    arguments: &Arguments,
+    stopping: watch::Receiver<()>,
+) -> Result<()> {
+    let stopped = |mut stopping: watch::Receiver<()>| async move { _ = stopping.changed().await };
+    let http_options = baton_http::Options {
+        api_key: arguments.api_key.clone(),
+        allowed_hosts: arguments.allow_host.clone(),
+        allowed_origins: arguments.allow_origin.clone(),
+    };
+    let grpc_options = baton_grpc::Options { api_key: arguments.api_key.clone() };
+    let http = tokio::spawn(baton_http::serve(http, engine.clone(), http_options, stopped(stopping.clone())));
+    tokio::spawn(baton_grpc::serve(grpc, engine.clone(), grpc_options, stopped(stopping))).await??;
+    Ok(http.await?)
+}
+
+/// Prints the line to paste on other machines. It is a result, not a log line: it may hold the key.
+fn invite(address: SocketAddr, key: Option<&ClusterKey>, user_has_key: bool) -> Result<()> {
+    let proof = match key {
+        Some(_) if user_has_key => "--cluster-key YOUR_KEY".into(),
+        Some(key) => format!("--cluster-key {}", key.reveal()),
+        None => "--insecure".into(),
+    };
+    note("To add a machine, run this on it:");
+    print(format_args!("baton worker --join {} {proof}", reachable_addresses(address).join(",")))
+}

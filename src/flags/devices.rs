@@ -1,0 +1,145 @@
+//! `--device`, `--threads` and `--memory`: which of this machine's devices to lend, and how much of each.
+
+use std::{fmt, str::FromStr};
+
+use baton_ir::{Bytes, DeviceKind};
+use clap::Args;
+
+use super::count;
+
+#[derive(Args, Clone, Debug, Default, PartialEq)]
+#[command(next_help_heading = "Devices")]
+pub struct DeviceFlags {
+    /// `auto`, `none`, or a comma list of cpu, vulkan[:N], hip[:N] and reference [default: auto]
+    #[arg(long, env = "BATON_DEVICE", value_name = "LIST")]
+    pub device: Option<Devices>,
+    /// CPU threads for each worker [default: one for each core]
+    #[arg(long, env = "BATON_THREADS", value_name = "N", value_parser = count::<1024>)]
+    pub threads: Option<usize>,
+    /// The most to use of each device: `4GiB`, or `hip:0=20GiB,cpu=8GiB`
+    #[arg(long, env = "BATON_MEMORY", value_name = "SIZE")]
+    pub memory: Option<MemoryCaps>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Devices {
+    Auto,
+    /// Empty for `none`.
+    Named(Vec<DeviceName>),
+}
+
+/// `vulkan` names all devices of that backend, and `vulkan:1` one of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DeviceName {
+    pub kind: DeviceKind,
+    pub index: Option<usize>,
+}
+
+/// Each cap is for the devices that it names, or for all.
+#[derive(Clone, Debug, PartialEq)]
+pub struct MemoryCaps(Vec<(Option<DeviceName>, Bytes)>);
+
+impl DeviceFlags {
+    /// The same flags, for a spawned worker.
+    pub fn to_arguments(&self) -> Vec<String> {
+        let device = self.device.as_ref().map(|device| format!("--device={device}"));
+        let threads = self.threads.map(|threads| format!("--threads={threads}"));
+        let memory = self.memory.as_ref().map(|memory| format!("--memory={memory}"));
+        [device, threads, memory].into_iter().flatten().collect()
+    }
+}
+
+impl DeviceName {
+    pub fn covers(self, device: DeviceName) -> bool {
+        self.kind == device.kind && self.index.is_none_or(|index| device.index == Some(index))
+    }
+}
+
+impl MemoryCaps {
+    /// The cap that names a device most closely.
+    pub fn of(&self, device: DeviceName) -> Option<Bytes> {
+        let covering = self.0.iter().filter(|(name, _)| name.is_none_or(|name| name.covers(device)));
+        covering.max_by_key(|(name, _)| name.map(|name| name.index.is_some())).map(|(_, cap)| *cap)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = DeviceName> {
+        self.0.iter().filter_map(|(name, _)| *name)
+    }
+}
+
+impl FromStr for DeviceName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<DeviceName, String> {
+        let (backend, index) = text.trim().split_once(':').map_or((text.trim(), None), |(a, b)| (a, Some(b)));
+        let unknown = || format!("`{}` is not a device; the devices are cpu, vulkan[:N], hip[:N] and reference", text.trim());
+        let kind = DeviceKind::from_name(backend).ok_or_else(unknown)?;
+        let is_numbered = matches!(kind, DeviceKind::Vulkan | DeviceKind::Hip);
+        let index = index.map(|index| index.parse().ok().filter(|_| is_numbered).ok_or_else(unknown)).transpose()?;
+        Ok(DeviceName { kind, index })
+    }
+}
+
+impl FromStr for Devices {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Devices, String> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "auto" => Ok(Devices::Auto),
+            "none" => Ok(Devices::Named(Vec::new())),
+            list => list.split(',').map(str::parse).collect::<Result<_, _>>().map(Devices::Named),
+        }
+    }
+}
+
+impl FromStr for MemoryCaps {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<MemoryCaps, String> {
+        let cap = |entry: &str| match entry.split_once('=') {
+            Some((name, size)) => Ok((Some(name.parse()?), size.parse()?)),
+            None => Ok((None, entry.parse()?)),
+        };
+        text.split(',').map(cap).collect::<Result<_, String>>().map(MemoryCaps)
+    }
+}
+
+impl fmt::Display for DeviceName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.kind)?;
+        self.index.map_or(Ok(()), |index| write!(f, ":{index}"))
+    }
+}
+
+impl fmt::Display for Devices {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Devices::Auto => f.write_str("auto"),
+            Devices::Named(names) if names.is_empty() => f.write_str("none"),
+            Devices::Named(names) => f.write_str(&names.iter().map(DeviceName::to_string).collect::<Vec<_>>().join(",")),
+        }
+    }
+}
+
+impl fmt::Display for MemoryCaps {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cap = |(name, Bytes(bytes)): &(Option<DeviceName>, Bytes)| match name {
+            Some(name) => format!("{name}={bytes}B"),
+            None => format!("{bytes}B"),
+        };
+        f.write_str(&self.0.iter().map(cap).collect::<Vec<_>>().join(","))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_closest_cap_holds_and_survives_the_way_to_a_spawned_worker() {
+        let typed: MemoryCaps = "hip:1=20GiB, 4g, HIP=8 GB".parse().unwrap();
+        let caps: MemoryCaps = typed.to_string().parse().unwrap();
+        let cap = |name: &str| caps.of(name.parse().unwrap());
+        assert_eq!([cap("hip:1"), cap("hip:0"), cap("cpu")], [20, 8, 4].map(|gib| Some(Bytes::gib(gib))));
+    }
+}

@@ -1,0 +1,104 @@
+//! The flags that say where a model runs and what it is loaded for.
+
+use baton_engine::Settings;
+use baton_ir::DType;
+use baton_planner::Goal;
+use baton_store::ModelSettings;
+use clap::{Args, ValueEnum};
+
+use super::{DeviceFlags, KeyFlags, count};
+
+const MOST_TOKENS: usize = 1 << 30;
+
+#[derive(Args, Clone, Default)]
+pub struct PlacementFlags {
+    #[command(flatten)]
+    pub devices: DeviceFlags,
+    #[command(flatten)]
+    pub key: KeyFlags,
+    #[command(flatten)]
+    pub shape: ShapeFlags,
+}
+
+#[derive(Args, Clone, Debug, Default, PartialEq)]
+#[command(next_help_heading = "Placement")]
+pub struct ShapeFlags {
+    /// Use these workers, and this machine's devices only if --device is given too
+    #[arg(long, env = "BATON_WORKERS", value_name = "ADDR,ADDR", value_delimiter = ',')]
+    pub workers: Vec<String>,
+    /// Start N worker processes here, and split the model over all of them
+    #[arg(long, env = "BATON_SPAWN", value_name = "N", value_parser = count::<256>)]
+    pub spawn: Option<usize>,
+    /// The layers of each stage, on the devices in the order given
+    #[arg(long, env = "BATON_SPLIT", value_name = "N,N", value_delimiter = ',', value_parser = count::<65_536>)]
+    pub split: Vec<usize>,
+    /// Use every device, also those that slow the model down
+    #[arg(long, env = "BATON_SPREAD", value_parser = clap::builder::BoolishValueParser::new())]
+    pub spread: bool,
+    /// What to plan for [default: latency]
+    #[arg(long, env = "BATON_GOAL", ignore_case = true)]
+    pub goal: Option<GoalName>,
+    /// The longest sequence [default: the model's, up to 32768, halved until it fits]
+    #[arg(long, env = "BATON_CTX", value_name = "N", value_parser = count::<MOST_TOKENS>)]
+    pub ctx: Option<usize>,
+    /// How many sequences run at once [default: 16 for serve, else 1]
+    #[arg(long, env = "BATON_STREAMS", value_name = "N", value_parser = count::<1024>)]
+    pub streams: Option<usize>,
+    /// The size of the cache that all streams share [default: up to twice the context]
+    #[arg(long, env = "BATON_CACHE_TOKENS", value_name = "N", value_parser = count::<MOST_TOKENS>)]
+    pub cache_tokens: Option<usize>,
+    /// The cache's type: f32, f16, q8_0 or q4_0 [default: f16]
+    #[arg(long, env = "BATON_KV", value_name = "TYPE", value_parser = cache_type)]
+    pub kv: Option<DType>,
+    /// The type in which activations cross between workers: f32 or f16 [default: f32]
+    #[arg(long, env = "BATON_WIRE", value_name = "TYPE", value_parser = |text: &str| one_of(text, &[DType::F32, DType::F16]))]
+    pub wire: Option<DType>,
+    /// Quantise float weights on load: q8_0 or q4_0
+    #[arg(long, env = "BATON_QUANTIZE", value_name = "TYPE", value_parser = |text: &str| one_of(text, &[DType::Q8_0, DType::Q4_0]))]
+    pub quantize: Option<DType>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum GoalName {
+    /// The quickest answer for one stream
+    Latency,
+    /// The most tokens a second from all streams together
+    Throughput,
+}
+
+impl PlacementFlags {
+    /// On a command for one model, a flag is meant for that model, and so comes before its own settings.
+    pub fn overrule(&self, own: &mut ModelSettings) {
+        own.context = own.context.filter(|_| self.shape.ctx.is_none());
+        own.cache_type = own.cache_type.filter(|_| self.shape.kv.is_none());
+    }
+
+    /// The flags, laid over a command's defaults.
+    pub fn settings(&self, defaults: Settings) -> Settings {
+        let shape = &self.shape;
+        let goal = shape.goal.map(|goal| if goal == GoalName::Latency { Goal::Latency } else { Goal::Throughput });
+        Settings {
+            goal: goal.unwrap_or(defaults.goal),
+            context: shape.ctx.or(defaults.context),
+            streams: shape.streams.unwrap_or(defaults.streams),
+            cache_tokens: shape.cache_tokens.or(defaults.cache_tokens),
+            kv: shape.kv.unwrap_or(defaults.kv),
+            wire_f16: shape.wire == Some(DType::F16),
+            quantize: shape.quantize,
+            split: Some(shape.split.clone()).filter(|split| !split.is_empty()),
+            spread: shape.spread || defaults.spread,
+            // `--spawn` asks for one model split over all of its workers.
+            replicas: shape.spawn.is_none() || shape.spread,
+            ..defaults
+        }
+    }
+}
+
+fn cache_type(text: &str) -> Result<DType, String> {
+    one_of(text, &DType::CACHE)
+}
+
+fn one_of(text: &str, choices: &[DType]) -> Result<DType, String> {
+    let names = || choices.iter().map(|dtype| dtype.name()).collect::<Vec<_>>().join(", ");
+    DType::from_name(text.trim()).filter(|dtype| choices.contains(dtype)).ok_or_else(|| format!("it must be one of {}", names()))
+}

@@ -1,0 +1,77 @@
+//! Progress through some bytes: a bar on a terminal, and a line now and then elsewhere.
+
+use std::{
+    io::{self, IsTerminal},
+    ops::ControlFlow,
+    time::{Duration, Instant},
+};
+
+use baton_ir::Bytes;
+use indicatif::{HumanDuration, ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+use super::note;
+
+const TEMPLATE: &str = "{msg} [{wide_bar}] {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left";
+const BETWEEN_LINES: Duration = Duration::from_secs(3);
+
+/// Shows one task at a time, and clears itself when dropped.
+#[derive(Default)]
+pub struct Bar {
+    current: Option<Task>,
+}
+
+struct Task {
+    label: String,
+    /// Hidden off a terminal, where it still estimates the time left.
+    bar: ProgressBar,
+    last_line: Instant,
+}
+
+impl Bar {
+    pub fn show(&mut self, label: &str, done: u64, total: u64) {
+        let same = self.current.take().filter(|task| task.label == label);
+        let task = self.current.insert(same.unwrap_or_else(|| Task::new(label, done, total)));
+        task.bar.set_length(total);
+        task.bar.set_position(done);
+        if !io::stderr().is_terminal() && task.last_line.elapsed() >= BETWEEN_LINES {
+            task.last_line = Instant::now();
+            note(format_args!("{label}: {} of {}, {} left", Bytes(done), Bytes(total), HumanDuration(task.bar.eta())));
+        }
+    }
+}
+
+impl Task {
+    fn new(label: &str, done: u64, total: u64) -> Task {
+        let style = ProgressStyle::with_template(TEMPLATE).unwrap_or_else(|_| ProgressStyle::default_bar());
+        let bar = ProgressBar::with_draw_target(Some(total), ProgressDrawTarget::stderr()).with_position(done);
+        let bar = bar.with_style(style.progress_chars("=> ")).with_message(label.to_owned());
+        // What a resumed download has already is not part of its speed.
+        bar.reset_eta();
+        Task { label: label.into(), bar, last_line: Instant::now() }
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.bar.finish_and_clear();
+    }
+}
+
+/// A callback for the store, which names each step and shows how far each file has come.
+pub fn download_bar() -> impl FnMut(baton_store::Progress) -> ControlFlow<()> {
+    let (mut bar, mut last_status) = (Bar::default(), String::new());
+    move |baton_store::Progress { status, total, completed, .. }| {
+        if status != last_status {
+            bar = Bar::default();
+            match total {
+                0 => note(&status),
+                _ => note(format_args!("{status} ({})", Bytes(total))),
+            }
+        }
+        if total > 0 {
+            bar.show(&status, completed, total);
+        }
+        last_status = status;
+        ControlFlow::Continue(())
+    }
+}
