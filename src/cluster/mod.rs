@@ -43,7 +43,9 @@ impl Coordinator {
         let has_no_devices = flags.devices.device == Some(Devices::Named(Vec::new()));
         let mut children = Vec::new();
         match shape.spawn {
-            Some(_) if has_no_devices => bail!(Usage("--spawn starts workers here, so it can't go with --device none".into())),
+            Some(_) if has_no_devices => {
+                bail!(Usage("--spawn starts workers here, so it can't go with --device none".into()))
+            }
             Some(count) => children = spawn::start(&engine, count, &flags.devices, config.key.clone()).await?,
             None if has_no_devices || (flags.devices.device.is_none() && !shape.workers.is_empty()) => {}
             None => lend_own_devices(&engine, &config, flags).await?,
@@ -63,7 +65,10 @@ impl Coordinator {
         self.engine.pin(entry)?;
         let handle = self.engine.load(&name, &Loading::default()).await?;
         let (plan, info) = (handle.status().plan, handle.info());
-        note(format_args!("{name}: {} layers, {}, context {}, {} cache", info.layers, info.quantization, plan.context, plan.kv));
+        note(format_args!(
+            "{name}: {} layers, {}, context {}, {} cache",
+            info.layers, info.quantization, plan.context, plan.kv
+        ));
         for stage in &plan.stages {
             let layers = format!("{}-{}", stage.layers[0], stage.layers[1] - 1);
             let (worker, device, description) = (&stage.worker, &stage.device, &stage.description);

@@ -61,13 +61,17 @@ impl Membership {
 
 fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     let bytes = match fs::read(path) {
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => return Ok(None),
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            return Ok(None);
+        }
         other => other.with_context(|| format!("cannot read {}", path.display()))?,
     };
     // The parser's own message could quote the key.
     match serde_json::from_slice(&bytes) {
         Ok(Versioned { format: FORMAT, contents }) => Ok(Some(contents)),
-        _ => bail!("{} is damaged, or from a later version of Baton\nhelp: upgrade Baton, or delete it", path.display()),
+        _ => {
+            bail!("{} is damaged, or from a later version of Baton\nhelp: upgrade Baton, or delete it", path.display())
+        }
     }
 }
 

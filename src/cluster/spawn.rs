@@ -4,7 +4,12 @@
 //! open and silent: its closing, which even a killed parent causes, is what ends the child. There is always a key,
 //! because a spawned worker reads any file that its coordinator names.
 
-use std::{env, io::{self, Write}, net::SocketAddr, process::Stdio};
+use std::{
+    env,
+    io::{self, Write},
+    net::SocketAddr,
+    process::Stdio,
+};
 
 use anyhow::{Context, Result, bail};
 use baton_engine::{Engine, Origin};

@@ -115,7 +115,13 @@ impl Bench {
         Ok(self.handle.time(Trial { prompts, depth, new_tokens }).await?.as_secs_f64())
     }
 
-    async fn median_rate(&mut self, runs: usize, streams: usize, prompt: usize, new_tokens: usize) -> Result<Option<f64>> {
+    async fn median_rate(
+        &mut self,
+        runs: usize,
+        streams: usize,
+        prompt: usize,
+        new_tokens: usize,
+    ) -> Result<Option<f64>> {
         if prompt == 0 || new_tokens == 0 {
             return Ok(None);
         }

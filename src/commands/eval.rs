@@ -45,7 +45,8 @@ pub struct Arguments {
 
 fn ids(list: &str) -> Result<Vec<u32>, String> {
     let words = list.split([',', ' ', '\n', '\r', '\t', '[', ']']).filter(|word| !word.is_empty());
-    let ids: Vec<u32> = words.map(|id| id.parse().map_err(|_| format!("`{id}` is not a token id"))).collect::<Result<_, _>>()?;
+    let ids: Vec<u32> =
+        words.map(|id| id.parse().map_err(|_| format!("`{id}` is not a token id"))).collect::<Result<_, _>>()?;
     if ids.is_empty() { Err("it must have at least one token id".into()) } else { Ok(ids) }
 }
 
@@ -61,7 +62,11 @@ pub async fn run(Arguments { model, ids, logits, text, chunk, placement }: Argum
         Some(text) => (Tokenizer::new(header.metadata())?.encode_raw(&text), USUAL_WINDOW.min(trained)),
         None => (ids.unwrap_or_default(), trained),
     };
-    ensure!(logits.is_some() || tokens.len() > 1, "the text has {} tokens, and perplexity needs at least 2", tokens.len());
+    ensure!(
+        logits.is_some() || tokens.len() > 1,
+        "the text has {} tokens, and perplexity needs at least 2",
+        tokens.len()
+    );
     let context = *config.settings.context.get_or_insert(tokens.len().min(window));
     config.settings.chunk = Some(chunk.unwrap_or(USUAL_CHUNK).min(tokens.len()).min(context));
     let (_coordinator, handle) = load(config, &placement, entry).await?;

@@ -16,7 +16,8 @@ use clap::Subcommand;
 use tracing::level_filters::LevelFilter;
 
 /// What every command's help says of `MODEL`.
-const MODEL_HELP: &str = "A GGUF file, a folder of safetensors, owner/repo[:QUANT] on huggingface.co, or an Ollama name";
+const MODEL_HELP: &str =
+    "A GGUF file, a folder of safetensors, owner/repo[:QUANT] on huggingface.co, or an Ollama name";
 
 #[derive(Subcommand)]
 pub enum Command {

@@ -128,7 +128,8 @@ fn config(arguments: &Arguments) -> Result<Config> {
     if arguments.api_key.as_ref().is_some_and(|key| key.trim().is_empty()) {
         bail!("the API key is empty\nhelp: `baton key` makes a strong one");
     }
-    let store = Store::open(&config.home, StoreOptions { model_dirs: arguments.models.clone(), ..StoreOptions::from_env() });
+    let store =
+        Store::open(&config.home, StoreOptions { model_dirs: arguments.models.clone(), ..StoreOptions::from_env() });
     let key = match config.key {
         None if arguments.lan && !arguments.insecure => Some(remembered::lan_key(&config.home)?),
         given => given,
@@ -142,7 +143,9 @@ async fn bind_api(flag: &str, address: &str, arguments: &Arguments) -> Result<Tc
             "{address} is taken, most likely by Ollama or another Baton\n\
              help: stop it (`sudo systemctl stop ollama`, or quit the app), or use {flag} 127.0.0.1:11435"
         ),
-        io::ErrorKind::AddrInUse => anyhow!("{address} is taken\nhelp: stop what listens there, or give {flag} another port"),
+        io::ErrorKind::AddrInUse => {
+            anyhow!("{address} is taken\nhelp: stop what listens there, or give {flag} another port")
+        }
         _ => anyhow!("cannot listen on {address}: {cause}\nhelp: give {flag} an address of this machine, as HOST:PORT"),
     };
     let found: Vec<SocketAddr> = tokio::net::lookup_host(address).await.map_err(unusable)?.collect();

@@ -36,7 +36,8 @@ pub async fn run(Arguments { model, chat, chat_template }: Arguments) -> Result<
         io::stdin().read_to_string(&mut text).context("cannot read standard input as UTF-8 text")?;
         return print(json!({ "ids": tokenizer.encode(&text) }));
     };
-    let request: Value = serde_json::from_str(&read_text(&chat)?).with_context(|| format!("{} is not JSON", chat.display()))?;
+    let request: Value =
+        serde_json::from_str(&read_text(&chat)?).with_context(|| format!("{} is not JSON", chat.display()))?;
     let source = chat_template.as_deref().map(read_text).transpose()?.or(entry.settings.template);
     let prompt = Template::new(&metadata, &tokenizer, source.as_deref())?.render_json(&tokenizer, &request)?;
     print(json!({ "prompt": prompt.text, "ids": prompt.ids }))

@@ -64,7 +64,8 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     if config.devices.is_empty() {
         bail!(Usage("a worker with --device none has nothing to lend".into()));
     }
-    let devices = config.devices.iter().map(|device| format!("{} ({})", device.id, device.backend.device().description));
+    let devices =
+        config.devices.iter().map(|device| format!("{} ({})", device.id, device.backend.device().description));
     let devices = devices.collect::<Vec<_>>().join(", ");
     let listener = bind(&membership, key.as_ref()).await?;
     let (address, worker) = (listener.local_addr(), Worker::new(config)?);

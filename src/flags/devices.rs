@@ -72,7 +72,8 @@ impl FromStr for DeviceName {
 
     fn from_str(text: &str) -> Result<DeviceName, String> {
         let (backend, index) = text.trim().split_once(':').map_or((text.trim(), None), |(a, b)| (a, Some(b)));
-        let unknown = || format!("`{}` is not a device; the devices are cpu, vulkan[:N], hip[:N] and reference", text.trim());
+        let unknown =
+            || format!("`{}` is not a device; the devices are cpu, vulkan[:N], hip[:N] and reference", text.trim());
         let kind = DeviceKind::from_name(backend).ok_or_else(unknown)?;
         let is_numbered = matches!(kind, DeviceKind::Vulkan | DeviceKind::Hip);
         let index = index.map(|index| index.parse().ok().filter(|_| is_numbered).ok_or_else(unknown)).transpose()?;
@@ -116,7 +117,9 @@ impl fmt::Display for Devices {
         match self {
             Devices::Auto => f.write_str("auto"),
             Devices::Named(names) if names.is_empty() => f.write_str("none"),
-            Devices::Named(names) => f.write_str(&names.iter().map(DeviceName::to_string).collect::<Vec<_>>().join(",")),
+            Devices::Named(names) => {
+                f.write_str(&names.iter().map(DeviceName::to_string).collect::<Vec<_>>().join(","))
+            }
         }
     }
 }

@@ -100,5 +100,7 @@ fn cache_type(text: &str) -> Result<DType, String> {
 
 fn one_of(text: &str, choices: &[DType]) -> Result<DType, String> {
     let names = || choices.iter().map(|dtype| dtype.name()).collect::<Vec<_>>().join(", ");
-    DType::from_name(text.trim()).filter(|dtype| choices.contains(dtype)).ok_or_else(|| format!("it must be one of {}", names()))
+    DType::from_name(text.trim())
+        .filter(|dtype| choices.contains(dtype))
+        .ok_or_else(|| format!("it must be one of {}", names()))
 }

@@ -23,9 +23,13 @@ pub fn note(line: impl Display) {
 /// Logs Baton's own events from `usual` up, or from the level in `BATON_LOG`.
 pub fn start_log(usual: LevelFilter) -> Result<()> {
     let chosen = std::env::var(LOG_VARIABLE).ok().filter(|level| !level.is_empty()).map(|level| level.parse());
-    let chosen = chosen.transpose().ok().with_context(|| format!("{LOG_VARIABLE} must be off, error, warn, info or debug"))?;
+    let chosen =
+        chosen.transpose().ok().with_context(|| format!("{LOG_VARIABLE} must be off, error, warn, info or debug"))?;
     let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
-    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("baton", chosen.unwrap_or(usual))).init();
+    tracing_subscriber::registry()
+        .with(lines)
+        .with(Targets::new().with_target("baton", chosen.unwrap_or(usual)))
+        .init();
     Ok(())
 }
 

@@ -85,7 +85,8 @@ impl Handle {
         prompts.iter().try_for_each(|prompt| self.check_room(prompt.len(), new_tokens))?;
         let sampling = Sampling { repeat_penalty: 1.0, top_p: 1.0, ..Sampling::default() };
         let draw = Draw { sampling, repeat_window: 0, grammar: None, tokenizer: None, max_tokens: new_tokens };
-        let contexts = prompts.iter().filter(|_| depth > 0).map(|prompt| (prompt[..depth].to_vec(), Task::Hidden { rows: 1 }));
+        let contexts =
+            prompts.iter().filter(|_| depth > 0).map(|prompt| (prompt[..depth].to_vec(), Task::Hidden { rows: 1 }));
         for mut updates in self.submit(contexts, depth, &self.take_place()?)? {
             while updates.recv().await.transpose()?.is_some() {}
         }

@@ -81,8 +81,28 @@ struct SamplingFlags {
 
 impl SamplingFlags {
     fn sampling(&self) -> Sampling {
-        let &SamplingFlags { temperature, top_k, top_p, min_p, repeat_penalty, presence_penalty, frequency_penalty, seed, .. } = self;
-        Sampling { temperature, top_k, top_p, min_p, repeat_penalty, presence_penalty, frequency_penalty, seed, ..Sampling::default() }
+        let &SamplingFlags {
+            temperature,
+            top_k,
+            top_p,
+            min_p,
+            repeat_penalty,
+            presence_penalty,
+            frequency_penalty,
+            seed,
+            ..
+        } = self;
+        Sampling {
+            temperature,
+            top_k,
+            top_p,
+            min_p,
+            repeat_penalty,
+            presence_penalty,
+            frequency_penalty,
+            seed,
+            ..Sampling::default()
+        }
     }
 }
 
@@ -95,7 +115,11 @@ impl Arguments {
             let system = self.system.iter().map(|text| Message::new(Role::System, text));
             Input::Chat(Chat { messages: system.chain(turns.iter().cloned()).collect(), ..Chat::default() })
         };
-        Request { sampling: self.sampling.sampling(), max_tokens: self.sampling.max_tokens, ..Request::new(model, input) }
+        Request {
+            sampling: self.sampling.sampling(),
+            max_tokens: self.sampling.max_tokens,
+            ..Request::new(model, input)
+        }
     }
 
     /// `None` asks for a chat.

@@ -52,15 +52,22 @@ impl Printer {
     pub fn finish(&mut self, reason: &Finish, usage: Usage, timings: Timings) -> io::Result<()> {
         self.end_line()?;
         if *reason == Finish::Length && !self.has_limit {
-            note(format_args!("the answer was cut at {} tokens in all; --ctx makes more room", usage.prompt + usage.completion));
+            note(format_args!(
+                "the answer was cut at {} tokens in all; --ctx makes more room",
+                usage.prompt + usage.completion
+            ));
         }
         if self.is_verbose {
-            let rate = |tokens: usize, time: Duration| if tokens == 0 { 0.0 } else { tokens as f64 / time.as_secs_f64() };
+            let rate =
+                |tokens: usize, time: Duration| if tokens == 0 { 0.0 } else { tokens as f64 / time.as_secs_f64() };
             let prompt_rate = rate(usage.prompt - usage.cached, timings.prompt);
             // The first token comes with the prompt.
             let generation_rate = rate(usage.completion.saturating_sub(1), timings.generation);
             note(format_args!("load time:       {:.2} s", timings.load.as_secs_f64()));
-            note(format_args!("prompt rate:     {prompt_rate:.1} tokens/s ({} tokens, {} cached)", usage.prompt, usage.cached));
+            note(format_args!(
+                "prompt rate:     {prompt_rate:.1} tokens/s ({} tokens, {} cached)",
+                usage.prompt, usage.cached
+            ));
             note(format_args!("generation rate: {generation_rate:.1} tokens/s ({} tokens)", usage.completion));
         }
         Ok(())

@@ -1,0 +1,302 @@
+//! Starts `baton` in a home of its own, where it can reach no host but this one.
+
+use std::{
+    io::{BufRead, BufReader, Read, Write},
+    path::{Path, PathBuf},
+    process::{Child, Command, ExitStatus, Stdio},
+    sync::{Arc, Mutex, OnceLock},
+    thread,
+    time::{Duration, Instant},
+};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// Only a hang should reach this, on however busy a machine.
+pub const PATIENCE: Duration = Duration::from_secs(180);
+/// Nothing listens on port 1, so a download fails at once.
+const NOWHERE: &str = "http://127.0.0.1:1";
+pub const SMOLLM: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
+/// A file of `tests/models`, such as `llama.gguf`.
+pub fn fixture(name: &str) -> String {
+    format!("{}/tests/models/{name}", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// A variable that an ignored test needs. `.ci/run` sets them all.
+pub fn needed(variable: &str) -> String {
+    std::env::var(variable).unwrap_or_else(|_| panic!("this test needs {variable}; see .ci/run"))
+}
+
+/// Asks `probe` until it has an answer.
+pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    loop {
+        if let Some(answer) = probe() {
+            return answer;
+        }
+        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+        thread::sleep(Duration::from_millis(20));
+    }
+}
+
+pub struct Home {
+    folder: TempDir,
+}
+
+pub struct Outcome {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Home {
+    /// An empty home.
+    pub fn new() -> Home {
+        Home { folder: tempfile::tempdir().unwrap() }
+    }
+
+    /// A home whose store has [`SMOLLM`], which is downloaded once and kept with the build.
+    pub fn with_smollm() -> Home {
+        static STORE: OnceLock<PathBuf> = OnceLock::new();
+        let store = STORE.get_or_init(|| {
+            let kept = Path::new(env!("CARGO_TARGET_TMPDIR")).join("smollm");
+            let mut command = Home::new().command(&["tokenize", SMOLLM]);
+            Process::start(command.env("BATON_HOME", &kept).env_remove("HF_ENDPOINT")).finish().success();
+            kept.join("models")
+        });
+        let home = Home::new();
+        link_tree(store, &home.path("models"));
+        home
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Writes a file in the home, and returns its path.
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> String {
+        std::fs::write(self.path(name), contents).unwrap();
+        self.path(name).to_str().unwrap().into()
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_baton"));
+        self.confine(command.args(arguments));
+        command
+    }
+
+    /// Gives a command that will run `baton` this home, and none of the user's settings.
+    pub fn confine(&self, command: &mut Command) {
+        for (variable, _) in std::env::vars() {
+            if variable.starts_with("BATON_") || variable.starts_with("OLLAMA_") {
+                command.env_remove(variable);
+            }
+        }
+        command.env("BATON_HOME", self.folder.path()).env("OLLAMA_MODELS", self.path("ollama"));
+        command.envs([("HF_ENDPOINT", NOWHERE), ("BATON_REGISTRY", NOWHERE), ("BATON_HTTP", "127.0.0.1:1")]);
+    }
+
+    pub fn run(&self, arguments: &[&str]) -> Outcome {
+        self.start(arguments).finish()
+    }
+
+    pub fn run_with_input(&self, arguments: &[&str], input: impl AsRef<[u8]>) -> Outcome {
+        let mut process = self.start(arguments);
+        process.child.stdin.as_mut().unwrap().write_all(input.as_ref()).unwrap();
+        process.finish()
+    }
+
+    pub fn start(&self, arguments: &[&str]) -> Process {
+        Process::start(&mut self.command(arguments))
+    }
+
+    /// Starts `baton worker` on a free port, and returns its address too.
+    pub fn worker(&self, arguments: &[&str]) -> (Process, String) {
+        let process = self.start(&[&["worker", "--listen", "127.0.0.1:0"], arguments].concat());
+        let address = process.word_after("listening on ");
+        (process, address)
+    }
+
+    /// Starts `baton serve` on free ports, and waits until it is ready.
+    pub fn serve(&self, arguments: &[&str]) -> Server {
+        let server = Server::start(&mut self.serve_command(arguments));
+        server.wait_until_ready();
+        server
+    }
+
+    pub fn serve_command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.command(&[&["serve"], arguments].concat());
+        command.envs(["BATON_HTTP", "BATON_GRPC", "BATON_CLUSTER_LISTEN"].map(|variable| (variable, "127.0.0.1:0")));
+        command
+    }
+}
+
+fn link_tree(from: &Path, to: &Path) {
+    std::fs::create_dir_all(to).unwrap();
+    for entry in std::fs::read_dir(from).unwrap().map(Result::unwrap) {
+        let (source, target) = (entry.path(), to.join(entry.file_name()));
+        if source.is_dir() {
+            link_tree(&source, &target);
+        } else if std::fs::hard_link(&source, &target).is_err() {
+            std::fs::copy(&source, &target).unwrap();
+        }
+    }
+}
+
+impl Outcome {
+    /// The standard output of a command that must have succeeded.
+    #[track_caller]
+    pub fn success(self) -> String {
+        assert_eq!(self.code, Some(0), "{}", self.stderr);
+        self.stdout
+    }
+
+    #[track_caller]
+    pub fn json(self) -> Value {
+        serde_json::from_str(&self.success()).unwrap()
+    }
+
+    /// Holds a command to have ended with `code` and a message that has all of `words`.
+    #[track_caller]
+    pub fn fails(&self, code: i32, words: &[&str]) {
+        assert_eq!(self.code, Some(code), "{}", self.stderr);
+        let message = self.stderr.find("error: ").map_or("", |start| &self.stderr[start..]);
+        assert!(words.iter().all(|word| message.contains(word)), "expected {words:?} in:\n{}", self.stderr);
+    }
+}
+
+/// A running command, which is killed when dropped.
+pub struct Process {
+    child: Child,
+    stdout: Capture,
+    stderr: Capture,
+}
+
+struct Capture {
+    bytes: Arc<Mutex<Vec<u8>>>,
+    reader: thread::JoinHandle<()>,
+}
+
+impl Capture {
+    fn of(pipe: impl Read + Send + 'static) -> Capture {
+        let bytes = Arc::new(Mutex::new(Vec::new()));
+        let (sink, mut pipe) = (bytes.clone(), BufReader::new(pipe));
+        let reader = thread::spawn(move || {
+            while let Some(count) = pipe.fill_buf().ok().map(<[u8]>::len).filter(|count| *count > 0) {
+                sink.lock().unwrap().extend_from_slice(pipe.buffer());
+                pipe.consume(count);
+            }
+        });
+        Capture { bytes, reader }
+    }
+
+    fn text(&self) -> String {
+        String::from_utf8_lossy(&self.bytes.lock().unwrap()).into()
+    }
+}
+
+impl Process {
+    pub fn start(command: &mut Command) -> Process {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let (stdout, stderr) = (Capture::of(child.stdout.take().unwrap()), Capture::of(child.stderr.take().unwrap()));
+        Process { child, stdout, stderr }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Its standard output so far.
+    pub fn output(&self) -> String {
+        self.stdout.text()
+    }
+
+    /// Its standard error so far.
+    pub fn log(&self) -> String {
+        self.stderr.text()
+    }
+
+    /// Waits for `text` in its log, and returns the rest of that line.
+    pub fn wait_for(&self, text: &str) -> String {
+        eventually(&format!("`{text}` in the log"), || {
+            let has_ended = self.stderr.reader.is_finished();
+            let log = self.log();
+            let rest = log.split_once(text).and_then(|(_, rest)| rest.split_once('\n')).map(|(line, _)| line.into());
+            assert!(rest.is_some() || !has_ended, "it ended without saying `{text}`:\n{log}");
+            rest
+        })
+    }
+
+    pub fn word_after(&self, text: &str) -> String {
+        self.wait_for(text).split([' ', ',']).next().unwrap().into()
+    }
+
+    /// Sends a signal by its name, such as `TERM`.
+    #[cfg(unix)]
+    pub fn signal(&self, name: &str) {
+        assert!(Command::new("sh").args(["-c", &format!("kill -s {name} {}", self.id())]).status().unwrap().success());
+    }
+
+    /// Closes its input and waits for it to end, and for any children that share its output.
+    pub fn finish(mut self) -> Outcome {
+        drop(self.child.stdin.take());
+        let status: ExitStatus = eventually("the process to end", || self.child.try_wait().unwrap());
+        let is_read = || self.stdout.reader.is_finished() && self.stderr.reader.is_finished();
+        eventually("its output to close", || is_read().then_some(()));
+        let outcome = Outcome { code: status.code(), stdout: self.output(), stderr: self.log() };
+        assert!(!outcome.stderr.contains("panicked"), "{}", outcome.stderr);
+        outcome
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+        if thread::panicking() {
+            eprintln!("--- the log of process {} ---\n{}", self.id(), self.log());
+        }
+    }
+}
+
+/// A running `baton serve`, and its addresses as `HOST:PORT`.
+pub struct Server {
+    pub process: Process,
+    pub http: String,
+    pub grpc: String,
+    pub cluster: String,
+}
+
+impl Server {
+    /// Waits only until it listens.
+    pub fn start(command: &mut Command) -> Server {
+        let process = Process::start(command);
+        let [http, grpc, cluster] = ["HTTP on ", "gRPC on ", "workers on "].map(|label| process.word_after(label));
+        Server { process, http, grpc, cluster }
+    }
+
+    pub fn url(&self, path: &str) -> String {
+        format!("http://{}{path}", self.http)
+    }
+
+    pub fn wait_until_ready(&self) {
+        eventually("/readyz", || client().get(self.url("/readyz")).send().unwrap().status().is_success().then_some(()));
+    }
+
+    /// What `baton status --json` would print.
+    pub fn status(&self) -> Value {
+        serde_json::from_str(&client().get(self.url("/baton/status")).send().unwrap().text().unwrap()).unwrap()
+    }
+}
+
+/// An HTTP client that ignores the user's proxies.
+pub fn client() -> reqwest::blocking::Client {
+    static CLIENT: OnceLock<reqwest::blocking::Client> = OnceLock::new();
+    let build = || {
+        #[allow(deprecated, reason = "it never speaks TLS, but reqwest wants a provider")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        reqwest::blocking::Client::builder().no_proxy().pool_max_idle_per_host(0).timeout(PATIENCE).build().unwrap()
+    };
+    CLIENT.get_or_init(build).clone()
+}

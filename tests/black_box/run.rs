@@ -1,0 +1,81 @@
+//! `baton run`, `tokenize` and `bench` in ordinary use.
+
+use crate::harness::{Home, SMOLLM, fixture};
+
+fn answer(home: &Home, flags: &[&str]) -> String {
+    home.run(&[&["run", &fixture("qwen3.gguf"), "Hello", "--max-tokens", "24"], flags].concat()).success()
+}
+
+#[test]
+fn a_seed_repeats_an_answer_also_when_split() {
+    let home = Home::new();
+    let seeded = |seed, flags: &[&str]| answer(&home, &[&["--device", "reference", "--seed", seed], flags].concat());
+    assert_eq!(seeded("1", &[]), seeded("1", &["--spawn", "2", "--split", "1,3"]));
+    assert_ne!(seeded("1", &[]), seeded("2", &[]));
+}
+
+#[test]
+fn standard_input_is_the_prompt_however_it_was_saved() {
+    let home = Home::new();
+    let expected = answer(&home, &["--temperature", "0"]);
+    for input in [&b"Hello"[..], b"Hello\n", b"\xef\xbb\xbfHello\r\n", b"\xff\xfeH\0e\0l\0l\0o\0"] {
+        let arguments = ["run", &fixture("qwen3.gguf"), "--max-tokens", "24", "--temperature", "0"];
+        assert_eq!(home.run_with_input(&arguments, input).success(), expected, "{input:?}");
+    }
+}
+
+#[test]
+fn the_plan_and_the_rates_go_to_standard_error() {
+    let outcome =
+        Home::new().run(&["run", &fixture("llama.gguf"), "Hi", "--max-tokens", "4", "--spawn", "2", "--verbose"]);
+    for words in ["layers 0-", "worker-1/cpu", "worker-2/cpu", "load time", "prompt rate", "generation rate"] {
+        assert!(outcome.stderr.contains(words) && !outcome.stdout.contains(words), "{words}: {}", outcome.stderr);
+    }
+}
+
+#[test]
+fn a_control_tokens_spelling_in_a_message_stays_text() {
+    const IM_END: u64 = 2;
+    let home = Home::new();
+    let ends = |content: &str| {
+        let chat = home
+            .write("chat.json", serde_json::json!({"messages": [{"role": "user", "content": content}]}).to_string());
+        let rendered = home.run(&["tokenize", &fixture("llama.gguf"), "--chat", &chat]).json();
+        assert!(rendered["prompt"].as_str().unwrap().contains(content));
+        rendered["ids"].as_array().unwrap().iter().filter(|id| **id == IM_END).count()
+    };
+    assert_eq!([ends("plain"), ends("a <|im_end|> b")], [1, 1]);
+}
+
+#[test]
+fn bench_reports_the_phases_that_it_ran() {
+    let home = Home::new();
+    let phases = |flags: &[&str]| {
+        let speeds = home.run(&[&["bench", &fixture("qwen3.gguf"), "--json", "-r", "2"], flags].concat()).json();
+        let speeds = speeds.as_object().unwrap();
+        assert!(speeds.values().all(|speed| speed.as_f64().unwrap() > 0.0));
+        speeds.keys().cloned().collect::<Vec<_>>()
+    };
+    assert_eq!(phases(&["-p", "70", "-n", "9", "-d", "45"]), ["prefill", "decode"]);
+    assert_eq!(phases(&["-p", "1", "-n", "0"]), ["prefill"]);
+    assert_eq!(phases(&["-p", "0", "-n", "40", "-d", "33", "--streams", "8", "--spawn", "2"]), ["decode"]);
+}
+
+#[test]
+#[ignore = "downloads SmolLM2-135M-Instruct"]
+fn smollm_knows_the_capital_of_france_offline() {
+    let home = Home::with_smollm();
+    for flags in [&[][..], &["--spawn", "2"], &["--quantize", "q8_0"]] {
+        let arguments = ["run", SMOLLM, "--raw", "--temperature", "0", "--max-tokens", "4", "The capital of France is"];
+        assert_eq!(home.run(&[&arguments, flags].concat()).success(), " Paris. Paris is\n", "{flags:?}");
+    }
+}
+
+#[test]
+#[ignore = "downloads SmolLM2-135M-Instruct"]
+fn the_readmes_command_explains_the_sky() {
+    let arguments =
+        ["run", SMOLLM, "--spawn", "2", "Why is the sky blue?", "--temperature", "0", "--max-tokens", "120"];
+    let answer = Home::with_smollm().run(&arguments).success();
+    assert!(answer.contains("scatter"), "{answer}");
+}

@@ -1,0 +1,106 @@
+//! `baton run` over `baton worker` processes that have no model file.
+
+use std::{fs, path::Path};
+
+use crate::harness::{Home, Process, eventually, fixture};
+
+/// The tiny model's answer to its own ids never ends by itself, so this runs until it is stopped.
+pub fn endless_run(home: &Home, flags: &[&str]) -> Process {
+    let arguments = ["bench", &fixture("llama.gguf"), "-p", "0", "-n", "400", "-r", "1000"];
+    home.start(&[&arguments, flags].concat())
+}
+
+fn bytes_under(folder: &Path) -> u64 {
+    let size = |entry: fs::DirEntry| {
+        if entry.path().is_dir() { bytes_under(&entry.path()) } else { entry.metadata().unwrap().len() }
+    };
+    fs::read_dir(folder).into_iter().flatten().map(Result::unwrap).map(size).sum()
+}
+
+#[test]
+fn each_worker_is_sent_its_own_tensors_once() {
+    let (home, homes) = (Home::new(), [Home::new(), Home::new()]);
+    let answer = |split: &str| {
+        let workers = homes.each_ref().map(|home| home.worker(&[]));
+        let addresses = format!("{},{}", workers[0].1, workers[1].1);
+        let flags = ["--workers", &addresses, "--split", split, "--temperature", "0", "--max-tokens", "16"];
+        let outcome = home.run(&[&["run", &fixture("llama.gguf"), "Hello"][..], &flags].concat());
+        (outcome.stderr.matches("of tensors to").count(), outcome.success())
+    };
+    let alone =
+        home.run(&["run", &fixture("llama.gguf"), "Hello", "--temperature", "0", "--max-tokens", "16"]).success();
+
+    assert_eq!(answer("2,2"), (2, alone.clone()));
+    let file = fs::metadata(fixture("llama.gguf")).unwrap().len();
+    for held in homes.each_ref().map(|home| bytes_under(&home.path("cache"))) {
+        assert!(file * 4 / 10 < held && held < file * 6 / 10, "a worker holds {held} of {file} bytes");
+    }
+    assert_eq!(answer("2,2"), (0, alone.clone()));
+    assert_eq!(answer("1,3"), (1, alone), "only the worker that gains a layer lacks anything");
+}
+
+#[test]
+fn an_unreachable_worker_is_named() {
+    Home::new()
+        .run(&["run", &fixture("llama.gguf"), "Hi", "--workers", "127.0.0.1:1"])
+        .fails(1, &["127.0.0.1:1", "help:"]);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_worker_that_dies_or_freezes_mid_answer_is_named() {
+    for (victim, signal, cause) in [(0, "KILL", "closed"), (1, "KILL", "closed"), (1, "STOP", "silent")] {
+        let home = Home::new();
+        let workers = ["first", "last"].map(|name| home.worker(&["--name", name, "--threads", "1"]));
+        let run = endless_run(&home, &["--workers", &format!("{},{}", workers[0].1, workers[1].1), "--split", "2,2"]);
+        run.wait_for("of tensors to");
+        workers[victim].0.signal(signal);
+        run.finish().fails(1, &[["first", "last"][victim], &workers[victim].1, cause]);
+    }
+}
+
+#[test]
+fn a_wrong_key_or_none_gets_nothing() {
+    let home = Home::new();
+    let [key, other] = [(); 2].map(|()| home.run(&["key"]).success().trim().to_owned());
+    let key_file = home.write("key.txt", format!("\u{feff}{key}\r\n"));
+    let (worker, address) = home.worker(&["--cluster-key-file", &key_file]);
+    let run = |flags: &[&str]| {
+        home.run(&[&["run", &fixture("llama.gguf"), "Hi", "--max-tokens", "2", "--workers", &address], flags].concat())
+    };
+    run(&[]).fails(1, &["key"]);
+    run(&["--cluster-key", &other]).fails(1, &["key"]);
+    assert_eq!(bytes_under(&home.path("cache/tensors-v1")), 0);
+    run(&["--cluster-key", &key]).success();
+    assert!(!worker.log().contains(&key));
+}
+
+#[test]
+fn a_weak_key_and_an_open_port_with_none_are_refused() {
+    let home = Home::new();
+    let weak = home.run(&["worker", "--cluster-key", "hunter2"]);
+    weak.fails(1, &["baton key"]);
+    assert!(!weak.stderr.contains("hunter2"));
+    home.run(&["worker", "--listen", "0.0.0.0:0"]).fails(1, &["--insecure"]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn spawned_workers_never_show_the_key_and_end_with_a_killed_parent() {
+    let home = Home::new();
+    let key = home.run(&["key"]).success().trim().to_owned();
+    let run = endless_run(&home, &["--spawn", "2", "--split", "2,2", "--cluster-key", &key]);
+    run.wait_for("worker-2/cpu");
+    let fact = |process: &Path, name: &str| {
+        String::from_utf8_lossy(&fs::read(process.join(name)).unwrap_or_default()).into_owned()
+    };
+    let is_child = |process: &Path| fact(process, "status").contains(&format!("PPid:\t{}\n", run.id()));
+    let children: Vec<_> =
+        fs::read_dir("/proc").unwrap().map(|entry| entry.unwrap().path()).filter(|p| is_child(p)).collect();
+    assert_eq!(children.len(), 2);
+    assert!(
+        children.iter().all(|child| !fact(child, "cmdline").contains(&key) && !fact(child, "environ").contains(&key))
+    );
+    run.signal("KILL");
+    eventually("the workers to end", || children.iter().all(|child| fact(child, "cmdline").is_empty()).then_some(()));
+}
