@@ -1,18 +1,69 @@
-//! The public gRPC API.
+//! The public gRPC API, `baton.v1`, with health and reflection beside it.
 //!
-//! Internal to Baton: nothing here is a stable interface.
+//! Internal to Baton: the interface that lasts is the one in `proto/baton/v1`.
 
+mod cluster;
+mod connection;
+mod deadline;
+mod failure;
+mod gate;
+mod health;
+mod models;
+mod replies;
+mod requests;
+mod service;
+mod streaming;
+
+mod v1 {
+    tonic::include_proto!("baton.v1");
+}
+
+use baton_engine::Engine;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
+use tonic_health::pb::health_server::HealthServer;
+use tonic_reflection::server::Builder;
+
+use crate::{gate::Gate, health::Health, service::Service, v1::baton_service_server::BatonServiceServer};
+
+const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+
+#[derive(Clone, Default)]
 pub struct Options {
+    /// If set, every call but a health check must carry it.
     pub api_key: Option<String>,
 }
 
-/// Has no service yet.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot set up gRPC reflection: {0}")]
+pub struct Error(#[from] tonic_reflection::server::Error);
+
+/// Answers calls until `shutdown` resolves, and then until those that are running have finished.
 pub async fn serve(
-    _: tokio::net::TcpListener,
-    _: baton_engine::Engine,
-    _: Options,
-    end: impl Future<Output = ()>,
-) -> std::io::Result<()> {
-    end.await;
+    listener: TcpListener,
+    engine: Engine,
+    options: Options,
+    shutdown: impl Future<Output = ()> + Send,
+) -> Result<(), Error> {
+    let stopping = CancellationToken::new();
+    let health = Health { engine: engine.clone(), stopping: stopping.clone() };
+    let service = Service { engine, stopping: stopping.clone() };
+    let routes = Routes::new(BatonServiceServer::new(service).max_decoding_message_size(gate::MAX_REQUEST_BYTES))
+        .add_service(HealthServer::new(health))
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?);
+    let gate = Gate::new(routes.prepare(), options.api_key.as_deref());
+    let signal = async {
+        shutdown.await;
+        stopping.cancel();
+    };
+    tokio::join!(signal, connection::accept(listener, gate, &stopping));
     Ok(())
+}
+
+fn reflection() -> Builder<'static> {
+    Builder::configure()
+        .register_encoded_file_descriptor_set(DESCRIPTORS)
+        .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
 }

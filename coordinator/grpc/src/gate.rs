@@ -1,0 +1,91 @@
+//! What every call passes before it reaches a service: the key, the deadline and the limits on its request.
+
+use std::time::Duration;
+
+use blake3::Hash;
+use http_body_util::{BodyExt, Full};
+use hyper::{HeaderMap, Request, Response, body::Bytes, header::AUTHORIZATION};
+use tokio::time::timeout;
+use tonic::{Status, body::Body, service::Routes};
+use tower::ServiceExt;
+
+use crate::deadline::Deadline;
+
+pub(crate) const MAX_REQUEST_BYTES: usize = 32 << 20;
+/// Small, because these need no key.
+const MAX_HEALTH_REQUEST_BYTES: usize = 1024;
+const REQUEST_WITHIN: Duration = Duration::from_secs(60);
+/// A message opens with a byte that tells whether it is compressed, and four that give its length.
+const PREFIX_BYTES: usize = 5;
+const HEALTH: &str = "/grpc.health.v1.Health/";
+const REFLECTION: &str = "/grpc.reflection.";
+
+#[derive(Clone)]
+pub(crate) struct Gate {
+    routes: Routes,
+    /// Hashes compare in constant time, and hide the key's length.
+    key: Option<Hash>,
+}
+
+impl Gate {
+    pub fn new(routes: Routes, key: Option<&str>) -> Gate {
+        Gate { routes, key: key.map(|key| blake3::hash(key.trim().as_bytes())) }
+    }
+
+    pub async fn answer(self, request: Request<Body>) -> Response<Body> {
+        self.pass(request).await.unwrap_or_else(Status::into_http)
+    }
+
+    async fn pass(self, request: Request<Body>) -> Result<Response<Body>, Status> {
+        let (mut head, body) = request.into_parts();
+        let is_health = head.uri.path().starts_with(HEALTH);
+        if !is_health {
+            self.check_key(&head.headers)?;
+        }
+        let deadline = Deadline::of(&head.headers)?;
+        head.extensions.insert(deadline);
+        let call = async {
+            let most = if is_health { MAX_HEALTH_REQUEST_BYTES } else { MAX_REQUEST_BYTES };
+            // Only reflection takes a stream of requests.
+            let body = if head.uri.path().starts_with(REFLECTION) { body } else { receive(body, most).await? };
+            let Ok(response) = self.routes.oneshot(Request::from_parts(head, body)).await;
+            Ok(response)
+        };
+        deadline.bound(call).await
+    }
+
+    fn check_key(&self, headers: &HeaderMap) -> Result<(), Status> {
+        let Some(key) = self.key else { return Ok(()) };
+        match bearer(headers) {
+            Some(given) if blake3::hash(given) == key => Ok(()),
+            Some(_) => Err(Status::unauthenticated("the API key is wrong\nhelp: use the server's --api-key")),
+            None => Err(Status::unauthenticated(
+                "this server needs an API key\nhelp: send it as the metadata `authorization: Bearer KEY`",
+            )),
+        }
+    }
+}
+
+fn bearer(headers: &HeaderMap) -> Option<&[u8]> {
+    const SCHEME: &[u8] = b"bearer ";
+    let (scheme, key) = headers.get(AUTHORIZATION)?.as_bytes().split_at_checked(SCHEME.len())?;
+    scheme.eq_ignore_ascii_case(SCHEME).then(|| key.trim_ascii())
+}
+
+/// Reads a request of one message. One that is too large is refused as soon as it has told its length.
+async fn receive(mut body: Body, most: usize) -> Result<Body, Status> {
+    let read = async {
+        let mut bytes = Vec::new();
+        while let Some(frame) = body.frame().await {
+            bytes.extend_from_slice(&frame?.into_data().unwrap_or_default());
+            let Some([_, length @ ..]) = bytes.first_chunk::<PREFIX_BYTES>() else { continue };
+            let size = (u32::from_be_bytes(*length) as usize).max(bytes.len() - PREFIX_BYTES);
+            if size > most {
+                return Err(Status::resource_exhausted(format!("the request has {size} bytes, and may have {most}")));
+            }
+        }
+        Ok(Body::new(Full::new(Bytes::from(bytes))))
+    };
+    let late = |_| Status::deadline_exceeded(format!("the request did not arrive within {REQUEST_WITHIN:?}"));
+    timeout(REQUEST_WITHIN, read).await.map_err(late)?
+}
