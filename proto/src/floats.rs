@@ -1,7 +1,7 @@
 //! Activations and logits as little-endian bytes.
 
 use bytes::Bytes;
-use half::f16;
+use half::{f16, slice::HalfFloatSliceExt, vec::HalfFloatVecExt};
 
 use crate::cluster::Wire;
 
@@ -30,7 +30,8 @@ pub fn to_wire(values: &[f32], wire: Wire) -> Bytes {
     if wire != Wire::F16 {
         return to_bytes(values);
     }
-    values.iter().map(|&value| f16::from_f32(value).to_le_bytes()).collect::<Vec<_>>().into_flattened().into()
+    let halves: Vec<f16> = Vec::from_f32_slice(values);
+    halves.into_iter().map(f16::to_le_bytes).collect::<Vec<_>>().into_flattened().into()
 }
 
 /// `None` if the bytes are not a whole number of values.
@@ -39,7 +40,7 @@ pub fn from_wire(bytes: &[u8], wire: Wire) -> Option<Vec<f32>> {
         return from_bytes(bytes);
     }
     let (words, rest) = bytes.as_chunks();
-    rest.is_empty().then(|| words.iter().map(|&word| f16::from_le_bytes(word).to_f32()).collect())
+    rest.is_empty().then(|| words.iter().copied().map(f16::from_le_bytes).collect::<Vec<_>>().to_f32_vec())
 }
 
 #[cfg(test)]

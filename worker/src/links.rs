@@ -140,7 +140,7 @@ pub(crate) async fn accept(shared: &Shared, mut link: Link) {
         }
     };
     let Some(routes) = session_of(shared, chosen.coordinator).await else { return };
-    // The answer must leave before any frame, and the coordinator hears of the link only after the answer.
+    // Added before the answer, after which the coordinator may use the link at once.
     let removed = routes.add_link(chosen.link, link.sender.clone());
     let _ = link.sender.send(answer(chosen));
     carry(&routes, chosen.link, link, removed).await;

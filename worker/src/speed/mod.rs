@@ -16,9 +16,9 @@ use probe::Probe;
 
 use crate::system;
 
-const MATMUL_TYPES: [DType; 3] = [DType::Q4K, DType::Q8_0, DType::F16];
+const MATMUL_TYPES: [DType; 4] = [DType::Q4K, DType::Q6K, DType::Q8_0, DType::F16];
 /// Well past a 32 MiB cache, and within the 150 MB that a worker may take beyond its stages.
-const STREAMED: Bytes = Bytes::mib(112);
+const STREAMED: Bytes = Bytes::mib(104);
 /// No timed step is made longer than this.
 const LONGEST_STEP_SECONDS: f64 = 0.03;
 const PROMPT_ROWS: usize = 256;
@@ -26,20 +26,23 @@ const FEWEST_PROMPT_ROWS: usize = 4;
 
 /// The sizes of a model of a few billion weights.
 const WIDTH: usize = 2048;
-const HEADS: usize = 32;
+const HEADS: usize = 24;
 const KV_HEADS: usize = 8;
 const HEAD_DIM: usize = 128;
 const CONTEXT: usize = 2048;
 
-const SMALL_WIDTH: usize = 128;
+/// The layers of the smallest real models, and the far smaller ones for a device that can't stream those in time.
+const SMALL_WIDTH: usize = 512;
+const TINY_WIDTH: usize = 128;
 const SMALL_HEAD_DIM: usize = 64;
-const SMALL_LAYERS: usize = 4;
+const SMALL_EXPANSION: usize = 3;
+const LAYER_TYPE: DType = DType::Q8_0;
+const MOST_LAYERS: usize = 32;
 
 /// It takes no more memory than about `room`.
 pub(crate) fn measure(backend: &dyn Backend, room: Bytes) -> Result<Speed, BackendError> {
     let bench = Bench { backend, streamed: STREAMED.min(room) };
     let mut speed = Speed::default();
-    let mut seconds_per_weight = 0.0;
     for dtype in MATMUL_TYPES.into_iter().filter(|&dtype| backend.device().layout.block_bytes(dtype).is_some()) {
         let bytes = Bytes(dtype.bytes_for(WIDTH * WIDTH) as u64);
         let timing = bench.time(|count| matmuls(dtype, count), bytes)?;
@@ -49,9 +52,6 @@ pub(crate) fn measure(backend: &dyn Backend, room: Bytes) -> Result<Speed, Backe
             bytes_per_second: timing.bytes_per_second,
             ops_per_second,
         });
-        if dtype == DType::Q8_0 {
-            seconds_per_weight = timing.cached_seconds / (WIDTH * WIDTH) as f64;
-        }
     }
 
     let timing = bench.time(attentions, Bytes((CONTEXT * state(KV_HEADS, HEAD_DIM).token_bytes()) as u64))?;
@@ -60,10 +60,9 @@ pub(crate) fn measure(backend: &dyn Backend, room: Bytes) -> Result<Speed, Backe
     // Each score takes a multiply-add for every element of a key and of a value.
     speed.attention_ops_per_second = (scores * 4 * HEAD_DIM) as f64 / timing.prompt_seconds;
 
-    let layers = small_layers();
-    let weights: usize = layers.weights.iter().map(|weight| weight.rows * weight.cols).sum();
-    let seconds = Probe::load(backend, &layers, 1, PAGE_TOKENS)?.seconds(1)?;
-    speed.layer_seconds = (seconds - weights as f64 * seconds_per_weight).max(0.0) / SMALL_LAYERS as f64;
+    if let Some(matmul) = speed.matmul.iter().find(|matmul| matmul.dtype == LAYER_TYPE.id()) {
+        speed.layer_seconds = bench.layer_seconds(matmul.bytes_per_second)?;
+    }
     Ok(speed)
 }
 
@@ -73,8 +72,6 @@ struct Bench<'a> {
 }
 
 struct Timing {
-    /// One op on one row, with its data in the caches.
-    cached_seconds: f64,
     /// One row, through data that is too large for them.
     bytes_per_second: f64,
     prompt_rows: usize,
@@ -99,12 +96,21 @@ impl Bench<'_> {
             _ => Probe::load(self.backend, &chain(count), 1, CONTEXT)?.seconds(1)?,
         };
         system::release_memory();
-        Ok(Timing {
-            cached_seconds,
-            bytes_per_second: count as f64 * bytes.0 as f64 / seconds,
-            prompt_rows,
-            prompt_seconds,
-        })
+        Ok(Timing { bytes_per_second: count as f64 * bytes.0 as f64 / seconds, prompt_rows, prompt_seconds })
+    }
+
+    /// What a layer takes beyond reading its weights. They are streamed as a model's are, since much of the cost is
+    /// that each op starts with cold caches.
+    fn layer_seconds(&self, bytes_per_second: f64) -> Result<f64, BackendError> {
+        let bytes = |graph: &Graph| graph.weights.iter().map(Weight::bytes).sum::<Bytes>().0;
+        let affordable = (bytes_per_second * LONGEST_STEP_SECONDS) as u64;
+        let width = if affordable >= STREAMED.0 { SMALL_WIDTH } else { TINY_WIDTH };
+        let count = (affordable.min(self.streamed.0) / bytes(&layers(width, 1))) as usize;
+        let count = count.clamp(1, MOST_LAYERS);
+        let graph = layers(width, count);
+        let seconds = Probe::load(self.backend, &graph, 1, PAGE_TOKENS)?.seconds(1)?;
+        system::release_memory();
+        Ok((seconds - bytes(&graph) as f64 / bytes_per_second).max(0.0) / count as f64)
     }
 }
 
@@ -134,28 +140,27 @@ fn attentions(count: usize) -> Graph {
     finish(g, q)
 }
 
-/// The ops of ordinary layers, with so few weights that starting each op is most of the cost.
-fn small_layers() -> Graph {
+/// Ordinary layers.
+fn layers(width: usize, count: usize) -> Graph {
     let frequencies = vec![0.01; SMALL_HEAD_DIM / 2];
     let rotary = Rotary { head_dim: SMALL_HEAD_DIM, pairing: Pairing::Halves, frequencies, magnitude: 1.0 };
-    let norm = Weight { name: "norm".into(), dtype: DType::F32, rows: 1, cols: SMALL_WIDTH };
+    let norm = Weight { name: "norm".into(), dtype: DType::F32, rows: 1, cols: width };
+    let (kv_width, inner) = (width / 2, width * SMALL_EXPANSION);
     let mut g = GraphBuilder::new(&[StateKind::FullAttention]);
-    let mut x = g.input(SMALL_WIDTH);
-    for layer in 0..SMALL_LAYERS {
-        let project = |g: &mut GraphBuilder, x, name: &str| {
-            let name = format!("{name} {layer}");
-            g.matmul(x, &Weight { name, dtype: DType::Q8_0, rows: SMALL_WIDTH, cols: SMALL_WIDTH }, None)
-        };
+    let mut x = g.input(width);
+    for layer in 0..count {
+        let matrix = |name, rows, cols| Weight { name: format!("{name} {layer}"), dtype: LAYER_TYPE, rows, cols };
         let h = g.rms_norm(x, &norm, f32::EPSILON);
-        let [q, k, v] = ["q", "k", "v"].map(|name| project(&mut g, h, name));
+        let q = g.matmul(h, &matrix("q", width, width), None);
+        let [k, v] = ["k", "v"].map(|name| g.matmul(h, &matrix(name, kv_width, width), None));
         let [q, k] = [q, k].map(|x| g.rotary(x, &rotary));
-        let h = g.attention([q, k, v], state(SMALL_WIDTH / SMALL_HEAD_DIM, SMALL_HEAD_DIM), 1.0);
-        let h = project(&mut g, h, "output");
+        let h = g.attention([q, k, v], state(kv_width / SMALL_HEAD_DIM, SMALL_HEAD_DIM), 1.0);
+        let h = g.matmul(h, &matrix("output", width, width), None);
         x = g.add(x, h);
         let h = g.rms_norm(x, &norm, f32::EPSILON);
-        let [gate, up] = ["gate", "up"].map(|name| project(&mut g, h, name));
+        let [gate, up] = ["gate", "up"].map(|name| g.matmul(h, &matrix(name, inner, width), None));
         let h = g.gated(gate, up, Activation::Silu);
-        let h = project(&mut g, h, "down");
+        let h = g.matmul(h, &matrix("down", width, inner), None);
         x = g.add(x, h);
     }
     finish(g, x)

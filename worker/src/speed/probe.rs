@@ -14,8 +14,8 @@ use baton_optable::random_weight;
 
 /// Weights repeat after this many rows, which makes them quick to draw. The backend still stores every row.
 const DISTINCT_ROWS: usize = 64;
-const TIMING_BUDGET: Duration = Duration::from_millis(40);
-const FEWEST_RUNS: usize = 3;
+/// A step that outlasts this is run only once. So slow a device gains little from warming up.
+const TIMING_BUDGET: Duration = Duration::from_millis(50);
 
 struct MadeUp<'a> {
     graph: &'a Graph,
@@ -77,16 +77,15 @@ impl Probe {
         Ok(probe)
     }
 
-    /// The median time of a step of the last `rows` positions.
+    /// The time of a step of the last `rows` positions: the lower quartile, since other programs only ever add to it.
     pub fn seconds(&mut self, rows: usize) -> Result<f64, BackendError> {
         let (batch, inputs) = (self.batch(self.context - rows..self.context), self.inputs(rows));
         let (start, mut times) = (Instant::now(), Vec::new());
-        // A slow device gets fewer runs. It gains little from warming up.
-        while times.is_empty() || start.elapsed() < TIMING_BUDGET * if times.len() < FEWEST_RUNS { 2 } else { 1 } {
+        while times.is_empty() || start.elapsed() < TIMING_BUDGET {
             times.push(self.run(&batch, &inputs)?);
         }
         times.sort_unstable();
-        Ok(times[(times.len() - 1) / 2].max(Duration::from_nanos(1)).as_secs_f64())
+        Ok(times[(times.len() - 1) / 4].max(Duration::from_nanos(1)).as_secs_f64())
     }
 
     fn batch(&self, positions: Range<usize>) -> Batch {

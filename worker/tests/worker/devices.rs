@@ -116,7 +116,13 @@ async fn a_speed_is_measured_once_and_kept_until_the_device_changes() {
     let first = Rig::with(|config| config.devices[0].backend = flawed("2 threads", Flaw::None)).await;
     assert_eq!(speed_at_start(&first).await, None);
     let speed = first.attach().await.describe(true).await.devices.remove(0).speed.unwrap();
-    assert!(speed.matmul.iter().map(|matmul| matmul.dtype).eq([DType::Q4K, DType::Q8_0, DType::F16].map(DType::id)));
+    assert!(
+        speed
+            .matmul
+            .iter()
+            .map(|matmul| matmul.dtype)
+            .eq([DType::Q4K, DType::Q6K, DType::Q8_0, DType::F16].map(DType::id))
+    );
     let rates = speed.matmul.iter().flat_map(|matmul| [matmul.bytes_per_second, matmul.ops_per_second]);
     let mut rates = rates.chain([speed.attention_bytes_per_second, speed.attention_ops_per_second]);
     assert!(rates.all(|rate| rate.is_normal() && rate > 0.0) && speed.layer_seconds >= 0.0, "{speed:?}");
