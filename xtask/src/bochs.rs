@@ -28,7 +28,7 @@ const PACKAGES: [&str; 9] = [
 /// it ends with a triple fault (`reboot=t`), at which Bochs exits.
 const KERNEL_OPTIONS: &str = "console=ttyS0,115200 quiet mitigations=off nokaslr cryptomgr.notests \
                               clearcpuid=amx_tile,user_shstk ibt=off acpi=off reboot=t panic=-1";
-const TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
+const TIME_LIMIT: Duration = Duration::from_secs(60 * 60);
 const POLL: Duration = Duration::from_secs(1);
 
 pub struct Bochs(DebianRoot);

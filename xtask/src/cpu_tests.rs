@@ -10,9 +10,9 @@ use serde_json::Value;
 
 use crate::command::output_of;
 
-/// Leaves out the tests that run the whole op table against the reference. The guest does that, for one path.
-const UNIT_TEST_ARGUMENTS: [&str; 3] =
-    ["--color=never", "--skip=every_path_matches_the_reference", "--skip=sixteen_lanes_match"];
+/// Leaves out the tests that run the whole op table, which takes an emulator minutes. The guest runs it once.
+const UNIT_TEST_ARGUMENTS: [&str; 4] =
+    ["--color=never", "--skip=every_path_matches", "--skip=sixteen_lanes_match", "--skip=the_thread_count_changes"];
 
 /// A static, optimised program.
 pub struct Test {
