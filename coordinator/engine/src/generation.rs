@@ -53,6 +53,7 @@ impl Generation {
         let model = &handle.record.model;
         let mut draw = sampling::settle(&request, model)?;
         let Encoded { tokens, chat } = model.encode(request.input)?;
+        let tokens = model.after(request.earlier, tokens)?;
         handle.check_room(tokens.len(), 1)?;
 
         let template =

@@ -70,6 +70,16 @@ impl OpenModel {
         Ok(encoded)
     }
 
+    /// A prompt that goes on from earlier tokens, and so has no BOS of its own.
+    pub fn after(&self, earlier: Vec<u32>, prompt: Vec<u32>) -> Result<Vec<u32>> {
+        if earlier.is_empty() {
+            return Ok(prompt);
+        }
+        self.check_tokens(&earlier)?;
+        let bos = self.tokenizer()?.encode_raw("");
+        Ok([&earlier, prompt.strip_prefix(&bos[..]).unwrap_or(&prompt)].concat())
+    }
+
     pub fn check_tokens<'a>(&self, tokens: impl IntoIterator<Item = &'a u32>) -> Result<()> {
         let vocabulary = self.weights.info().vocabulary;
         match tokens.into_iter().find(|&&token| token as usize >= vocabulary) {
@@ -105,6 +115,8 @@ pub struct Card {
     pub template: Option<String>,
     pub calls_tools: bool,
     pub thinks: bool,
+    /// The context that it will be loaded with, if memory allows.
+    pub context: Option<usize>,
 }
 
 impl Card {
@@ -117,7 +129,9 @@ impl Card {
             Ok(model) => model.weights.metadata().clone(),
             Err(_) => baton_weights::read_metadata(&entry.path).unwrap_or_default(),
         };
+        let trained = usable.as_ref().ok().map(|model| model.weights.info().trained_context);
         Card {
+            context: trained.map(|trained| settings.wish(&entry.settings, trained).longest_context(trained)),
             entry,
             metadata,
             template: template.map(|template| template.source().to_owned()),

@@ -53,6 +53,8 @@ pub struct Loading {
 pub struct Request {
     pub model: String,
     pub input: Input,
+    /// The tokens of earlier turns, which go before the input's own.
+    pub earlier: Vec<u32>,
     pub sampling: Sampling,
     /// Clamped to the room that the prompt leaves in the context.
     pub max_tokens: Option<usize>,
@@ -82,6 +84,7 @@ impl Request {
         Request {
             model: model.into(),
             input,
+            earlier: Vec::new(),
             sampling: Sampling::default(),
             max_tokens: None,
             stop: Vec::new(),

@@ -54,11 +54,18 @@ pub fn recost(model: &Model, cluster: &Cluster, wish: &Wish, plan: &Plan) -> Res
     Assembly { graphs: &graphs, cluster, wish, chains: &chains, context: plan.capacity.context }.cost()
 }
 
+impl Wish {
+    /// The context of a plan that memory does not cut short.
+    pub fn longest_context(&self, trained_context: usize) -> usize {
+        let default = trained_context.clamp(1, LONGEST_DEFAULT_CONTEXT);
+        self.context.unwrap_or(default.min(self.cache_tokens.unwrap_or(usize::MAX)))
+    }
+}
+
 /// The wished context, or else the default one halved until it fits.
 fn settle_context(placer: &Placer, cluster: &Cluster) -> Result<(CacheSize, Vec<Chain>), PlanError> {
     let wish = placer.wish;
-    let default = placer.graphs.model.trained_context.clamp(1, LONGEST_DEFAULT_CONTEXT);
-    let mut context = wish.context.unwrap_or(default.min(wish.cache_tokens.unwrap_or(usize::MAX)));
+    let mut context = wish.longest_context(placer.graphs.model.trained_context);
     loop {
         let size = CacheSize { context, tokens: wish.cache_tokens.unwrap_or(context) };
         if let Some(chains) = placer.place(cluster, size)? {
