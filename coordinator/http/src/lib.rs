@@ -1,14 +1,40 @@
-//! The OpenAI, Ollama and Anthropic HTTP APIs.
+//! The OpenAI, Ollama and Anthropic HTTP APIs. Each only translates to and from the engine's one request type.
 //!
 //! Internal to Baton: nothing here is a stable interface.
 
+mod anthropic;
+mod catalog;
+mod connection;
+mod dialect;
+mod fault;
+mod guard;
+mod input;
+mod limits;
+mod ollama;
+mod openai;
+mod operations;
+mod output;
+mod routes;
+mod stall;
+
+use baton_engine::Engine;
+use tokio::net::TcpListener;
+
+/// Who may use the APIs.
+#[derive(Clone, Default)]
 pub struct Options {
+    /// Wanted on every route but the health checks and `/`.
     pub api_key: Option<String>,
+    /// Names for this server beyond addresses and local names. `*` stands for any text.
     pub allowed_hosts: Vec<String>,
+    /// Web origins that may call it beyond local pages and apps. `*` stands for any text.
     pub allowed_origins: Vec<String>,
 }
 
-/// Has no routes yet.
-pub async fn serve(_: tokio::net::TcpListener, _: baton_engine::Engine, _: Options, end: impl Future<Output = ()>) {
-    end.await
+/// Answers requests until `shutdown` resolves. Then it stops accepting, and returns once those under way have ended.
+///
+/// Dropping the future closes every connection at once.
+pub async fn serve(listener: TcpListener, engine: Engine, options: Options, shutdown: impl Future<Output = ()> + Send) {
+    let limits = limits::Limits::default();
+    connection::accept(listener, routes::all(engine, &options, limits), limits, shutdown).await;
 }

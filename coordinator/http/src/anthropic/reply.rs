@@ -1,0 +1,117 @@
+//! Writes a message, or its stream of events.
+
+use baton_engine::{Event, Finish, Usage};
+use serde_json::{Value, json};
+
+use crate::{
+    dialect::Dialect,
+    output::{Block, Blocks, Change, Frames, Framing, Kind, Speaker, Totals, fresh_id, merged},
+};
+
+pub(super) struct Messages {
+    id: String,
+    model: String,
+    has_started: bool,
+    blocks: Blocks,
+}
+
+impl Messages {
+    pub fn new(model: &str) -> Messages {
+        Messages { id: fresh_id("msg_"), model: model.into(), has_started: false, blocks: Blocks::default() }
+    }
+
+    fn message(&self, blocks: &Blocks, totals: Totals) -> Value {
+        let message = json!({
+            "id": self.id,
+            "type": "message",
+            "role": "assistant",
+            "model": self.model,
+            "content": blocks.list.iter().map(content).collect::<Value>(),
+            "usage": usage(totals.usage),
+        });
+        merged(message, ending(blocks.finish.as_ref()))
+    }
+
+    /// `message_start` waits for the first token if it can, since only then is the cached count known.
+    fn start(&mut self, totals: Totals, out: &mut Frames) {
+        if !std::mem::replace(&mut self.has_started, true) {
+            out.push(json!({"type": "message_start", "message": self.message(&Blocks::default(), totals)}));
+        }
+    }
+}
+
+impl Speaker for Messages {
+    const DIALECT: Dialect = Dialect::Anthropic;
+    const FRAMING: Framing = Framing::NamedEvents;
+
+    fn event(&mut self, event: &Event, totals: Totals, out: &mut Frames) {
+        self.start(totals, out);
+        self.blocks.absorb(event, |block, change| {
+            let index = block.index;
+            out.push(match change {
+                Change::Opened => {
+                    json!({"type": "content_block_start", "index": index, "content_block": content(block)})
+                }
+                Change::Grew { text, .. } => {
+                    json!({"type": "content_block_delta", "index": index, "delta": delta(&block.kind, text)})
+                }
+                Change::Closed => json!({"type": "content_block_stop", "index": index}),
+            });
+        });
+    }
+
+    fn keep_alive(&mut self, totals: Totals, out: &mut Frames) {
+        self.start(totals, out);
+        out.push(json!({"type": "ping"}));
+    }
+
+    fn end(&mut self, totals: Totals, out: &mut Frames) {
+        let delta = ending(self.blocks.finish.as_ref());
+        out.push(json!({"type": "message_delta", "delta": delta, "usage": usage(totals.usage)}));
+        out.push(json!({"type": "message_stop"}));
+    }
+
+    fn whole(self, events: &[Event], totals: Totals) -> Value {
+        self.message(&Blocks::of(events), totals)
+    }
+}
+
+fn content(block: &Block) -> Value {
+    match &block.kind {
+        Kind::Text => json!({"type": "text", "text": block.text}),
+        Kind::Reasoning => json!({"type": "thinking", "thinking": block.text, "signature": ""}),
+        Kind::Call { id, name } => {
+            let input = serde_json::from_str(&block.text).unwrap_or(json!({}));
+            json!({"type": "tool_use", "id": id, "name": name, "input": input})
+        }
+    }
+}
+
+fn delta(kind: &Kind, text: &str) -> Value {
+    match kind {
+        Kind::Text => json!({"type": "text_delta", "text": text}),
+        Kind::Reasoning => json!({"type": "thinking_delta", "thinking": text}),
+        Kind::Call { .. } => json!({"type": "input_json_delta", "partial_json": text}),
+    }
+}
+
+fn ending(finish: Option<&Finish>) -> Value {
+    let (reason, sequence) = match finish {
+        None => (None, None),
+        Some(Finish::Stop) => (Some("end_turn"), None),
+        Some(Finish::StopString(stop)) => (Some("stop_sequence"), Some(stop)),
+        Some(Finish::Length) => (Some("max_tokens"), None),
+        Some(Finish::ToolCalls) => (Some("tool_use"), None),
+    };
+    json!({"stop_reason": reason, "stop_sequence": sequence})
+}
+
+/// Here the cached tokens are not among the input tokens: clients add the two.
+fn usage(usage: Usage) -> Value {
+    json!({
+        "input_tokens": usage.prompt - usage.cached,
+        "cache_creation_input_tokens": 0,
+        "cache_read_input_tokens": usage.cached,
+        "output_tokens": usage.completion,
+    })
+}

@@ -1,0 +1,75 @@
+//! Reads a request for a message.
+
+use baton_engine::{Input, Request};
+use baton_text::{Chat, Role, Thinking, ToolCall};
+
+use crate::{
+    fault::Result,
+    input::{self, Content, Conversation, Field, Payload},
+};
+
+pub(super) fn read(body: &Payload) -> Result<Request> {
+    let format = input::response_format(&body.get("output_config").get("format").or(body.get("output_format")))?;
+    Ok(Request { format, ..input::request(body, &body.root(), Input::Chat(chat(body)?))? })
+}
+
+pub(super) fn chat(body: &Payload) -> Result<Chat> {
+    let messages = body.get("messages");
+    if messages.is_empty() {
+        return Err(messages.missing());
+    }
+    let mut conversation = Conversation::default();
+    conversation.instruct(&body.get("system"))?;
+    for message in messages.items()? {
+        let blocks = message.get("content").one_or_more();
+        match input::role(&message)? {
+            Role::Assistant => add_reply(&mut conversation, &blocks)?,
+            role => add_turn(&mut conversation, role, &blocks)?,
+        }
+    }
+    let chat = input::with_tools(body, conversation.finish()?, input::functions(body)?)?;
+    Ok(Chat { thinking: thinking(body)?, ..chat })
+}
+
+/// In this API a model thinks only when asked, and clients count on the first block being text otherwise.
+fn thinking(body: &Payload) -> Result<Thinking> {
+    let switch = body.get("thinking");
+    match input::thinking(&[switch.get("type").or(switch)])? {
+        Thinking::Default => Ok(Thinking::Off),
+        Thinking::On => match input::thinking(&[body.get("output_config").get("effort")])? {
+            effort @ Thinking::Effort(_) => Ok(effort),
+            _ => Ok(Thinking::On),
+        },
+        other => Ok(other),
+    }
+}
+
+fn add_reply(conversation: &mut Conversation, blocks: &[Field]) -> Result<()> {
+    let mut content = Content::default();
+    for block in blocks {
+        match block.kind() {
+            "thinking" => conversation.reason(block.get("thinking").text()?.unwrap_or_default())?,
+            "tool_use" => conversation.assistant()?.tool_calls.push(ToolCall {
+                id: block.get("id").filled_text()?.unwrap_or_default(),
+                name: block.get("name").required_text()?.into(),
+                arguments: block.get("input").value.clone(),
+            }),
+            _ => content.add(block)?,
+        }
+    }
+    conversation.say(&content.text)
+}
+
+/// Results of tools come in the user's turn here, and are messages of their own to a template.
+fn add_turn(conversation: &mut Conversation, role: Role, blocks: &[Field]) -> Result<()> {
+    let (results, others): (Vec<&Field>, Vec<&Field>) = blocks.iter().partition(|block| block.kind() == "tool_result");
+    for result in &results {
+        conversation.push_result(&result.get("tool_use_id"), Content::of_result(&result.get("content")))?;
+    }
+    let mut content = Content::default();
+    others.iter().try_for_each(|block| content.add(block))?;
+    if results.is_empty() || !content.text.is_empty() {
+        conversation.push(role, content)?;
+    }
+    Ok(())
+}

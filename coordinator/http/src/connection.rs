@@ -1,0 +1,99 @@
+//! Accepts connections, and bounds their number and how long each may dawdle.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    service::TowerToHyperService,
+};
+use tokio::{
+    io,
+    net::{TcpListener, TcpStream},
+    sync::{Semaphore, watch},
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+
+use crate::{limits::Limits, routes, stall::StallGuard};
+
+/// Accepting fails when file descriptors run out, which takes a moment to mend.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// Closing a socket with unread bytes resets it, and a client that is still sending would lose our refusal.
+const LINGER: Duration = Duration::from_secs(2);
+/// This many connections beyond the limit are told why they are refused. Any more are just closed.
+const REFUSALS: usize = 64;
+
+pub(crate) async fn accept(listener: TcpListener, routes: Router, limits: Limits, shutdown: impl Future<Output = ()>) {
+    let served = (Arc::new(Semaphore::new(limits.connections)), routes, limits);
+    let refused = (
+        Arc::new(Semaphore::new(REFUSALS)),
+        routes::full(limits.connections),
+        Limits { read_patience: LINGER, ..limits },
+    );
+    let (stop, stopping) = watch::channel(false);
+    let mut connections = JoinSet::new();
+    let mut shutdown = pin!(shutdown);
+    loop {
+        let accepted = tokio::select! {
+            () = &mut shutdown => break,
+            Some(_) = connections.join_next() => continue,
+            accepted = listener.accept() => accepted,
+        };
+        let Ok((socket, _)) = accepted.inspect_err(|error| tracing::warn!("cannot accept an HTTP client: {error}"))
+        else {
+            sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        let admitted = [&served, &refused].into_iter().find_map(|(places, routes, limits)| {
+            let place = places.clone().try_acquire_owned().ok()?;
+            Some((place, routes.clone(), *limits))
+        });
+        if let Some((place, routes, limits)) = admitted {
+            let stopping = stopping.clone();
+            connections.spawn(async move {
+                converse(socket, routes, limits, stopping).await;
+                drop(place);
+            });
+        }
+    }
+    drop(listener);
+    stop.send_replace(true);
+    while connections.join_next().await.is_some() {}
+}
+
+async fn converse(mut socket: TcpStream, routes: Router, limits: Limits, mut stopping: watch::Receiver<bool>) {
+    // Tokens are small writes, which must not wait for each other.
+    _ = socket.set_nodelay(true);
+    let outcome = {
+        let io = TokioIo::new(StallGuard::new(&mut socket, limits.write_patience));
+        // Without half-closing, hyper watches for the client's leaving while it waits, and drops the request then.
+        let mut connection = pin!(
+            http1::Builder::new()
+                .half_close(false)
+                .timer(TokioTimer::new())
+                .header_read_timeout(limits.read_patience)
+                .serve_connection(io, TowerToHyperService::new(routes))
+        );
+        tokio::select! {
+            outcome = &mut connection => outcome,
+            () = stopped(&mut stopping) => {
+                connection.as_mut().graceful_shutdown();
+                connection.await
+            }
+        }
+    };
+    if let Err(error) = outcome {
+        return tracing::debug!("an HTTP connection ended: {error}");
+    }
+    let mut nowhere = io::sink();
+    tokio::select! {
+        _ = timeout(LINGER, io::copy(&mut socket, &mut nowhere)) => {}
+        () = stopped(&mut stopping) => {}
+    }
+}
+
+async fn stopped(stopping: &mut watch::Receiver<bool>) {
+    _ = stopping.wait_for(|&is_stopping| is_stopping).await;
+}

@@ -1,0 +1,7 @@
+//! The layers that decide who may ask.
+
+mod key;
+mod site;
+
+pub(crate) use key::{Key, check_key};
+pub(crate) use site::{Sites, check_host, check_origin};

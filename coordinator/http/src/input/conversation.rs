@@ -1,0 +1,178 @@
+//! Messages, from the many shapes in which clients send them.
+
+use baton_engine::MAX_MESSAGES;
+use baton_text::{Message, Role, ToolCall};
+use serde_json::Value;
+
+use super::Field;
+use crate::fault::{Fault, Result};
+
+/// A coding agent opens its system prompt with this line, and changes it on every request.
+const BILLING_HEADER: &str = "x-anthropic-billing-header";
+
+pub(crate) fn role(message: &Field) -> Result<Role> {
+    message.object()?;
+    let field = message.get("role");
+    match field.required_text()?.to_ascii_lowercase().as_str() {
+        "system" | "developer" => Ok(Role::System),
+        "user" => Ok(Role::User),
+        "assistant" => Ok(Role::Assistant),
+        "tool" | "function" => Ok(Role::Tool),
+        _ => Err(field.must_be("system, user, assistant or tool")),
+    }
+}
+
+/// A message's parts as one text, with a note in the place of each that is not text.
+#[derive(Default)]
+pub(crate) struct Content {
+    pub text: String,
+    /// What the first such part is.
+    attachment: Option<&'static str>,
+}
+
+impl Content {
+    /// From a string, or a list of parts.
+    pub fn read(field: &Field) -> Result<Content> {
+        let mut content = Content::default();
+        field.one_or_more().iter().try_for_each(|part| content.add(part))?;
+        Ok(content)
+    }
+
+    /// From a tool's result, which may also be any JSON.
+    pub fn of_result(field: &Field) -> Content {
+        Content::read(field).unwrap_or_else(|_| Content { text: field.value.to_string(), attachment: None })
+    }
+
+    pub fn add(&mut self, part: &Field) -> Result<()> {
+        let source = &part.value["source"];
+        let plain_document = if source["type"] == "text" { &source["data"] } else { &Value::Null };
+        let texts = [part.value, &part.value["text"], &part.value["refusal"], plain_document];
+        match (texts.into_iter().find_map(Value::as_str), part.kind()) {
+            (Some(text), _) => self.append(text),
+            (_, "image" | "image_url" | "input_image") => self.attach("an image"),
+            (_, "audio" | "input_audio") => self.attach("a sound"),
+            (_, "video" | "video_url") => self.attach("a video"),
+            (_, "document" | "file" | "input_file") => self.attach("a file"),
+            (_, "" | "text" | "input_text" | "output_text") => return Err(part.must_be("a string or a part with text")),
+            // Such as the record of a vendor's own tool.
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn append(&mut self, text: &str) {
+        if !self.text.is_empty() && !text.is_empty() {
+            self.text.push('\n');
+        }
+        self.text.push_str(text);
+    }
+
+    fn attach(&mut self, what: &'static str) {
+        self.append(&format!("[{what} was here, which this model cannot read]"));
+        self.attachment.get_or_insert(what);
+    }
+
+    /// Adds Ollama's `images`.
+    pub fn with_images(mut self, images: &Field) -> Content {
+        if !images.is_empty() {
+            self.attach("an image");
+        }
+        self
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Conversation {
+    messages: Vec<Message>,
+    /// The last user's message that came with something other than text, and what that was.
+    attachment: Option<(usize, &'static str)>,
+}
+
+impl Conversation {
+    /// Reads messages in the shape of OpenAI's chat completions, which is nearly Ollama's too.
+    pub fn of_chat(messages: &Field) -> Result<Conversation> {
+        let mut conversation = Conversation::default();
+        for item in messages.items()? {
+            let role = role(&item)?;
+            let field = item.get("content");
+            let content = if role == Role::Tool { Content::of_result(&field) } else { Content::read(&field)? };
+            let message = conversation.push(role, content.with_images(&item.get("images")))?;
+            let reasoning = item.get("reasoning_content").or(item.get("reasoning")).or(item.get("thinking"));
+            message.reasoning = reasoning.value.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
+            message.tool_calls = item.get("tool_calls").items()?.iter().map(call).collect::<Result<_>>()?;
+            message.tool_call_id = item.get("tool_call_id").filled_text()?;
+            message.name = item.get("tool_name").or(item.get("name")).filled_text()?;
+        }
+        Ok(conversation)
+    }
+
+    /// Adds a system prompt that stands beside the messages, unless it is empty.
+    pub fn instruct(&mut self, field: &Field) -> Result<()> {
+        if self.push(Role::System, Content::read(field)?)?.content.is_empty() {
+            self.messages.pop();
+        }
+        Ok(())
+    }
+
+    pub fn push(&mut self, role: Role, Content { mut text, attachment }: Content) -> Result<&mut Message> {
+        let index = self.messages.len();
+        if index == MAX_MESSAGES {
+            return Err(Fault::invalid(format!("the conversation has more than the limit of {MAX_MESSAGES} messages")));
+        }
+        if role == Role::System && text.trim_start().starts_with(BILLING_HEADER) {
+            text = text.trim_start().split_once('\n').map(|(_, rest)| rest.to_owned()).unwrap_or_default();
+        }
+        if let (Role::User, Some(what)) = (role, attachment) {
+            self.attachment = Some((index, what));
+        }
+        self.messages.push(Message::new(role, text));
+        Ok(&mut self.messages[index])
+    }
+
+    pub fn push_result(&mut self, call_id: &Field, content: Content) -> Result<()> {
+        self.push(Role::Tool, content)?.tool_call_id = call_id.filled_text()?;
+        Ok(())
+    }
+
+    /// The assistant's turn that is under way, or else a new one.
+    pub fn assistant(&mut self) -> Result<&mut Message> {
+        match self.messages.len().checked_sub(1).filter(|&last| self.messages[last].role == Role::Assistant) {
+            Some(last) => Ok(&mut self.messages[last]),
+            None => self.push(Role::Assistant, Content::default()),
+        }
+    }
+
+    /// Adds text to the assistant's turn.
+    pub fn say(&mut self, text: &str) -> Result<()> {
+        self.assistant()?.content.push_str(text);
+        Ok(())
+    }
+
+    /// Adds reasoning to the assistant's turn.
+    pub fn reason(&mut self, text: &str) -> Result<()> {
+        if !text.is_empty() {
+            self.assistant()?.reasoning.get_or_insert_default().push_str(text);
+        }
+        Ok(())
+    }
+
+    /// Refuses an attachment that the user is asking about now. An older one stays a note, so that the talk goes on.
+    pub fn finish(self) -> Result<Vec<Message>> {
+        let Some((index, what)) = self.attachment else { return Ok(self.messages) };
+        // An assistant's message at the very end is the start of the reply, and no answer.
+        let earlier = &self.messages[index..self.messages.len() - 1];
+        if earlier.iter().any(|message| message.role == Role::Assistant) {
+            return Ok(self.messages);
+        }
+        Err(Fault::invalid(format!("the message has {what}, and Baton's models read only text\nhelp: leave it out")))
+    }
+}
+
+fn call(call: &Field) -> Result<ToolCall> {
+    let function = call.get("function").or(call.get("custom"));
+    Ok(ToolCall {
+        id: call.get("id").filled_text()?.unwrap_or_default(),
+        name: function.get("name").required_text()?.into(),
+        arguments: function.get("arguments").or(function.get("input")).value.clone(),
+    })
+}

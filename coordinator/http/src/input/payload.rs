@@ -1,0 +1,94 @@
+//! A request's body, read within the limits and taken as JSON whatever its content type says.
+
+use std::time::Duration;
+
+use axum::{
+    body::{Body, HttpBody},
+    extract::{FromRequest, Request},
+    http::{StatusCode, header},
+};
+use http_body_util::BodyExt;
+use serde_json::{Map, Value};
+use tokio::{
+    task::spawn_blocking,
+    time::{Instant, timeout_at},
+};
+
+use super::{Field, scan};
+use crate::{
+    fault::{Fault, Result},
+    limits::Limits,
+};
+
+/// Each of these bytes earns a slow client another second.
+const LEAST_BYTES_A_SECOND: u64 = 4096;
+/// A larger body is parsed away from the threads that pass tokens on.
+const SMALL_BODY: usize = 64 << 10;
+
+/// A JSON object. An empty body is an empty one.
+pub(crate) struct Payload(Value);
+
+impl Payload {
+    pub fn root(&self) -> Field<'_> {
+        Field::root(&self.0)
+    }
+
+    pub fn get(&self, key: &str) -> Field<'_> {
+        self.root().get(key)
+    }
+
+    /// The model's name, which Ollama's older clients send as `name`.
+    pub fn model(&self) -> Result<&str> {
+        self.get("model").or(self.get("name")).required_text()
+    }
+}
+
+impl<S: Sync> FromRequest<S> for Payload {
+    type Rejection = Fault;
+
+    async fn from_request(request: Request, _: &S) -> Result<Payload> {
+        if request.headers().get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+            let message = "the request's body is compressed\nhelp: send it with no Content-Encoding";
+            return Err(Fault::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
+        }
+        let limits = request.extensions().get().copied().unwrap_or_default();
+        let bytes = read(request.into_body(), limits).await?;
+        if bytes.len() <= SMALL_BODY { parse(bytes) } else { spawn_blocking(move || parse(bytes)).await? }
+    }
+}
+
+async fn read(mut body: Body, limits: Limits) -> Result<Vec<u8>> {
+    let began = Instant::now();
+    let mut bytes = Vec::new();
+    loop {
+        if (bytes.len() as u64).saturating_add(body.size_hint().lower()) > limits.body_bytes as u64 {
+            let message = format!("the request's body is larger than the limit of {} MiB", limits.body_bytes >> 20);
+            return Err(Fault::new(StatusCode::PAYLOAD_TOO_LARGE, message));
+        }
+        let earned = began + Duration::from_secs(bytes.len() as u64 / LEAST_BYTES_A_SECOND);
+        let frame = timeout_at(earned.min(Instant::now()) + limits.read_patience, body.frame())
+            .await
+            .map_err(|_| Fault::new(StatusCode::REQUEST_TIMEOUT, "the request's body arrived too slowly"))?;
+        let Some(frame) = frame else { return Ok(bytes) };
+        let frame = frame.map_err(|error| Fault::invalid(format!("cannot read the request's body: {error}")))?;
+        if let Some(data) = frame.data_ref() {
+            bytes.extend_from_slice(data);
+        }
+    }
+}
+
+fn parse(mut bytes: Vec<u8>) -> Result<Payload> {
+    scan::prepare(&mut bytes)?;
+    let text = str::from_utf8(&bytes).map_err(|error| {
+        Fault::invalid(format!("the request's body is not UTF-8: see byte {}", error.valid_up_to()))
+    })?;
+    let text = text.trim_start_matches('\u{feff}');
+    if text.trim().is_empty() {
+        return Ok(Payload(Map::new().into()));
+    }
+    match serde_json::from_str(text) {
+        Ok(object @ Value::Object(_)) => Ok(Payload(object)),
+        Ok(_) => Err(Fault::invalid("the request's body must be a JSON object")),
+        Err(error) => Err(Fault::invalid(format!("the request's body is not valid JSON: {error}"))),
+    }
+}

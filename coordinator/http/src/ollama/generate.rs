@@ -1,0 +1,102 @@
+//! `/api/generate` and `/api/chat`.
+
+use std::time::Duration;
+
+use axum::{extract::State, response::Response};
+use baton_engine::{Engine, Input, Request};
+use baton_store::KeepAlive;
+use baton_text::{Chat, Format, Message, Role};
+use serde_json::Value;
+
+use super::reply::{Lines, Route};
+use crate::{
+    dialect::Dialect,
+    fault::Result,
+    input::{self, Content, Conversation, Field, Payload},
+    output::{Run, answer, patiently},
+};
+
+pub(super) async fn generate(State(engine): State<Engine>, body: Payload) -> Result<Response> {
+    body.get("suffix").refuse_if_set("write the model's fill-in-the-middle tokens in the prompt, and set `raw`")?;
+    let prompt = Content::read(&body.get("prompt"))?.with_images(&body.get("images"));
+    if prompt.text.is_empty() {
+        return load(engine, &body, Route::Generate { context: None }).await;
+    }
+    let is_raw = is_raw(&body)?;
+    let mut conversation = Conversation::default();
+    conversation.instruct(&body.get("system"))?;
+    let text = conversation.push(Role::User, prompt)?.content.clone();
+    let messages = conversation.finish()?;
+    let input = if is_raw { Input::Text(text) } else { Input::Chat(chat_of(&body, messages)?) };
+    let request = Request { earlier: body.get("context").tokens()?, ..read(&body, input)? };
+    reply(engine, body, request, |run| Route::Generate { context: (!is_raw).then(|| run.prompt_tokens()) }).await
+}
+
+pub(super) async fn chat(State(engine): State<Engine>, body: Payload) -> Result<Response> {
+    let messages = Conversation::of_chat(&body.get("messages"))?.finish()?;
+    if messages.is_empty() {
+        return load(engine, &body, Route::Chat).await;
+    }
+    let request = read(&body, Input::Chat(chat_of(&body, messages)?))?;
+    reply(engine, body, request, |_| Route::Chat).await
+}
+
+async fn reply(engine: Engine, body: Payload, request: Request, route: impl FnOnce(&Run) -> Route) -> Result<Response> {
+    let streamed = body.get("stream").flag()?.unwrap_or(true);
+    let model = request.model.clone();
+    drop(body);
+    let run = Run::start(&engine, [request]).await?;
+    let speaker = Lines::new(model, route(&run));
+    answer(run, speaker, streamed).await
+}
+
+/// A request with nothing to answer loads the model, or unloads it if its keep-alive is 0.
+async fn load(engine: Engine, body: &Payload, route: Route) -> Result<Response> {
+    let (model, loading) = (body.model()?.to_owned(), input::loading(body)?);
+    patiently(Dialect::Ollama, async move {
+        let unloads = loading.keep_alive == Some(KeepAlive::For(Duration::ZERO));
+        if !unloads {
+            engine.load(&model, &loading).await?.ready().await?;
+        } else if !engine.unload(&model).await {
+            engine.entry(&model).await?;
+        }
+        Ok(Lines::new(model, route).only(if unloads { "unload" } else { "load" }))
+    })
+    .await
+}
+
+/// The template that is only the prompt is another way to ask for no template.
+fn is_raw(body: &Payload) -> Result<bool> {
+    let template = body.get("template");
+    if template.text()?.is_some_and(|text| text.replace(' ', "") == "{{.Prompt}}") {
+        return Ok(true);
+    }
+    template.refuse_if_set("write the whole prompt and set `raw`, or create a model with a Jinja TEMPLATE")?;
+    Ok(body.get("raw").flag()?.unwrap_or(false))
+}
+
+fn chat_of(body: &Payload, messages: Vec<Message>) -> Result<Chat> {
+    let thinking = input::thinking(&[body.get("think")])?;
+    Ok(Chat { thinking, ..input::with_tools(body, messages, input::functions(body)?)? })
+}
+
+fn read(body: &Payload, input: Input) -> Result<Request> {
+    let options = body.get("options");
+    let limit = options.get("num_predict").integer()?;
+    Ok(Request {
+        // Any count below 1 stands for no limit.
+        max_tokens: limit.map(|count| count.try_into().ok().filter(|&count| count > 0).unwrap_or(usize::MAX)),
+        logprobs: input::logprobs(body)?,
+        format: format(&body.get("format"))?,
+        ..input::request(body, &options, input)?
+    })
+}
+
+fn format(field: &Field) -> Result<Format> {
+    match field.value {
+        Value::Object(_) => Ok(Format::Schema(field.value.clone())),
+        _ if field.is_empty() => Ok(Format::Text),
+        name if name == "json" => Ok(Format::Json),
+        _ => Err(field.must_be("\"json\" or a JSON Schema")),
+    }
+}

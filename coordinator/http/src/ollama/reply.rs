@@ -1,0 +1,121 @@
+//! Writes the lines of a generation or a chat.
+
+use baton_engine::{Call, Choice, Event, Finish, Token};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::nanoseconds;
+use crate::{
+    dialect::Dialect,
+    output::{Frames, Framing, Speaker, Totals, logprobs, merged},
+};
+
+pub(super) enum Route {
+    Chat,
+    Generate {
+        /// The tokens so far, with which a client can go on. A raw prompt has none.
+        context: Option<Vec<u32>>,
+    },
+}
+
+pub(super) struct Lines {
+    model: String,
+    route: Route,
+    /// Its text and tokens are taken out as they are sent.
+    reply: Choice,
+    calls_sent: usize,
+}
+
+impl Lines {
+    pub fn new(model: String, route: Route) -> Lines {
+        Lines { model, route, reply: Choice::default(), calls_sent: 0 }
+    }
+
+    /// The only line of a reply that has no text.
+    pub fn only(mut self, reason: &str) -> Value {
+        merged(self.line(), json!({"done": true, "done_reason": reason}))
+    }
+
+    /// A line of all that has not been sent.
+    fn line(&mut self) -> Value {
+        let (text, thinking) = (std::mem::take(&mut self.reply.text), std::mem::take(&mut self.reply.reasoning));
+        let mut more = json!({});
+        if !thinking.is_empty() {
+            more["thinking"] = thinking.into();
+        }
+        let calls = self.unsent_calls();
+        self.calls_sent += calls.len();
+        if !calls.is_empty() {
+            more["tool_calls"] = calls.into();
+        }
+        let tokens: Vec<Token> = std::mem::take(&mut self.reply.tokens);
+        let said = match &mut self.route {
+            Route::Chat => json!({"message": merged(json!({"role": "assistant", "content": text}), more)}),
+            Route::Generate { context } => {
+                context.iter_mut().for_each(|context| context.extend(tokens.iter().map(|token| token.id)));
+                merged(json!({"response": text}), more)
+            }
+        };
+        let mut line = merged(json!({"model": self.model, "created_at": Timestamp::now().to_string()}), said);
+        line["done"] = false.into();
+        let logprobs = logprobs(&tokens);
+        if !logprobs.is_empty() {
+            line["logprobs"] = logprobs.into();
+        }
+        line
+    }
+
+    /// Arguments are an object here, so a call waits until they are whole.
+    fn unsent_calls(&self) -> Vec<Value> {
+        let whole = |(index, call): (usize, &Call)| {
+            let arguments: Value = serde_json::from_str(&call.arguments).ok()?;
+            Some(json!({"id": call.id, "function": {"index": index, "name": call.name, "arguments": arguments}}))
+        };
+        self.reply.calls.iter().enumerate().skip(self.calls_sent).map_while(whole).collect()
+    }
+
+    fn last_line(&mut self, Totals { usage, timings }: Totals) -> Value {
+        let ending = json!({
+            "done": true,
+            "done_reason": if self.reply.finish == Some(Finish::Length) { "length" } else { "stop" },
+            "total_duration": nanoseconds(timings.total()),
+            "load_duration": nanoseconds(timings.load),
+            "prompt_eval_count": usage.prompt,
+            "prompt_eval_cached_count": usage.cached,
+            "prompt_eval_duration": nanoseconds(timings.prompt),
+            "eval_count": usage.completion,
+            // Clients divide by it, and a reply of one token takes no time after its first.
+            "eval_duration": nanoseconds(timings.generation).max(1),
+        });
+        let mut line = merged(self.line(), ending);
+        if let Route::Generate { context: Some(context) } = &self.route {
+            line["context"] = context.as_slice().into();
+        }
+        line
+    }
+}
+
+impl Speaker for Lines {
+    const DIALECT: Dialect = Dialect::Ollama;
+    const FRAMING: Framing = Framing::Lines;
+
+    fn event(&mut self, event: &Event, _: Totals, out: &mut Frames) {
+        self.reply.absorb(event);
+        if matches!(event, Event::Output { deltas, .. } if !deltas.is_empty()) {
+            out.push(self.line());
+        }
+    }
+
+    fn keep_alive(&mut self, _: Totals, out: &mut Frames) {
+        out.push(self.line());
+    }
+
+    fn end(&mut self, totals: Totals, out: &mut Frames) {
+        out.push(self.last_line(totals));
+    }
+
+    fn whole(mut self, events: &[Event], totals: Totals) -> Value {
+        events.iter().for_each(|event| self.reply.absorb(event));
+        self.last_line(totals)
+    }
+}

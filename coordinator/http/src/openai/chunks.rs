@@ -1,0 +1,112 @@
+//! What chat completions and plain ones share: a list of choices, streamed in chunks.
+
+use baton_engine::{Choice, Event, Finish, Token, Usage};
+use baton_text::Delta;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::{
+    dialect::Dialect,
+    fault::Result,
+    input::Payload,
+    output::{Frames, Framing, Speaker, Totals, choices, fresh_id, merged},
+};
+
+/// The members of a choice, other than its index and finish reason.
+pub(super) trait Shape: Send + 'static {
+    const ID_PREFIX: &str;
+    const WHOLE_OBJECT: &str;
+    const CHUNK_OBJECT: &str;
+
+    /// With no deltas and no token it says nothing new.
+    fn piece(&mut self, index: usize, deltas: &[Delta], token: Option<&Token>) -> Value;
+
+    fn whole(&mut self, index: usize, choice: &Choice) -> Value;
+}
+
+pub(super) struct Chunks<S> {
+    shape: S,
+    /// What every chunk begins with.
+    head: Value,
+    with_usage: bool,
+    finished: Vec<usize>,
+    count: usize,
+}
+
+impl<S: Shape> Chunks<S> {
+    pub fn new(body: &Payload, shape: S, count: usize) -> Result<Self> {
+        let head = json!({
+            "id": fresh_id(S::ID_PREFIX),
+            "object": S::CHUNK_OBJECT,
+            "created": Timestamp::now().as_second(),
+            "model": body.model()?,
+        });
+        let with_usage = body.get("stream_options").get("include_usage").flag()?.unwrap_or(false);
+        Ok(Chunks { shape, head, with_usage, finished: Vec::new(), count })
+    }
+
+    fn push(&self, index: usize, piece: Value, finish: Option<&Finish>, out: &mut Frames) {
+        out.push(merged(self.head.clone(), json!({"choices": [choice(index, piece, finish)]})));
+    }
+}
+
+impl<S: Shape> Speaker for Chunks<S> {
+    const DIALECT: Dialect = Dialect::OpenAi;
+    const FRAMING: Framing = Framing::Data;
+
+    fn event(&mut self, event: &Event, _: Totals, out: &mut Frames) {
+        let index = event.choice();
+        let (piece, finish) = match event {
+            Event::Output { deltas, token, .. } => {
+                let token = token.as_ref().filter(|token| token.logprobs.is_some());
+                if deltas.is_empty() && token.is_none() {
+                    return;
+                }
+                (self.shape.piece(index, deltas, token), None)
+            }
+            Event::Finished { reason, .. } => {
+                self.finished.push(index);
+                (self.shape.piece(index, &[], None), Some(reason))
+            }
+        };
+        self.push(index, piece, finish, out);
+    }
+
+    fn keep_alive(&mut self, _: Totals, out: &mut Frames) {
+        let index = (0..self.count).find(|index| !self.finished.contains(index)).unwrap_or(0);
+        let piece = self.shape.piece(index, &[], None);
+        self.push(index, piece, None, out);
+    }
+
+    fn end(&mut self, totals: Totals, out: &mut Frames) {
+        if self.with_usage {
+            out.push(merged(self.head.clone(), json!({"choices": [], "usage": usage(totals.usage)})));
+        }
+        out.push_done();
+    }
+
+    fn whole(mut self, events: &[Event], totals: Totals) -> Value {
+        let whole =
+            |(index, whole): (usize, &Choice)| choice(index, self.shape.whole(index, whole), whole.finish.as_ref());
+        let choices: Value = choices(events).iter().enumerate().map(whole).collect();
+        merged(self.head, json!({"object": S::WHOLE_OBJECT, "choices": choices, "usage": usage(totals.usage)}))
+    }
+}
+
+fn choice(index: usize, members: Value, finish: Option<&Finish>) -> Value {
+    let reason = finish.map(|finish| match finish {
+        Finish::Stop | Finish::StopString(_) => "stop",
+        Finish::Length => "length",
+        Finish::ToolCalls => "tool_calls",
+    });
+    merged(merged(json!({"index": index}), members), json!({"finish_reason": reason}))
+}
+
+fn usage(usage: Usage) -> Value {
+    json!({
+        "prompt_tokens": usage.prompt,
+        "completion_tokens": usage.completion,
+        "total_tokens": usage.prompt + usage.completion,
+        "prompt_tokens_details": {"cached_tokens": usage.cached},
+    })
+}

@@ -1,0 +1,127 @@
+//! `/v1/completions`: plain text, with no chat template.
+
+use std::iter;
+
+use axum::{extract::State, response::Response};
+use baton_engine::{Candidate, Choice, Engine, Input, Logprobs, MAX_CHOICES, Request, Token};
+use baton_text::Delta;
+use serde_json::{Map, Value, json};
+
+use super::chunks::{Chunks, Shape};
+use crate::{
+    fault::{Fault, Result},
+    input::{self, Payload},
+    output::{Run, answer, finite, spelling},
+};
+
+/// Each takes a place in the model's queue.
+const MAX_PROMPTS: usize = 64;
+
+pub(super) async fn create(State(engine): State<Engine>, body: Payload) -> Result<Response> {
+    let prompts = input::inputs(&body.get("prompt"), MAX_PROMPTS)?;
+    let settings = read_settings(&body)?;
+    let streamed = body.get("stream").flag()?.unwrap_or(false);
+    let echoes = body.get("echo").flag()?.unwrap_or(false);
+    if echoes && settings.logprobs.is_some() {
+        return Err(Fault::invalid("a prompt's log-probabilities are not supported\nhelp: leave out `echo`"));
+    }
+
+    let mut texts = Vec::new();
+    for prompt in &prompts {
+        let prompt = match prompt {
+            Input::Text(text) => text.clone(),
+            Input::Tokens(tokens) if echoes => engine.detokenize(&settings.model, tokens.clone()).await?,
+            _ => String::new(),
+        };
+        let text = Text { offset: prompt.chars().count(), echo: if echoes { prompt } else { String::new() } };
+        texts.extend(iter::repeat_n(text, settings.choices.min(MAX_CHOICES)));
+    }
+    let count = texts.len();
+    let speaker = Chunks::new(&body, TextShape { texts, with_logprobs: settings.logprobs.is_some() }, count)?;
+    let requests: Vec<Request> = prompts.into_iter().map(|input| Request { input, ..settings.clone() }).collect();
+    drop(body);
+    answer(Run::start(&engine, requests).await?, speaker, streamed).await
+}
+
+/// All of a request but its input.
+fn read_settings(body: &Payload) -> Result<Request> {
+    body.get("suffix").refuse_if_set("write the model's own fill-in-the-middle tokens in the prompt")?;
+    body.get("grammar").refuse_if_set("give a JSON Schema in `response_format`")?;
+    let choices = body.get("n").count()?.unwrap_or(1);
+    if body.get("best_of").count()?.is_some_and(|best_of| best_of > choices) {
+        body.get("best_of").refuse_if_set("ask for that many with `n`, and choose among them")?;
+    }
+    let logprobs = body.get("logprobs");
+    Ok(Request {
+        choices,
+        logprobs: if logprobs.value.is_boolean() { input::logprobs(body)? } else { logprobs.count()? },
+        format: input::response_format(&body.get("response_format"))?,
+        ..input::request(body, &body.root(), Input::Tokens(Vec::new()))?
+    })
+}
+
+struct TextShape {
+    /// One for each choice.
+    texts: Vec<Text>,
+    with_logprobs: bool,
+}
+
+#[derive(Clone)]
+struct Text {
+    /// The prompt, until it has been sent back.
+    echo: String,
+    /// In characters from the prompt's start, of the next token.
+    offset: usize,
+}
+
+impl Text {
+    fn logprobs<'a>(&mut self, tokens: impl IntoIterator<Item = &'a Token>) -> Value {
+        let known: Vec<&Logprobs> = tokens.into_iter().filter_map(|token| token.logprobs.as_ref()).collect();
+        let each = |read: fn(&Logprobs) -> Value| known.iter().copied().map(read).collect::<Value>();
+        let offsets = known.iter().map(|logprobs| {
+            let next = self.offset + characters_begun(&logprobs.drawn);
+            std::mem::replace(&mut self.offset, next)
+        });
+        json!({
+            "tokens": each(|logprobs| spelling(&logprobs.drawn).into()),
+            "token_logprobs": each(|logprobs| finite(&logprobs.drawn).into()),
+            "top_logprobs": each(likeliest),
+            "text_offset": offsets.collect::<Value>(),
+        })
+    }
+}
+
+fn characters_begun(token: &Candidate) -> usize {
+    const CONTINUATIONS: std::ops::Range<u8> = 0x80..0xc0;
+    token.bytes.iter().filter(|byte| !CONTINUATIONS.contains(byte)).count()
+}
+
+/// The keys must differ, so parts of characters are spelled as OpenAI does: `bytes:\xe2\x80`.
+fn likeliest(logprobs: &Logprobs) -> Value {
+    let mut entries = Map::new();
+    for token in &logprobs.likeliest {
+        let key = String::from_utf8(token.bytes.clone());
+        let key = key.unwrap_or_else(|_| format!("bytes:{}", token.bytes.escape_ascii()));
+        entries.entry(key).or_insert(finite(token).into());
+    }
+    entries.into()
+}
+
+impl Shape for TextShape {
+    const ID_PREFIX: &str = "cmpl-";
+    const WHOLE_OBJECT: &str = "text_completion";
+    const CHUNK_OBJECT: &str = "text_completion";
+
+    fn piece(&mut self, index: usize, deltas: &[Delta], token: Option<&Token>) -> Value {
+        let state = &mut self.texts[index];
+        let mut text = std::mem::take(&mut state.echo);
+        text.extend(deltas.iter().filter_map(|delta| if let Delta::Text(more) = delta { Some(&**more) } else { None }));
+        json!({"text": text, "logprobs": token.map(|token| state.logprobs([token]))})
+    }
+
+    fn whole(&mut self, index: usize, choice: &Choice) -> Value {
+        let state = &mut self.texts[index];
+        let logprobs = self.with_logprobs.then(|| state.logprobs(&choice.tokens));
+        json!({"text": format!("{}{}", state.echo, choice.text), "logprobs": logprobs})
+    }
+}

@@ -1,0 +1,44 @@
+//! `/v1/models`, which Anthropic's clients read too: each object has the members of both APIs.
+
+use axum::{
+    extract::{Path, State, rejection::PathRejection},
+    response::Response,
+};
+use serde_json::{Value, json};
+
+use crate::{
+    catalog::{Catalog, Listing},
+    fault::{Fault, Result},
+    output::json,
+};
+
+/// Leaves out the models that cannot run, since these APIs have no way to mark them.
+pub(super) async fn list(State(catalog): State<Catalog>) -> Result<Response> {
+    let models: Vec<Value> = catalog.all().await?.iter().filter(|model| model.facts.info.is_ok()).map(model).collect();
+    let (first, last) = (models.first().map(|model| &model["id"]), models.last().map(|model| &model["id"]));
+    Ok(json(&json!({"object": "list", "data": models, "has_more": false, "first_id": first, "last_id": last})))
+}
+
+pub(super) async fn retrieve(
+    State(catalog): State<Catalog>,
+    name: Result<Path<String>, PathRejection>,
+) -> Result<Response> {
+    let listing = catalog.one(&name.map_err(|rejection| Fault::invalid(rejection.body_text()))?).await?;
+    listing.facts.info.clone()?;
+    Ok(json(&model(&listing)))
+}
+
+fn model(listing: &Listing) -> Value {
+    json!({
+        "id": listing.entry.name,
+        "object": "model",
+        "created": listing.modified().as_second(),
+        "owned_by": "baton",
+        "type": "model",
+        "display_name": listing.entry.name,
+        "created_at": listing.modified().to_string(),
+        "context_length": listing.context(),
+        "max_model_len": listing.context(),
+        "max_input_tokens": listing.context(),
+    })
+}

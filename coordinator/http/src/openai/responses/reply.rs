@@ -1,0 +1,140 @@
+//! Writes a response, or its stream of events.
+
+use baton_engine::{Event, Finish, Usage};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{items::Items, tools::Toolbox};
+use crate::{
+    dialect::Dialect,
+    fault::Fault,
+    input::Payload,
+    output::{Blocks, Frames, Framing, Kind, Speaker, Totals, fresh_id, merged},
+};
+
+/// The request's members that a response repeats.
+const REPEATED: [&str; 12] = [
+    "instructions",
+    "max_output_tokens",
+    "metadata",
+    "parallel_tool_calls",
+    "reasoning",
+    "temperature",
+    "text",
+    "tool_choice",
+    "tools",
+    "top_logprobs",
+    "top_p",
+    "truncation",
+];
+
+pub(super) struct Responses {
+    /// The response with no output yet.
+    head: Value,
+    items: Items,
+    blocks: Blocks,
+    /// How many events have been sent.
+    sequence: usize,
+}
+
+impl Responses {
+    pub fn new(body: &Payload, model: &str, toolbox: Toolbox) -> Responses {
+        let mut head = json!({
+            "id": fresh_id("resp_"),
+            "object": "response",
+            "created_at": Timestamp::now().as_second(),
+            "model": model,
+            "status": "in_progress",
+            "error": null,
+            "incomplete_details": null,
+            "output": [],
+            "usage": null,
+            "store": false,
+            "parallel_tool_calls": true,
+            "tool_choice": "auto",
+            "tools": [],
+        });
+        for key in REPEATED.into_iter().filter(|key| !body.get(key).value.is_null()) {
+            head[key] = body.get(key).value.clone();
+        }
+        Responses { head, items: Items::new(toolbox), blocks: Blocks::default(), sequence: 0 }
+    }
+
+    fn send(&mut self, mut event: Value, out: &mut Frames) {
+        event["sequence_number"] = self.sequence.into();
+        self.sequence += 1;
+        out.push(event);
+    }
+
+    fn send_response(&mut self, kind: &str, response: Value, out: &mut Frames) {
+        self.send(json!({"type": format!("response.{kind}"), "response": response}), out);
+    }
+
+    fn response(&self, blocks: &Blocks, totals: Totals) -> Value {
+        let status = status(blocks.finish.as_ref());
+        let output = blocks.list.iter().map(|block| {
+            self.items.item(block, if block.index + 1 == blocks.list.len() { status } else { "completed" })
+        });
+        let reasoning = blocks.list.iter().filter(|block| block.kind == Kind::Reasoning);
+        let ending = json!({
+            "status": status,
+            "incomplete_details": (blocks.finish == Some(Finish::Length)).then(|| json!({"reason": "max_output_tokens"})),
+            "output": output.collect::<Value>(),
+            "usage": usage(totals.usage, reasoning.map(|block| block.tokens.len()).sum()),
+        });
+        merged(self.head.clone(), ending)
+    }
+}
+
+impl Speaker for Responses {
+    const DIALECT: Dialect = Dialect::OpenAi;
+    const FRAMING: Framing = Framing::NamedEvents;
+
+    fn begin(&mut self, out: &mut Frames) {
+        self.send_response("created", self.head.clone(), out);
+        self.send_response("in_progress", self.head.clone(), out);
+    }
+
+    fn event(&mut self, event: &Event, _: Totals, out: &mut Frames) {
+        let status = if let Event::Finished { reason, .. } = event { status(Some(reason)) } else { "completed" };
+        let mut events = Vec::new();
+        self.blocks.absorb(event, |block, change| events.extend(self.items.events(block, change, status)));
+        events.into_iter().for_each(|event| self.send(event, out));
+    }
+
+    fn keep_alive(&mut self, _: Totals, out: &mut Frames) {
+        self.send_response("in_progress", self.head.clone(), out);
+    }
+
+    fn end(&mut self, totals: Totals, out: &mut Frames) {
+        self.send_response(status(self.blocks.finish.as_ref()), self.response(&self.blocks, totals), out);
+    }
+
+    fn fail(&mut self, fault: &Fault, totals: Totals, out: &mut Frames) {
+        let error = &Self::DIALECT.error(fault)["error"];
+        let error = json!({"code": error["code"].as_str().unwrap_or("server_error"), "message": error["message"]});
+        let response = merged(self.response(&self.blocks, totals), json!({"status": "failed", "error": error}));
+        self.send_response("failed", response, out);
+    }
+
+    fn whole(self, events: &[Event], totals: Totals) -> Value {
+        self.response(&Blocks::of(events), totals)
+    }
+}
+
+fn status(finish: Option<&Finish>) -> &'static str {
+    match finish {
+        None | Some(Finish::Length) => "incomplete",
+        Some(_) => "completed",
+    }
+}
+
+fn usage(usage: Usage, reasoning_tokens: usize) -> Value {
+    json!({
+        "input_tokens": usage.prompt,
+        "input_tokens_details": {"cached_tokens": usage.cached},
+        "output_tokens": usage.completion,
+        "output_tokens_details": {"reasoning_tokens": reasoning_tokens},
+        "total_tokens": usage.prompt + usage.completion,
+    })
+}

@@ -1,0 +1,67 @@
+//! Reads a request for a response.
+
+use baton_engine::{Input, Request};
+use baton_text::{Role, ToolCall};
+use serde_json::{Value, json};
+
+use super::tools::{self, FREE_TEXT, Toolbox};
+use crate::{
+    fault::Result,
+    input::{self, Content, Conversation, Field, Payload},
+    openai::chat_of,
+};
+
+const STATELESS: &str = "Baton stores no responses; send the whole conversation in `input`, with `store: false`";
+
+pub(super) fn read(body: &Payload) -> Result<(Request, Toolbox)> {
+    for stored in ["previous_response_id", "conversation", "prompt"] {
+        body.get(stored).refuse_if_set(STATELESS)?;
+    }
+    if body.get("background").flag()? == Some(true) {
+        body.get("background").refuse_if_set("ask for a stream")?;
+    }
+    let items = body.get("input");
+    if items.is_empty() {
+        return Err(items.missing());
+    }
+    let mut conversation = Conversation::default();
+    conversation.instruct(&body.get("instructions"))?;
+    items.one_or_more().iter().try_for_each(|item| add(&mut conversation, item))?;
+
+    let (tools, toolbox) = tools::read(&body.get("tools"))?;
+    let chat = chat_of(body, conversation.finish()?, tools)?;
+    let includes_logprobs = body.get("include").texts()?.iter().any(|part| part == "message.output_text.logprobs");
+    let request = Request {
+        logprobs: input::logprobs(body)?.or(includes_logprobs.then_some(0)),
+        format: input::response_format(&body.get("text").get("format"))?,
+        ..input::request(body, &body.root(), Input::Chat(chat))?
+    };
+    Ok((request, toolbox))
+}
+
+/// Reasoning, text and calls are items of their own here, and one turn to a template.
+fn add(conversation: &mut Conversation, item: &Field) -> Result<()> {
+    match item.kind() {
+        _ if item.value.is_string() => conversation.push(Role::User, Content::read(item)?).map(drop),
+        "" | "message" => match (input::role(item)?, Content::read(&item.get("content"))?) {
+            (Role::Assistant, content) => conversation.say(&content.text),
+            (role, content) => conversation.push(role, content).map(drop),
+        },
+        "reasoning" => conversation.reason(&Content::read(&item.get("content").or(item.get("summary")))?.text),
+        "function_call" => add_call(conversation, item, item.get("arguments").value.clone()),
+        "custom_tool_call" => add_call(conversation, item, json!({FREE_TEXT: item.get("input").value})),
+        "function_call_output" | "custom_tool_call_output" => {
+            conversation.push_result(&item.get("call_id"), Content::of_result(&item.get("output")))
+        }
+        "item_reference" => item.refuse_if_set(STATELESS),
+        // The records of a vendor's own tools.
+        _ => Ok(()),
+    }
+}
+
+fn add_call(conversation: &mut Conversation, item: &Field, arguments: Value) -> Result<()> {
+    let id = item.get("call_id").filled_text()?.unwrap_or_default();
+    let name = tools::flat_name(item.get("namespace").filled_text()?.as_deref(), item.get("name").required_text()?);
+    conversation.assistant()?.tool_calls.push(ToolCall { id, name, arguments });
+    Ok(())
+}

@@ -1,0 +1,53 @@
+//! How JSON objects lie in a stream.
+
+use std::fmt::Write;
+
+use serde_json::Value;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Framing {
+    /// One object a line.
+    Lines,
+    /// Server-sent events with only data.
+    Data,
+    /// Server-sent events, each named by its object's `type`.
+    NamedEvents,
+}
+
+impl Framing {
+    pub fn content_type(self) -> &'static str {
+        match self {
+            Framing::Lines => "application/x-ndjson",
+            Framing::Data | Framing::NamedEvents => "text/event-stream; charset=utf-8",
+        }
+    }
+}
+
+/// What is to be sent next.
+pub(crate) struct Frames {
+    framing: Framing,
+    pub text: String,
+}
+
+impl Frames {
+    pub fn new(framing: Framing) -> Frames {
+        Frames { framing, text: String::new() }
+    }
+
+    pub fn push(&mut self, object: Value) {
+        // Python's `splitlines` would cut a line at these, and JSON leaves them as they are.
+        let data = object.to_string().replace('\u{85}', r"\u0085");
+        let data = data.replace('\u{2028}', r"\u2028").replace('\u{2029}', r"\u2029");
+        let name = object["type"].as_str().unwrap_or_default();
+        _ = match self.framing {
+            Framing::Lines => writeln!(self.text, "{data}"),
+            Framing::Data => write!(self.text, "data: {data}\n\n"),
+            Framing::NamedEvents => write!(self.text, "event: {name}\ndata: {data}\n\n"),
+        };
+    }
+
+    /// The close of OpenAI's chat and completion streams.
+    pub fn push_done(&mut self) {
+        self.text.push_str("data: [DONE]\n\n");
+    }
+}
