@@ -2,7 +2,7 @@
 //!
 //! `cargo run --release -p baton-cpu --example speed -- model=4b threads=2 prompt=256 steps=32`
 //!
-//! The other settings are `weights` (a type, or `q4_k_m`), `kv`, `layers`, `depth` and `streams`.
+//! The other settings are `weights` (a type, or `q4_k_m`), `kv`, `layers`, `depth`, `streams` and `rounds`.
 
 use std::{collections::HashMap, env, error::Error, io, ops::Range, time::Instant};
 
@@ -16,7 +16,6 @@ const VOCABULARY: usize = 151_936;
 const HEAD_DIM: usize = 128;
 const KV_HEADS: usize = 8;
 const EPS: f32 = 1e-6;
-const ROUNDS: usize = 3;
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
@@ -116,15 +115,18 @@ fn span(stream: usize, pages: usize, positions: Range<usize>) -> Span {
     Span { tokens, start: positions.start, tables: vec![table], selected: 1 }
 }
 
-/// Prints the best of a few rounds.
-fn time(what: &str, program: &mut dyn Program, batches: &[Batch]) -> Outcome<()> {
-    let mut best = f64::MAX;
-    for _ in 0..ROUNDS {
-        let start = Instant::now();
-        batches.iter().try_for_each(|batch| program.run(batch, &[]))?;
-        best = best.min(start.elapsed().as_secs_f64());
+/// Counts each batch at the best of a few rounds, which leaves out most of what else the machine was doing.
+fn time(what: &str, program: &mut dyn Program, batches: &[Batch], rounds: usize) -> Outcome<()> {
+    let mut best = vec![f64::MAX; batches.len()];
+    for _ in 0..rounds {
+        for (batch, best) in batches.iter().zip(&mut best) {
+            let start = Instant::now();
+            program.run(batch, &[])?;
+            *best = best.min(start.elapsed().as_secs_f64());
+        }
     }
-    println!("{what}: {:.1} tokens/s", batches.iter().map(Batch::rows).sum::<usize>() as f64 / best);
+    let rows: usize = batches.iter().map(Batch::rows).sum();
+    println!("{what}: {:.1} tokens/s", rows as f64 / best.iter().sum::<f64>());
     Ok(())
 }
 
@@ -133,6 +135,7 @@ fn main() -> Outcome<()> {
     let settings = Settings(env::args().skip(1).map(pair).collect::<Option<_>>().ok_or("give NAME=VALUE")?);
     let (prompt, steps) = (settings.number("prompt", 512)?, settings.number("steps", 64)?);
     let (depth, streams) = (settings.number("depth", 0)?, settings.number("streams", 1)?);
+    let rounds = settings.number("rounds", 3)?;
     let (model, cpu) = (Model::new(&settings)?, Cpu::new(settings.number("threads", 2)?)?);
     let (graph, context) = (model.graph()?, depth + prompt.max(steps));
     let (rows, pages) = (prompt.max(streams).max(PAGE_TOKENS), context.div_ceil(PAGE_TOKENS));
@@ -151,12 +154,12 @@ fn main() -> Outcome<()> {
     }
     if prompt > 0 {
         let batch = Batch { copies: vec![], spans: vec![span(0, pages, depth..depth + prompt)] };
-        time("prefill", program.as_mut(), &[batch])?;
+        time("prefill", program.as_mut(), &[batch], rounds)?;
     }
     if steps > 0 {
         let spans = |position: usize| (0..streams).map(|stream| span(stream, pages, position..position + 1)).collect();
         let batches: Vec<_> = (depth..depth + steps).map(|at| Batch { copies: vec![], spans: spans(at) }).collect();
-        time("decode", program.as_mut(), &batches)?;
+        time("decode", program.as_mut(), &batches, rounds)?;
     }
     Ok(())
 }

@@ -80,7 +80,7 @@ impl Buffers {
     }
 
     pub fn pages(&self, id: StateId) -> Pages {
-        Pages { start: self.address(Role::State(id)), state: self.graph.state(id).clone() }
+        Pages::new(self.graph.state(id), self.address(Role::State(id)))
     }
 
     pub fn scratch(&self) -> Address {

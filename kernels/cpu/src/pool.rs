@@ -1,15 +1,16 @@
 //! The threads of one backend. A job is a number of tasks, and the calling thread works on it too.
 //!
-//! Each thread starts on its own run of consecutive tasks, which keeps its reads sequential, and then takes what is
-//! left of the others'. A job never waits for a thread that has not started on it, so a busy machine costs little.
+//! Each thread starts on its own run of consecutive tasks, which keeps its reads sequential, and then takes half of
+//! what another has left. A job never waits for a thread that has not started on it, so a busy machine costs little.
 
 use std::{
     cell::UnsafeCell,
     hint, mem,
+    ops::Range,
     panic::{self, AssertUnwindSafe},
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering::*},
+        atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::*},
     },
     thread::{self, JoinHandle},
     time::{Duration, Instant},
@@ -32,16 +33,16 @@ const WORKING: u8 = 2;
 const ASLEEP: u8 = 3;
 const DISMISSED: u8 = 4;
 
-/// Runs one task, given its number and the thread's workspace.
-type Job<'a> = &'a (dyn Fn(usize, &mut [f32]) + Sync);
+/// Runs some consecutive tasks, given the thread's workspace.
+type Job<'a> = &'a (dyn Fn(Range<usize>, &mut [f32]) + Sync);
 
 /// What belongs to one thread, on cache lines of its own.
 #[derive(Default)]
 #[repr(align(128))]
 struct Seat {
     state: AtomicU8,
-    next: AtomicUsize,
-    end: AtomicUsize,
+    /// The range that is left, with its start in the low half.
+    tasks: AtomicU64,
 }
 
 struct Shared {
@@ -79,14 +80,20 @@ impl Pool {
     }
 
     /// Runs `job` once for each of `0..tasks`, and returns when all have ended.
-    pub fn run(&mut self, tasks: usize, job: Job) {
+    pub fn run(&mut self, tasks: usize, job: &(dyn Fn(usize, &mut [f32]) + Sync)) {
+        self.run_ranges(tasks, &|tasks, workspace| tasks.for_each(|task| job(task, workspace)));
+    }
+
+    /// The same for tasks so short that a call for each would count. The ranges shrink towards the end.
+    pub fn run_ranges(&mut self, tasks: usize, job: Job) {
         let (shared, threads) = (&*self.shared, self.threads().min(tasks));
         if threads <= 1 {
-            return (0..tasks).for_each(|task| job(task, self.workspace.floats()));
+            return job(0..tasks, self.workspace.floats());
         }
+        assert!(u32::try_from(tasks).is_ok());
         for (index, seat) in shared.seats.iter().enumerate() {
-            seat.next.store(tasks * index / threads, Relaxed);
-            seat.end.store((tasks * (index + 1) / threads).min(tasks), Relaxed);
+            let bound = |index: usize| tasks * index.min(threads) / threads;
+            seat.tasks.store(pack(bound(index)..bound(index + 1)), Relaxed);
         }
         // SAFETY: no worker is on a job now, and none is when this function returns, so the borrow outlives its uses.
         unsafe { *shared.job.get() = Some(mem::transmute::<Job<'_>, Job<'static>>(job)) };
@@ -130,12 +137,15 @@ impl Shared {
     }
 
     fn work(&self, index: usize, job: Job, workspace: &mut [f32]) {
-        let (before, after) = self.seats.split_at(index);
+        let own = &self.seats[index];
+        let others = || self.seats[index + 1..].iter().chain(&self.seats[..index]);
         let drain = AssertUnwindSafe(|| {
-            for seat in after.iter().chain(before) {
-                while let Some(task) = seat.take() {
-                    job(task, workspace);
+            loop {
+                while let Some(tasks) = own.take_first() {
+                    job(tasks, workspace);
                 }
+                let Some(tasks) = others().find_map(Seat::take_last) else { return };
+                own.tasks.store(pack(tasks), Relaxed);
             }
         });
         if panic::catch_unwind(drain).is_err() {
@@ -144,10 +154,34 @@ impl Shared {
     }
 }
 
+fn pack(tasks: Range<usize>) -> u64 {
+    (tasks.end as u64) << u32::BITS | tasks.start as u64
+}
+
 impl Seat {
-    fn take(&self) -> Option<usize> {
-        let end = self.end.load(Relaxed);
-        (self.next.load(Relaxed) < end).then(|| self.next.fetch_add(1, Relaxed)).filter(|&task| task < end)
+    /// A quarter of its tasks, for its own thread.
+    fn take_first(&self) -> Option<Range<usize>> {
+        self.take(|Range { start, end }| {
+            let cut = start + ((end - start) / 4).max(1);
+            [start..cut, cut..end]
+        })
+    }
+
+    /// Half of its tasks, for another thread.
+    fn take_last(&self) -> Option<Range<usize>> {
+        self.take(|Range { start, end }| [start.midpoint(end)..end, start..start.midpoint(end)])
+    }
+
+    /// `split` gives the tasks that are taken and those that stay.
+    fn take(&self, split: impl Fn(Range<usize>) -> [Range<usize>; 2]) -> Option<Range<usize>> {
+        loop {
+            let packed = self.tasks.load(Relaxed);
+            let tasks = packed as u32 as usize..(packed >> u32::BITS) as usize;
+            let [taken, left] = split(Some(tasks).filter(|tasks| !tasks.is_empty())?);
+            if self.tasks.compare_exchange(packed, pack(left), Relaxed, Relaxed).is_ok() {
+                return Some(taken);
+            }
+        }
     }
 
     fn change(&self, from: u8, to: u8) -> bool {
@@ -227,7 +261,7 @@ mod tests {
     fn a_panic_in_a_task_reaches_the_caller_and_leaves_the_pool_usable() {
         let mut pool = Pool::new(2).unwrap();
         assert!(panic::catch_unwind(AssertUnwindSafe(|| pool.run(8, &|task, _| assert_ne!(task, 7)))).is_err());
-        let runs = AtomicUsize::new(0);
+        let runs = AtomicU8::new(0);
         pool.run(8, &|_, _| _ = runs.fetch_add(1, Relaxed));
         assert_eq!(runs.into_inner(), 8);
     }

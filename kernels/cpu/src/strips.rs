@@ -150,8 +150,9 @@ pub struct Product {
     pub out_stride: usize,
     /// Whether the sums start from what `out` holds.
     pub accumulate: bool,
-    /// Memory that is needed next. As much of it as the strips take is prefetched.
-    pub upcoming: *const u8,
+    /// Two places that are needed next. They are prefetched by turns, one for each strip, and move on by `pace`.
+    pub upcoming: [*const u8; 2],
+    pub pace: usize,
 }
 
 /// How many of `rows` the next tile takes.
@@ -169,7 +170,7 @@ fn tile_height<S: Simd>(rows: usize) -> usize {
 /// Everything that `product` describes is valid, and no other thread touches its `out`.
 pub unsafe fn multiply<S: Simd, D: Decoder>(s: S, product: &Product) {
     let tiles = product.rows.div_ceil(tile_height::<S>(product.rows));
-    let mut ahead = Lookahead { at: product.upcoming, step: D::DTYPE.bytes_for(STRIP).div_ceil(tiles) };
+    let mut ahead = product.upcoming.map(|at| Lookahead { at, step: product.pace.div_ceil(tiles) });
     let mut row = 0;
     while row < product.rows {
         let height = tile_height::<S>(product.rows - row);
@@ -183,7 +184,7 @@ pub unsafe fn multiply<S: Simd, D: Decoder>(s: S, product: &Product) {
                 _ => tile::<S, D, 8>(s, product, row, ahead),
             }
         }
-        ahead.at = ahead.at.wrapping_add(ahead.step * product.depth);
+        ahead.iter_mut().for_each(|ahead| ahead.at = ahead.at.wrapping_add(ahead.step * product.depth / 2));
         row += height;
     }
 }
@@ -193,7 +194,7 @@ pub unsafe fn multiply<S: Simd, D: Decoder>(s: S, product: &Product) {
 /// # Safety
 /// As for [`multiply`].
 pub unsafe fn multiply_decoded<S: Simd, D: Decoder>(s: S, product: &Product, spare: &mut [f32]) {
-    const WORTH_DECODING: usize = 12;
+    const WORTH_DECODING: usize = 17;
     if product.rows < WORTH_DECODING {
         // SAFETY: the caller's promise.
         return unsafe { multiply::<S, D>(s, product) };
@@ -226,7 +227,7 @@ fn runs<D: Decoder>(depth: usize) -> impl Iterator<Item = (usize, Range<usize>)>
     (0..count).map(move |run| (run, 0..len))
 }
 
-unsafe fn tile<S: Simd, D: Decoder, const R: usize>(s: S, product: &Product, first_row: usize, ahead: Lookahead) {
+unsafe fn tile<S: Simd, D: Decoder, const R: usize>(s: S, product: &Product, first_row: usize, ahead: [Lookahead; 2]) {
     s.enter(
         #[inline(always)]
         move || {
@@ -245,7 +246,8 @@ unsafe fn tile<S: Simd, D: Decoder, const R: usize>(s: S, product: &Product, fir
                 }
                 for (run, indices) in runs::<D>(depth) {
                     for index in indices {
-                        ahead.advance(D::DTYPE.bytes_for(STRIP));
+                        ahead[0].advance(D::DTYPE.bytes_for(STRIP));
+                        ahead = [ahead[1], ahead[0]];
                         for vector in 0..vectors {
                             let elements = D::load(s, strips, run, index, vector);
                             for row in 0..R {

@@ -6,7 +6,7 @@ use std::{f32::consts::LOG2_E, ops::Range};
 
 use baton_ir::{DType, PAGE_TOKENS, PageId};
 
-use super::{Attention, SEGMENT_PAGES, TILE_QUERIES, Tile, softmax::Partial};
+use super::{Attention, SEGMENT_PAGES, TILE_QUERIES, Tile, pages::Pages, softmax::Partial};
 use crate::{
     simd::Simd,
     strips::{self, Decoder, Product, STRIP, Strips},
@@ -77,26 +77,29 @@ impl<'a, S: Simd> Flash<'a, S> {
         partials.chunks_exact_mut(floats).for_each(|partial| Partial::new(partial).clear());
         for index in segment * SEGMENT_PAGES..self.table.len().min((segment + 1) * SEGMENT_PAGES) {
             let (keys, values) = pages.head(self.table[index], self.head);
-            let next_keys = self.table.get(index + 1).map_or(keys, |&page| pages.head(page, self.head).0);
+            // The next page is fetched as two streams, half of it during each product.
+            let next = self.table.get(index + 1).map_or((keys, values), |&page| pages.head(page, self.head));
+            let upcoming = [next.0.cast_const(), next.1.cast_const()];
+            let rest = upcoming.map(|at| at.wrapping_add(pages.key_bytes * PAGE_TOKENS / 2));
             let start = index * PAGE_TOKENS;
             let mut first = self.ends[..self.count].partition_point(|&end| end <= start);
-            self.score(first, keys, values);
+            self.score(first, keys, upcoming);
             self.weigh(first, start, partials);
             // Values that a query does not see may be NaN, so a weight of zero would not hide them.
             while first < self.count {
                 let seen = |end: usize| (end - start).min(PAGE_TOKENS);
                 let positions = seen(self.ends[first]);
                 let alike = self.ends[first..self.count].partition_point(|&end| seen(end) == positions);
-                self.add_values(first..first + alike, positions, values, next_keys, partials);
+                self.add_values(first..first + alike, positions, values, rest, partials);
                 first += alike;
             }
         }
     }
 
-    fn score(&mut self, first: usize, keys: *const u8, upcoming: *const u8) {
-        let state = &self.attention.pages.state;
+    fn score(&mut self, first: usize, keys: *const u8, upcoming: [*const u8; 2]) {
+        let Pages { ref state, strip_bytes, .. } = self.attention.pages;
         let product = Product {
-            strips: Strips { start: keys, stride: state.dtype.bytes_for(STRIP) },
+            strips: Strips { start: keys, stride: strip_bytes },
             depth: state.key_dim,
             rows: self.count - first,
             x: self.queries[first * state.key_dim..].as_ptr(),
@@ -105,6 +108,7 @@ impl<'a, S: Simd> Flash<'a, S> {
             out_stride: STRIP,
             accumulate: false,
             upcoming,
+            pace: strip_bytes,
         };
         // SAFETY: a head's keys are a strip for each dimension, and there are scores for every query.
         unsafe { products::<S>(state.dtype)[0](self.s, &product, self.spare) };
@@ -131,15 +135,15 @@ impl<'a, S: Simd> Flash<'a, S> {
         queries: Range<usize>,
         positions: usize,
         values: *const u8,
-        upcoming: *const u8,
+        upcoming: [*const u8; 2],
         partials: &mut [f32],
     ) {
         let pages = &self.attention.pages;
         let (dtype, floats) = (pages.state.dtype, Partial::floats(pages.state.value_dim));
-        let (multiply, strip_bytes) = (products::<S>(dtype)[1], dtype.bytes_for(STRIP));
+        let (multiply, strip_bytes) = (products::<S>(dtype)[1], pages.strip_bytes);
         for strip in 0..pages.state.value_dim.div_ceil(STRIP) {
             let product = Product {
-                strips: Strips { start: values.wrapping_add(strip * strip_bytes), stride: pages.value_bytes() },
+                strips: Strips { start: values.wrapping_add(strip * strip_bytes), stride: pages.value_bytes },
                 depth: positions,
                 rows: queries.len(),
                 x: self.scores[queries.start..].as_ptr().cast(),
@@ -147,7 +151,8 @@ impl<'a, S: Simd> Flash<'a, S> {
                 out: partials[queries.start * floats + strip * STRIP..].as_mut_ptr(),
                 out_stride: floats,
                 accumulate: true,
-                upcoming: upcoming.wrapping_add(strip * strip_bytes * PAGE_TOKENS),
+                upcoming: upcoming.map(|at| at.wrapping_add(strip * strip_bytes * PAGE_TOKENS / 2)),
+                pace: strip_bytes,
             };
             // SAFETY: every strip is within the head, and each query's partial result is padded to whole strips.
             unsafe { multiply(self.s, &product, self.spare) };

@@ -14,25 +14,26 @@ const _: () = assert!(PAGE_TOKENS == STRIP);
 
 #[derive(Clone)]
 pub struct Pages {
-    pub start: Address,
+    start: Address,
     pub state: State,
+    /// The bytes of one head's key and value at one position, and of a strip of either.
+    pub key_bytes: usize,
+    pub value_bytes: usize,
+    pub strip_bytes: usize,
 }
 
 impl Pages {
-    fn page_bytes(&self) -> usize {
-        PAGE_TOKENS * self.state.token_bytes()
-    }
-
-    /// The bytes of one position's value.
-    pub fn value_bytes(&self) -> usize {
-        self.state.dtype.bytes_for(self.state.value_dim)
+    pub fn new(state: &State, start: Address) -> Pages {
+        let [key_bytes, value_bytes, strip_bytes] =
+            [state.key_dim, state.value_dim, STRIP].map(|len| state.dtype.bytes_for(len));
+        Pages { start, state: state.clone(), key_bytes, value_bytes, strip_bytes }
     }
 
     /// Where a head's keys and its values start.
+    #[inline]
     pub fn head(&self, page: PageId, head: usize) -> (*mut u8, *mut u8) {
-        let (keys, values) = (self.state.dtype.bytes_for(self.state.key_dim), self.value_bytes());
-        let start = (page.0 as usize * self.state.kv_heads + head) * PAGE_TOKENS * (keys + values);
-        (self.start.at(start + PAGE_TOKENS * values), self.start.at(start))
+        let start = (page.0 as usize * self.state.kv_heads + head) * PAGE_TOKENS * (self.key_bytes + self.value_bytes);
+        (self.start.at(start + PAGE_TOKENS * self.value_bytes), self.start.at(start))
     }
 
     /// # Safety
@@ -40,7 +41,7 @@ impl Pages {
     pub unsafe fn store(&self, page: PageId, head: usize, position: usize, [k, v]: [&[f32]; 2], spare: &mut [u8]) {
         let State { dtype, key_dim, value_dim, .. } = self.state;
         let ((keys, values), lane) = (self.head(page, head), position % PAGE_TOKENS);
-        let (key, value) = spare[..dtype.bytes_for(key_dim + value_dim)].split_at_mut(dtype.bytes_for(key_dim));
+        let (key, value) = spare[..self.key_bytes + self.value_bytes].split_at_mut(self.key_bytes);
         encode(dtype, &k[head * key_dim..][..key_dim], key);
         encode(dtype, &v[head * value_dim..][..value_dim], value);
         // SAFETY: the caller's promise.
@@ -54,7 +55,7 @@ impl Pages {
     /// Both pages exist, and nothing else touches them meanwhile.
     pub unsafe fn copy(&self, from: PageId, to: PageId) {
         // SAFETY: the caller's promise. The two may be the same page.
-        unsafe { ptr::copy(self.head(from, 0).1, self.head(to, 0).1, self.page_bytes()) }
+        unsafe { ptr::copy(self.head(from, 0).1, self.head(to, 0).1, PAGE_TOKENS * self.state.token_bytes()) }
     }
 }
 

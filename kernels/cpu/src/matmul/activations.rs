@@ -22,7 +22,8 @@ pub struct Chunk {
     pub scale: f32,
     /// Of the elements as they were rounded.
     pub sum: f32,
-    pub half_sums: [f32; 2],
+    /// For each half, what [`Simd::dot`] would give for codes of -32.
+    pub half_offsets: [u32; 2],
 }
 
 /// The quantised rows of one step.
@@ -77,5 +78,17 @@ fn quantize_chunk<S: Simd>(s: S, values: &[f32; CHUNK], chunk: &mut Chunk) {
     // A maximum can miss a NaN, but the sums cannot.
     chunk.scale = if (low + high).is_nan() { f32::NAN } else { largest * LARGEST_CODE.recip() };
     chunk.sum = (low + high) * chunk.scale;
-    chunk.half_sums = [low * chunk.scale, high * chunk.scale];
+    chunk.half_offsets = [offset(s, halves[0], low), offset(s, halves[1], high)];
+}
+
+/// `codes` are a half's, added up by lane, and `sum` is their total.
+#[inline(always)]
+fn offset<S: Simd>(s: S, codes: S::F32, sum: f32) -> u32 {
+    const FIRST_PAIRS: [[f32; 4]; 4] = [[1.0, 1.0, 0.0, 0.0]; 4];
+    let centred = |sum: f32| (ROUNDER - 32.0 * sum).to_bits().wrapping_sub(ROUNDER.to_bits());
+    if !S::NARROW_SUMS {
+        return centred(sum);
+    }
+    let first = s.sum_lanes(s.mul(codes, s.read(FIRST_PAIRS.as_flattened())));
+    centred(first) & 0xFFFF | centred(sum - first) << 16
 }

@@ -17,8 +17,8 @@ const WORD: usize = size_of::<u32>();
 pub enum Scaling {
     /// An element is `first * (code - zero)`.
     Centred { zero: u8 },
-    /// The same, but elements from 16 on take the second factor.
-    CentredHalves { zero: u8 },
+    /// The first 16 elements are `first * (code - 32)`, and the others take the second factor.
+    Halves,
     /// An element is `first * code + second`.
     WithMinimum,
 }
@@ -35,8 +35,17 @@ pub trait Format {
     const BIT_FIELD: Option<usize> = None;
     /// The shifts in `codes` repeat after this many chunks.
     const PERIOD: usize = 1;
+    /// Whether blocks come from main memory.
+    const STREAMED: bool = true;
 
-    fn factors<S: Simd>(block: Block<S>, chunk: usize) -> [S::F32; 2];
+    /// What the chunks' factors have in common. It is decoded once a block.
+    fn units<S: Simd>(block: Block<S>) -> [S::F32; 2];
+
+    #[inline(always)]
+    fn factors<S: Simd>(_block: Block<S>, units: [S::F32; 2], _chunk: usize) -> [S::F32; 2] {
+        units
+    }
+
     fn codes<S: Simd>(block: Block<S>, chunk: usize, step: usize) -> S::I32;
 }
 
@@ -96,7 +105,7 @@ impl<S: Simd> Block<S> {
     #[inline(always)]
     fn with_high_bits(self, low: S::I32, high: S::I32, position: usize, count: usize) -> S::I32 {
         let s = self.s;
-        let moved = if position < 4 { s.shl(high, 4 - position) } else { s.shr(high, position - 4) };
+        let moved = s.shr(s.shl(high, 4usize.saturating_sub(position)), position.saturating_sub(4));
         s.or(low, s.and(moved, s.splat_int(0x1010_1010 * ((1 << count) - 1))))
     }
 }
@@ -112,7 +121,7 @@ impl Format for Q8_0 {
     const SCALE_BYTES: usize = 2;
 
     #[inline(always)]
-    fn factors<S: Simd>(block: Block<S>, _: usize) -> [S::F32; 2] {
+    fn units<S: Simd>(block: Block<S>) -> [S::F32; 2] {
         [block.half(0); 2]
     }
 
@@ -136,7 +145,7 @@ impl<const BITS: usize, const MINIMUM: bool> Format for Small<BITS, MINIMUM> {
     const BIT_FIELD: Option<usize> = if BITS == 5 { Some(Self::SCALE_BYTES) } else { None };
 
     #[inline(always)]
-    fn factors<S: Simd>(block: Block<S>, _: usize) -> [S::F32; 2] {
+    fn units<S: Simd>(block: Block<S>) -> [S::F32; 2] {
         [block.half(0), block.half(Self::SCALE_BYTES - 2)]
     }
 
@@ -160,10 +169,15 @@ impl<const BITS: usize> Format for KQuant<BITS> {
     const BITS: usize = BITS;
     const SCALING: Scaling = Scaling::WithMinimum;
     const SCALE_BYTES: usize = 4;
-    const PERIOD: usize = 2;
+    const PERIOD: usize = 8;
 
     #[inline(always)]
-    fn factors<S: Simd>(block: Block<S>, chunk: usize) -> [S::F32; 2] {
+    fn units<S: Simd>(block: Block<S>) -> [S::F32; 2] {
+        [block.half(0), block.s.mul(block.half(2), block.s.splat(-1.0))]
+    }
+
+    #[inline(always)]
+    fn factors<S: Simd>(block: Block<S>, units: [S::F32; 2], chunk: usize) -> [S::F32; 2] {
         let (s, shift) = (block.s, chunk % 4 * 8);
         let (scales, minimums, rest) = (block.word(4, 0), block.word(4, 1), block.word(4, 2));
         let (scale, minimum) = if chunk < 4 {
@@ -174,14 +188,14 @@ impl<const BITS: usize> Format for KQuant<BITS> {
                 s.or(s.field(rest, shift + 4, 0xF), s.field(minimums, shift + 2, 0x30)),
             )
         };
-        [s.mul(s.to_float(scale), block.half(0)), s.mul(s.to_float(minimum), s.mul(block.half(2), s.splat(-1.0)))]
+        [s.mul(s.to_float(scale), units[0]), s.mul(s.to_float(minimum), units[1])]
     }
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, step: usize) -> S::I32 {
         let s = block.s;
         let low = s.field(block.word(Self::BYTES - 128, chunk / 2 * STEPS + step), chunk % 2 * 4, NIBBLES);
-        if BITS == 4 { low } else { block.with_high_bits(low, s.shr(block.word(16, step), chunk), 0, 1) }
+        if BITS == 4 { low } else { block.with_high_bits(low, block.word(16, step), chunk, 1) }
     }
 }
 
@@ -193,13 +207,18 @@ impl Format for Q6K {
     const LEN: usize = 256;
     const BYTES: usize = 210;
     const BITS: usize = 6;
-    const SCALING: Scaling = Scaling::CentredHalves { zero: 32 };
+    const SCALING: Scaling = Scaling::Halves;
     const SCALE_BYTES: usize = 0;
     const PERIOD: usize = 4;
 
     #[inline(always)]
-    fn factors<S: Simd>(block: Block<S>, chunk: usize) -> [S::F32; 2] {
-        let (s, scales, unit) = (block.s, block.word(192, chunk / 2), block.half(208));
+    fn units<S: Simd>(block: Block<S>) -> [S::F32; 2] {
+        [block.half(208); 2]
+    }
+
+    #[inline(always)]
+    fn factors<S: Simd>(block: Block<S>, [unit, _]: [S::F32; 2], chunk: usize) -> [S::F32; 2] {
+        let (s, scales) = (block.s, block.word(192, chunk / 2));
         let first = s.shr_signed(s.shl(scales, 24 - chunk % 2 * 16), 24);
         let second = s.shr_signed(s.shl(scales, 16 - chunk % 2 * 16), 24);
         [s.mul(s.to_float(first), unit), s.mul(s.to_float(second), unit)]
@@ -209,7 +228,7 @@ impl Format for Q6K {
     fn codes<S: Simd>(block: Block<S>, chunk: usize, step: usize) -> S::I32 {
         let (s, run, quarter) = (block.s, chunk / 4, chunk % 4);
         let low = s.field(block.word(0, (2 * run + quarter % 2) * STEPS + step), quarter / 2 * 4, NIBBLES);
-        block.with_high_bits(low, s.shr(block.word(128, run * STEPS + step), 2 * quarter), 0, 2)
+        block.with_high_bits(low, block.word(128, run * STEPS + step), 2 * quarter, 2)
     }
 }
 
@@ -222,9 +241,15 @@ impl<F: Format> Format for Unpacked<F> {
     const BITS: usize = F::BITS;
     const SCALING: Scaling = F::SCALING;
     const SCALE_BYTES: usize = 0;
+    const STREAMED: bool = false;
 
     #[inline(always)]
-    fn factors<S: Simd>(block: Block<S>, _: usize) -> [S::F32; 2] {
+    fn units<S: Simd>(block: Block<S>) -> [S::F32; 2] {
+        [block.s.splat(1.0); 2]
+    }
+
+    #[inline(always)]
+    fn factors<S: Simd>(block: Block<S>, _: [S::F32; 2], _: usize) -> [S::F32; 2] {
         [block.s.as_float(block.word(CHUNK, 0)), block.s.as_float(block.word(CHUNK, 1))]
     }
 

@@ -5,7 +5,7 @@ mod formats;
 pub mod packed;
 mod tile;
 
-use std::ops::Range;
+use std::{ops::Range, slice};
 
 use baton_ir::DType;
 
@@ -13,7 +13,7 @@ use self::{
     activations::{Activations, BAND, CHUNK},
     formats::{Format, Unpacked, WithFormat, with_format},
     packed::Packed,
-    tile::{PANELS, Pass, chunk_bytes},
+    tile::{PANELS, Pass, Target, chunk_bytes},
 };
 use crate::{
     memory::{Address, Matrix},
@@ -28,10 +28,12 @@ pub const ROW_TILE: usize = STRIP;
 const TALLEST_TASK: usize = 256;
 /// Up to this many batch rows, decoding the weights again for each band beats writing them down.
 const FEW_ROWS: usize = 16;
-/// The codes that are unpacked at a time, which with their factors must stay in the nearest cache.
-const UNPACKED_CODES: usize = 16 << 10;
+/// The codes that are unpacked at a time, so that they stay in a core's own caches.
+const UNPACKED_CODES: usize = 32 << 10;
+/// The same for the columns of a float panel.
+const DECODED_COLUMNS: usize = 1024;
 /// How far ahead of a single pass its weights are prefetched.
-const PREFETCH_BYTES: usize = 2048;
+const PREFETCH_BYTES: usize = 3072;
 
 /// `out = x * transpose(weight) + bias`.
 pub struct Projection {
@@ -61,13 +63,17 @@ impl Matmuls {
         let tiles: usize = self.projections.iter().map(Projection::tiles).sum();
         let height = rows.div_ceil(rows.div_ceil(TALLEST_TASK)).next_multiple_of(BAND);
         let quantized = Activations { start: self.quantized, rows, width: self.x.width };
-        pool.run(tiles * rows.div_ceil(height), &|task, workspace| {
-            let (projection, tile) = self.find(task % tiles);
-            let first = task / tiles * height;
-            let task = Task { s, projection, tile, rows: first..rows.min(first + height) };
-            let (sums, spare) = workspace.split_at_mut(TALLEST_TASK * ROW_TILE);
-            with_format(projection.weight.dtype(), Integers { task: &task, x: quantized, sums, spare })
-                .unwrap_or_else(|| task.floats(self.x, sums));
+        pool.run_ranges(tiles * rows.div_ceil(height), &|mut tasks, workspace| {
+            let (edges, spare) = workspace.split_at_mut(TALLEST_TASK * ROW_TILE);
+            while !tasks.is_empty() {
+                let (projection, tile) = self.find(tasks.start % tiles);
+                let (first, count) = (tasks.start / tiles * height, tasks.len().min(projection.tiles() - tile));
+                let (tiles, rows) = (tile..tile + count, first..rows.min(first + height));
+                let run = Run { s, projection, tiles, rows, edges: edges.as_mut_ptr() };
+                with_format(projection.weight.dtype(), Integers { run: &run, x: quantized, spare })
+                    .unwrap_or_else(|| run.floats(self.x, spare));
+                tasks.start += count;
+            }
         });
     }
 
@@ -82,74 +88,88 @@ impl Matmuls {
     }
 }
 
-/// Made only by [`Matmuls::run`], whose caller vouches for the buffers. No two tasks have an output in common.
-struct Task<'a, S> {
+/// Consecutive tasks of one projection. Made only by [`Matmuls::run`], whose caller vouches for the buffers.
+struct Run<'a, S> {
     s: S,
     projection: &'a Projection,
-    tile: usize,
+    tiles: Range<usize>,
     rows: Range<usize>,
+    /// Room for a task's sums. Panels that reach into the matrix's padding write here.
+    edges: *mut f32,
 }
 
-impl<S: Simd> Task<'_, S> {
-    fn floats(&self, x: Matrix, sums: &mut [f32]) {
-        let (s, weight) = (self.s, &self.projection.weight);
-        let strips = Strips { start: weight.panel(self.tile), stride: weight.dtype().bytes_for(STRIP) };
-        let product = strips::Product {
-            strips,
-            depth: weight.cols,
-            rows: self.rows.len(),
-            x: x.start.at(self.rows.start * x.width),
-            x_stride: x.width,
-            out: sums.as_mut_ptr(),
-            out_stride: STRIP,
-            accumulate: false,
-            upcoming: strips.start.wrapping_add(if self.rows.len() > 2 {
-                weight.panel_bytes()
-            } else {
-                PREFETCH_BYTES
-            }),
-        };
-        // SAFETY: the panel has a strip for each column, and `sums` has room for the tallest task.
-        unsafe {
-            match weight.dtype() {
-                DType::F16 => strips::multiply::<S, strips::F16>(s, &product),
-                DType::BF16 => strips::multiply::<S, strips::Bf16>(s, &product),
-                _ => strips::multiply::<S, strips::F32>(s, &product),
-            }
-        }
-        self.emit(sums, STRIP, self.tile * STRIP, STRIP);
-    }
-
-    /// Writes `count` sums of each row to the output from `column` on, leaving out the matrix's padding.
-    fn emit(&self, sums: &[f32], stride: usize, column: usize, count: usize) {
-        let (s, &Projection { bias, out, .. }) = (self.s, self.projection);
-        let count = count.min(out.width.saturating_sub(column));
-        if count == 0 {
-            return;
-        }
-        // SAFETY: a bias is a row as wide as the output, and is never written.
-        let bias = bias.map(|bias| unsafe { &bias.row(0)[column..] });
-        s.enter(
-            #[inline(always)]
-            move || {
-                for (row, sums) in self.rows.clone().zip(sums.chunks(stride)) {
-                    // SAFETY: these columns of these rows are this task's own.
-                    let out = unsafe { out.part_mut(row, column, count) };
-                    match bias {
-                        Some(bias) => out.iter_mut().zip(sums).zip(bias).for_each(|((out, a), b)| *out = a + b),
-                        None if count == S::LANES => s.write(out, s.read(sums)),
-                        None => out.copy_from_slice(&sums[..count]),
+impl<S: Simd> Run<'_, S> {
+    fn floats(&self, x: Matrix, spare: &mut [f32]) {
+        let (s, weight, rows) = (self.s, &self.projection.weight, self.rows.len());
+        let stride = weight.dtype().bytes_for(STRIP);
+        let stretch = if rows <= FEW_ROWS { weight.cols } else { DECODED_COLUMNS };
+        let lead = if rows <= 2 { PREFETCH_BYTES } else { stretch * stride };
+        for tile in self.tiles.clone() {
+            let target = self.target(tile * STRIP, STRIP, 0);
+            for column in (0..weight.cols).step_by(stretch) {
+                let start = weight.panel(tile).wrapping_add(column * stride);
+                let product = strips::Product {
+                    strips: Strips { start, stride },
+                    depth: stretch.min(weight.cols - column),
+                    rows,
+                    x: x.start.at(self.rows.start * x.width + column),
+                    x_stride: x.width,
+                    out: target.start,
+                    out_stride: target.stride,
+                    accumulate: column > 0,
+                    upcoming: [lead, lead + stride].map(|lead| start.wrapping_add(lead).cast_const()),
+                    pace: 2 * stride,
+                };
+                // SAFETY: the panel has a strip for each column, and the target is this task's own.
+                unsafe {
+                    match weight.dtype() {
+                        DType::F16 => strips::multiply_decoded::<S, strips::F16>(s, &product, spare),
+                        DType::BF16 => strips::multiply_decoded::<S, strips::Bf16>(s, &product, spare),
+                        _ => strips::multiply::<S, strips::F32>(s, &product),
                     }
                 }
-            },
-        );
+            }
+            self.finish(target, tile * STRIP, STRIP);
+        }
+    }
+
+    /// The place for `count` columns of each row. `nth` tells apart those of one task that are in use together.
+    #[inline]
+    fn target(&self, column: usize, count: usize, nth: usize) -> Target {
+        let out = self.projection.out;
+        if column + count <= out.width {
+            Target { start: out.start.at(self.rows.start * out.width + column), stride: out.width }
+        } else {
+            Target { start: self.edges.wrapping_add(nth * count), stride: ROW_TILE }
+        }
+    }
+
+    /// Moves sums from an edge to the output, and adds the bias.
+    #[inline]
+    fn finish(&self, target: Target, column: usize, count: usize) {
+        let Projection { bias, out, .. } = *self.projection;
+        let kept = count.min(out.width.saturating_sub(column));
+        if kept == 0 || (kept == count && bias.is_none()) {
+            return;
+        }
+        for (index, row) in self.rows.clone().enumerate() {
+            // SAFETY: these columns of these rows are this task's own, and a bias is as wide as the output.
+            unsafe {
+                let out = out.part_mut(row, column, kept);
+                if kept < count {
+                    out.copy_from_slice(slice::from_raw_parts(target.start.add(index * target.stride), kept));
+                }
+                if let Some(bias) = bias {
+                    out.iter_mut().zip(&bias.row(0)[column..]).for_each(|(out, bias)| *out += bias);
+                }
+            }
+        }
     }
 }
 
 struct Integers<'a, S> {
-    task: &'a Task<'a, S>,
+    run: &'a Run<'a, S>,
     x: Activations,
-    sums: &'a mut [f32],
     spare: &'a mut [f32],
 }
 
@@ -157,40 +177,42 @@ impl<S: Simd> WithFormat for Integers<'_, S> {
     type Output = ();
 
     fn call<F: Format>(mut self) {
-        let task = self.task;
-        let (pairs, width) = (ROW_TILE / S::LANES / PANELS, PANELS * S::LANES);
-        for pair in task.tile * pairs..(task.tile + 1) * pairs {
-            let panels = if task.rows.len() <= FEW_ROWS {
-                // One from each half of the matrix: a core reads two long streams faster than one.
-                let panels = [pair, pair + task.projection.tiles() * pairs];
-                self.stream::<F>(panels);
-                panels
+        let (run, per_tile) = (self.run, ROW_TILE / S::LANES / PANELS);
+        let (weight, few_rows) = (&run.projection.weight, run.rows.len() <= FEW_ROWS);
+        let (pairs, panel_bytes) = (run.projection.tiles() * per_tile, weight.cols / F::LEN * F::BYTES * S::LANES);
+        let first = weight.panel(0).cast_const();
+        for pair in run.tiles.start * per_tile..run.tiles.end * per_tile {
+            // One from each half of the matrix, where memory is the limit: a core reads two streams faster than one.
+            let indices = if few_rows { [pair, pairs + pair] } else { [PANELS * pair, PANELS * pair + 1] };
+            let panels = indices.map(|index| first.wrapping_add(index * panel_bytes));
+            let targets = [0, 1].map(|nth| run.target(indices[nth] * S::LANES, S::LANES, nth));
+            if few_rows {
+                self.stream::<F>(panels, targets);
             } else {
-                let panels = [PANELS * pair, PANELS * pair + 1];
-                self.unpack_and_reuse::<F>(panels);
-                panels
-            };
-            for (index, panel) in panels.into_iter().enumerate() {
-                task.emit(&self.sums[index * S::LANES..], width, panel * S::LANES, S::LANES);
+                self.unpack_and_reuse::<F>(panels, targets);
+            }
+            for nth in 0..PANELS {
+                run.finish(targets[nth], indices[nth] * S::LANES, S::LANES);
             }
         }
     }
 }
 
 impl<S: Simd> Integers<'_, S> {
-    /// For decoding: reads the weights as they are packed, while those that come next are fetched.
-    fn stream<F: Format>(&mut self, panels: [usize; PANELS]) {
-        let Task { s, projection: Projection { weight, .. }, ref rows, .. } = *self.task;
-        let panels = panels.map(|panel| weight.panel(panel).cast_const());
-        let (bands, chunks) = (rows.len().div_ceil(BAND), weight.cols / CHUNK);
-        let step = chunk_bytes::<S, F>().div_ceil(bands);
-        for (band, row) in rows.clone().step_by(BAND).enumerate() {
-            let lead = if bands == 1 { PREFETCH_BYTES } else { weight.panel_bytes() + band * chunks * step };
-            let ahead = panels.map(|panel| Lookahead { at: panel.wrapping_add(lead), step });
-            let pass = self.pass(panels, weight.cols / F::LEN, row, 0, ahead);
+    /// For decoding: reads the weights as they are packed. Several bands share the fetching of the next panels.
+    #[inline]
+    fn stream<F: Format>(&self, panels: [*const u8; PANELS], targets: [Target; PANELS]) {
+        let (s, bands, chunks) = (self.run.s, self.run.rows.len().div_ceil(BAND), self.x.width / CHUNK);
+        let bytes = chunk_bytes::<S, F>();
+        for band in 0..bands {
+            let mut pass = self.pass(panels, self.x.width / F::LEN, targets, band, 0);
+            (pass.lead, pass.pace) = match bands {
+                1 => (PREFETCH_BYTES, bytes),
+                _ => (chunks * (bytes + band * bytes / bands), bytes.div_ceil(bands)),
+            };
             // SAFETY: the panels are the matrix's, and the activations may be read by whole bands.
             unsafe {
-                match pass.x_stride {
+                match pass.rows {
                     1 => tile::multiply::<S, F, 1>(s, &pass),
                     2 => tile::multiply::<S, F, 2>(s, &pass),
                     _ => tile::multiply::<S, F, BAND>(s, &pass),
@@ -200,39 +222,37 @@ impl<S: Simd> Integers<'_, S> {
     }
 
     /// For prompts: unpacks a stretch of both panels, and runs every band past it.
-    fn unpack_and_reuse<F: Format>(&mut self, panels: [usize; PANELS]) {
-        let Task { s, projection: Projection { weight, .. }, ref rows, .. } = *self.task;
-        let stretch = UNPACKED_CODES / (PANELS * S::LANES);
+    fn unpack_and_reuse<F: Format>(&mut self, panels: [*const u8; PANELS], targets: [Target; PANELS]) {
+        let (s, stretch) = (self.run.s, UNPACKED_CODES / (PANELS * S::LANES));
         let floats = stretch / CHUNK * chunk_bytes::<S, Unpacked<F>>() / size_of::<f32>();
-        for column in (0..weight.cols).step_by(stretch) {
-            let len = stretch.min(weight.cols - column);
+        for column in (0..self.x.width).step_by(stretch) {
+            let len = stretch.min(self.x.width - column);
             for (panel, to) in panels.into_iter().zip(self.spare.chunks_mut(floats)) {
-                let from = weight.panel(panel).wrapping_add(column / F::LEN * F::BYTES * S::LANES);
+                let from = panel.wrapping_add(column / F::LEN * F::BYTES * S::LANES);
                 let ahead = Lookahead { at: from.wrapping_add(PREFETCH_BYTES), step: chunk_bytes::<S, F>() };
                 // SAFETY: the stretch is within the panel.
                 unsafe { tile::unpack::<S, F>(s, from, len / F::LEN, ahead, to) };
             }
             let unpacked = [0, floats].map(|start| self.spare[start..].as_ptr().cast::<u8>());
-            let ahead = unpacked.map(|at| Lookahead { at, step: 0 });
-            for row in rows.clone().step_by(BAND) {
-                let pass = self.pass(unpacked, len / CHUNK, row, column, ahead);
+            for band in 0..self.run.rows.len().div_ceil(BAND) {
+                let pass = self.pass(unpacked, len / CHUNK, targets, band, column);
                 // SAFETY: the panels were just written, and the activations may be read by whole bands.
                 unsafe { tile::multiply::<S, Unpacked<F>, BAND>(s, &pass) };
             }
         }
     }
 
+    #[inline]
     fn pass(
-        &mut self,
+        &self,
         panels: [*const u8; PANELS],
         blocks: usize,
-        row: usize,
+        targets: [Target; PANELS],
+        band: usize,
         column: usize,
-        ahead: [Lookahead; PANELS],
     ) -> Pass {
-        let (x, x_stride) = self.x.locate(row, column / CHUNK);
-        let width = PANELS * S::LANES;
-        let sums = self.sums[(row - self.task.rows.start) * width..][..BAND * width].as_mut_ptr();
-        Pass { panels, blocks, x, x_stride, sums, accumulate: column > 0, ahead }
+        let (x, rows) = self.x.locate(self.run.rows.start + band * BAND, column / CHUNK);
+        let down = |Target { start, stride }| Target { start: start.wrapping_add(band * BAND * stride), stride };
+        Pass { panels, blocks, x, rows, targets: targets.map(down), accumulate: column > 0, lead: 0, pace: 0 }
     }
 }

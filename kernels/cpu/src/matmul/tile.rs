@@ -4,11 +4,13 @@
 //! the same four activations. A chunk's integer sums are exact and join the float sums in order, so a result is the
 //! same from any tile, packed or unpacked.
 
+use std::mem;
+
 use super::{
-    activations::{CHUNK, Chunk, STEPS},
+    activations::{BAND, CHUNK, Chunk, STEPS},
     formats::{Block, Format, Scaling, Unpacked},
 };
-use crate::simd::{Lookahead, Simd};
+use crate::simd::{self, Lookahead, Simd};
 
 pub const PANELS: usize = 2;
 
@@ -29,20 +31,27 @@ macro_rules! unrolled {
     };
 }
 
-/// One run of a tile along its panels.
+/// Where a panel's sums go: a vector for each row, `stride` floats apart.
 #[derive(Clone, Copy)]
+pub struct Target {
+    pub start: *mut f32,
+    pub stride: usize,
+}
+
+/// One run of a tile along its panels.
 pub struct Pass {
     pub panels: [*const u8; PANELS],
     pub blocks: usize,
-    /// The first row's first chunk. The other rows' follow it, and the next ones come `x_stride` later.
+    /// The first row's first chunk. The chunks of the band's other rows follow it.
     pub x: *const Chunk,
-    pub x_stride: usize,
-    /// For each row, a vector of sums for each panel.
-    pub sums: *mut f32,
-    /// Whether the sums start from what they hold.
+    /// A tile of more rows than this reads on into the next chunks, and drops those sums.
+    pub rows: usize,
+    pub targets: [Target; PANELS],
+    /// Whether the sums start from what the targets hold.
     pub accumulate: bool,
-    /// Advanced once a chunk.
-    pub ahead: [Lookahead; PANELS],
+    /// Prefetching starts this many bytes into each panel, and moves on by `pace` with each chunk.
+    pub lead: usize,
+    pub pace: usize,
 }
 
 /// The bytes of a panel that go with one chunk, on average.
@@ -51,61 +60,110 @@ pub const fn chunk_bytes<S: Simd, F: Format>() -> usize {
 }
 
 /// # Safety
-/// Everything that `pass` describes is valid for `R` rows.
+/// Everything that `pass` describes is valid, and its chunks are readable for `R` rows.
 pub unsafe fn multiply<S: Simd, F: Format, const R: usize>(s: S, pass: &Pass) {
     s.enter(
         #[inline(always)]
         move || {
-            let Pass { panels, blocks, mut x, x_stride, accumulate, mut ahead, .. } = *pass;
+            let &Pass { panels, blocks, mut x, rows, .. } = pass;
+            let mut ahead = panels.map(|panel| Lookahead { at: panel.wrapping_add(pass.lead), step: pass.pace });
+            let mut sums = [[s.splat(0.0); PANELS]; R];
             // SAFETY: the caller's promise.
             unsafe {
-                let stored = pass.sums.cast::<[[S::F32; PANELS]; R]>();
-                let mut sums = if accumulate { stored.read_unaligned() } else { [[s.splat(0.0); PANELS]; R] };
+                if pass.accumulate {
+                    pass.each_sum(
+                        &mut sums,
+                        #[inline(always)]
+                        |sum, place| *sum = s.load(place),
+                    );
+                }
                 for index in 0..blocks {
                     let blocks = [Block::new::<F>(s, panels[0], index), Block::new::<F>(s, panels[1], index)];
+                    let units = [F::units(blocks[0]), F::units(blocks[1])];
                     for round in 0..F::LEN / CHUNK / period::<F, R>() {
-                        unrolled!(S, offset in [0 1 2 3] below period::<F, R>(), {
-                            ahead[0].advance(chunk_bytes::<S, F>());
-                            ahead[1].advance(chunk_bytes::<S, F>());
+                        unrolled!(S, offset in [0 1 2 3 4 5 6 7] below period::<F, R>(), {
+                            prefetch::<S, F>(&mut ahead, x);
                             let chunk = round * period::<F, R>() + offset;
-                            unrolled!(S, part in [0 1] below parts::<F>(), {
-                                add_part::<S, F, R>(s, blocks, chunk, part, &*x.cast(), &mut sums);
-                            });
-                            x = x.wrapping_add(x_stride);
+                            add_chunk::<S, F, R>(s, blocks, units, chunk, &*x.cast(), &mut sums);
+                            x = x.wrapping_add(rows);
                         });
                     }
                 }
-                stored.write_unaligned(sums);
+                pass.each_sum(
+                    &mut sums,
+                    #[inline(always)]
+                    |sum, place| s.store(place, *sum),
+                );
             }
         },
     );
 }
 
-/// Chunks to unroll. With one row the decoder is most of the work, and constant shifts make it shorter.
+impl Pass {
+    #[inline(always)]
+    fn each_sum<V, const R: usize>(&self, sums: &mut [[V; PANELS]; R], visit: impl Fn(&mut V, *mut f32)) {
+        for row in 0..R {
+            for panel in 0..PANELS {
+                if row < self.rows {
+                    let Target { start, stride } = self.targets[panel];
+                    visit(&mut sums[row][panel], start.wrapping_add(row * stride));
+                }
+            }
+        }
+    }
+}
+
+/// Asks for whichever side is not in the nearest cache already.
+#[inline(always)]
+fn prefetch<S: Simd, F: Format>(weights: &mut [Lookahead; PANELS], x: *const Chunk) {
+    const CHUNKS_AHEAD: usize = 4;
+    if F::STREAMED {
+        weights[0].advance(chunk_bytes::<S, F>());
+        weights[1].advance(chunk_bytes::<S, F>());
+    } else {
+        simd::prefetch(x.wrapping_add(CHUNKS_AHEAD * BAND).cast(), BAND * size_of::<Chunk>());
+    }
+}
+
+/// Chunks to unroll. Constant shifts make a decoder shorter, but a taller tile soon outgrows the instruction cache.
 const fn period<F: Format, const R: usize>() -> usize {
-    if R == 1 { F::PERIOD } else { 1 }
+    if R == 1 || F::PERIOD < 4 { F::PERIOD } else { 4 }
 }
 
 /// A chunk has a part for each scale.
 const fn parts<F: Format>() -> usize {
-    if matches!(F::SCALING, Scaling::CentredHalves { .. }) { 2 } else { 1 }
+    if matches!(F::SCALING, Scaling::Halves) { 2 } else { 1 }
 }
 
 #[inline(always)]
-fn add_part<S: Simd, F: Format, const R: usize>(
+fn add_chunk<S: Simd, F: Format, const R: usize>(
     s: S,
     blocks: [Block<S>; PANELS],
+    units: [[S::F32; 2]; PANELS],
     chunk: usize,
+    x: &[Chunk; R],
+    sums: &mut [[S::F32; PANELS]; R],
+) {
+    unrolled!(S, part in [0 1] below parts::<F>(), {
+        let dots = dots::<S, F, R>(s, blocks, chunk, part, x);
+        let factors = [F::factors(blocks[0], units[0], chunk), F::factors(blocks[1], units[1], chunk)];
+        add_scaled::<S, F, R>(s, &dots, factors, part, x, sums);
+    });
+}
+
+#[inline(always)]
+fn add_scaled<S: Simd, F: Format, const R: usize>(
+    s: S,
+    dots: &[[S::I32; PANELS]; R],
+    factors: [[S::F32; 2]; PANELS],
     part: usize,
     x: &[Chunk; R],
     sums: &mut [[S::F32; PANELS]; R],
 ) {
     let bias = if F::BITS == 8 && S::UNSIGNED_BYTES { 128.0 } else { 0.0 };
-    let dots = dots::<S, F, R>(s, blocks, chunk, part, x);
-    let factors = [F::factors(blocks[0], chunk), F::factors(blocks[1], chunk)];
     for row in 0..R {
         let scale = s.splat(x[row].scale);
-        let x_sum = s.splat(if parts::<F>() == 1 { x[row].sum } else { x[row].half_sums[part] });
+        let x_sum = s.splat(x[row].sum);
         for panel in 0..PANELS {
             let (dot, sum) = (s.to_float(dots[row][panel]), &mut sums[row][panel]);
             let term = match F::SCALING {
@@ -113,10 +171,9 @@ fn add_part<S: Simd, F: Format, const R: usize>(
                     *sum = s.fma(x_sum, factors[panel][1], *sum);
                     s.mul(dot, scale)
                 }
+                Scaling::Halves => s.mul(dot, scale),
                 Scaling::Centred { zero: 0 } if bias == 0.0 => s.mul(dot, scale),
-                Scaling::Centred { zero } | Scaling::CentredHalves { zero } => {
-                    s.fma(dot, scale, s.mul(x_sum, s.splat(-bias - f32::from(zero))))
-                }
+                Scaling::Centred { zero } => s.fma(dot, scale, s.mul(x_sum, s.splat(-bias - f32::from(zero)))),
             };
             *sum = s.fma(term, factors[panel][part], *sum);
         }
@@ -132,13 +189,20 @@ fn dots<S: Simd, F: Format, const R: usize>(
     x: &[Chunk; R],
 ) -> [[S::I32; PANELS]; R] {
     let steps = const { STEPS / parts::<F>() };
-    // A step adds two products of less than 2^(BITS + 7) to a narrow sum, which holds less than 2^15.
-    let run = if S::NARROW_SUMS && F::BITS < 8 { steps.min(128 >> F::BITS) } else { steps };
+    // A step adds two products of less than 2^(bits + 7) to a narrow sum, which holds less than 2^15. Starting from
+    // the offsets centres the codes, which takes a bit off. The sums may wrap on the way.
+    let bits = if F::SCALING == Scaling::Halves { F::BITS - 1 } else { F::BITS };
+    let run = if S::NARROW_SUMS && F::BITS < 8 { steps.min(128 >> bits) } else { steps };
     let zeros = [[s.splat_int(0); PANELS]; R];
     let (mut totals, mut running) = (zeros, zeros);
+    if F::SCALING == Scaling::Halves {
+        for row in 0..R {
+            running[row] = [s.splat_int(x[row].half_offsets[part]); PANELS];
+        }
+    }
     unrolled!(S, index in [0 1 2 3 4 5 6 7] below STEPS / parts::<F>(), {
         add_step::<S, F, R>(s, blocks, chunk, part * steps + index, x, &mut running);
-        if (index + 1) % run == 0 {
+        if (index + 1).is_multiple_of(run) {
             flush::<S, F, R>(s, &mut running, &mut totals);
         }
     });
@@ -172,7 +236,7 @@ fn flush<S: Simd, F: Format, const R: usize>(
 ) {
     for row in 0..R {
         for panel in 0..PANELS {
-            let sum = std::mem::replace(&mut running[row][panel], s.splat_int(0));
+            let sum = mem::replace(&mut running[row][panel], s.splat_int(0));
             totals[row][panel] = s.add_int(totals[row][panel], if F::BITS == 8 { sum } else { s.widen(sum) });
         }
     }
@@ -195,7 +259,7 @@ pub unsafe fn unpack<S: Simd, F: Format>(s: S, panel: *const u8, blocks: usize, 
                 for step in 0..STEPS {
                     s.write(&mut to[step * S::LANES..], s.as_float(F::codes(block, chunk, step)));
                 }
-                let [first, second] = F::factors(block, chunk);
+                let [first, second] = F::factors(block, F::units(block), chunk);
                 s.write(&mut to[STEPS * S::LANES..], first);
                 s.write(&mut to[(STEPS + 1) * S::LANES..], second);
             }

@@ -20,12 +20,12 @@ fn enter<T>(kernel: impl FnOnce() -> T) -> T {
     kernel()
 }
 
-/// Hides a running sum from the optimiser, which would otherwise form all of a tile's products first and spill them.
+/// Holds a tile's loads and sums to the order they are written in. The optimiser would gather them and spill.
 #[target_feature(enable = "avx2")]
 #[inline]
 fn pinned(mut sums: __m256i) -> __m256i {
     // SAFETY: there is no instruction.
-    unsafe { asm!("/* {0} */", inout(ymm_reg) sums, options(pure, nomem, nostack, preserves_flags)) };
+    unsafe { asm!("/* {0} */", inout(ymm_reg) sums, options(nostack, preserves_flags)) };
     sums
 }
 

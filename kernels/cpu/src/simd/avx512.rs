@@ -1,6 +1,6 @@
 //! Sixteen lanes on AVX-512 with VNNI.
 
-use std::arch::x86_64::*;
+use std::arch::{asm, x86_64::*};
 
 use super::{Simd, avx2::Avx2};
 
@@ -23,6 +23,15 @@ impl Avx512 {
 #[inline(never)]
 fn enter<T>(kernel: impl FnOnce() -> T) -> T {
     kernel()
+}
+
+/// Holds a tile to its written order, as on AVX2.
+#[target_feature(enable = "avx512f")]
+#[inline]
+fn pinned(mut sums: __m512i) -> __m512i {
+    // SAFETY: there is no instruction.
+    unsafe { asm!("/* {0} */", inout(zmm_reg) sums, options(nostack, preserves_flags)) };
+    sums
 }
 
 impl Simd for Avx512 {
@@ -64,8 +73,8 @@ impl Simd for Avx512 {
         fn shr(a: __m512i, bits: usize) -> __m512i = _mm512_srl_epi32(a, _mm_cvtsi32_si128(bits as i32));
         fn shr_signed(a: __m512i, bits: usize) -> __m512i = _mm512_sra_epi32(a, _mm_cvtsi32_si128(bits as i32));
 
-        fn dot(sums: __m512i, codes: __m512i, x: __m512i) -> __m512i = _mm512_dpbusd_epi32(sums, codes, x);
-        fn dot_bytes(sums: __m512i, codes: __m512i, x: __m512i) -> __m512i = _mm512_dpbusd_epi32(sums, codes, x);
+        fn dot(sums: __m512i, codes: __m512i, x: __m512i) -> __m512i = pinned(_mm512_dpbusd_epi32(sums, codes, x));
+        fn dot_bytes(sums: __m512i, codes: __m512i, x: __m512i) -> __m512i = pinned(_mm512_dpbusd_epi32(sums, codes, x));
     }
 
     intrinsics! {

@@ -149,15 +149,20 @@ impl Lookahead {
     /// Asks for `bytes` at the cursor and moves it one step, which is no more than `bytes`.
     #[inline(always)]
     pub fn advance(&mut self, bytes: usize) {
-        for line in 0..bytes.div_ceil(CACHE_LINE) {
-            prefetch(self.at.wrapping_add(line * CACHE_LINE));
-        }
+        prefetch(self.at, bytes);
         self.at = self.at.wrapping_add(self.step);
     }
 }
 
 #[inline(always)]
-fn prefetch(address: *const u8) {
+pub fn prefetch(start: *const u8, bytes: usize) {
+    for line in 0..bytes.div_ceil(CACHE_LINE) {
+        prefetch_line(start.wrapping_add(line * CACHE_LINE));
+    }
+}
+
+#[inline(always)]
+fn prefetch_line(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 has SSE, and a prefetch never faults.
     unsafe {

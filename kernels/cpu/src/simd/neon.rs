@@ -29,7 +29,8 @@ fn enter<T>(kernel: impl FnOnce() -> T) -> T {
     kernel()
 }
 
-/// In assembly, as stable Rust has no intrinsic for it.
+/// In assembly, as stable Rust has no intrinsic for it. It is not declared pure, which holds a tile to its written
+/// order: the optimiser would gather the loads and spill.
 #[target_feature(enable = "neon,dotprod")]
 #[inline]
 fn sdot(mut sums: int32x4_t, a: int32x4_t, b: int32x4_t) -> int32x4_t {
@@ -38,7 +39,7 @@ fn sdot(mut sums: int32x4_t, a: int32x4_t, b: int32x4_t) -> int32x4_t {
         asm!(
             "sdot {0:v}.4s, {1:v}.16b, {2:v}.16b",
             inout(vreg) sums, in(vreg) a, in(vreg) b,
-            options(pure, nomem, nostack, preserves_flags),
+            options(nostack, preserves_flags),
         );
     }
     sums
