@@ -13,6 +13,8 @@ use crate::simd::{Lookahead, Simd};
 pub const STRIP: usize = 32;
 /// A strip takes no more vectors than this.
 pub const VECTORS: usize = 4;
+/// Up to this many rows, decoding a matrix again for each tile beats writing it down.
+pub const FEW_ROWS: usize = 16;
 
 const SCALE_BYTES: usize = 2;
 
@@ -194,8 +196,7 @@ pub unsafe fn multiply<S: Simd, D: Decoder>(s: S, product: &Product) {
 /// # Safety
 /// As for [`multiply`].
 pub unsafe fn multiply_decoded<S: Simd, D: Decoder>(s: S, product: &Product, spare: &mut [f32]) {
-    const WORTH_DECODING: usize = 17;
-    if product.rows < WORTH_DECODING {
+    if product.rows <= FEW_ROWS {
         // SAFETY: the caller's promise.
         return unsafe { multiply::<S, D>(s, product) };
     }

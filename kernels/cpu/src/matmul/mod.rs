@@ -19,15 +19,13 @@ use crate::{
     memory::{Address, Matrix},
     pool::Pool,
     simd::{Lookahead, Simd},
-    strips::{self, STRIP, Strips},
+    strips::{self, FEW_ROWS, STRIP, Strips},
 };
 
 /// Weight rows in a task. Matrices are padded to it.
 pub const ROW_TILE: usize = STRIP;
 /// Batch rows in a task.
 const TALLEST_TASK: usize = 256;
-/// Up to this many batch rows, decoding the weights again for each band beats writing them down.
-const FEW_ROWS: usize = 16;
 /// The codes that are unpacked at a time, so that they stay in a core's own caches.
 const UNPACKED_CODES: usize = 32 << 10;
 /// The same for the columns of a float panel.

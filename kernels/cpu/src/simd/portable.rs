@@ -22,7 +22,7 @@ fn from_half(half: u16) -> f32 {
     f32::from_bits((f32::from_bits(magnitude << 13) * REBIAS).to_bits() | not_finite | sign)
 }
 
-/// Kept out of line: unrolled into every tile, it would take longer to compile than all other paths together.
+/// Kept out of line, since a copy for every sum of every tile would be slow to compile.
 #[inline(never)]
 fn dot<const N: usize, const UNSIGNED: bool>(sums: [u32; N], codes: [u32; N], x: [u32; N]) -> [u32; N] {
     let (codes, x): (&[u8], &[i8]) = (bytemuck::cast_slice(&codes), bytemuck::cast_slice(&x));
