@@ -1,0 +1,24 @@
+#![doc = include_str!("../README.md")]
+
+mod client;
+mod error;
+mod options;
+mod stream;
+
+/// The API's messages. They gain fields over time, so end each literal with `..Default::default()`.
+pub mod v1 {
+    tonic::include_proto!("baton.v1");
+
+    impl ChatMessage {
+        /// A message of text alone.
+        pub fn new(role: Role, content: impl Into<String>) -> ChatMessage {
+            ChatMessage { role: role.into(), content: content.into(), ..ChatMessage::default() }
+        }
+    }
+}
+
+pub use client::Client;
+pub use error::Error;
+pub use options::{Options, Tls};
+pub use stream::Stream;
+pub use tonic::Code;
