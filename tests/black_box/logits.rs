@@ -74,9 +74,11 @@ fn any_split_and_any_threads_give_the_same_bits() {
             };
             let whole = run(&["--threads", "1"]);
             assert!(run(&["--threads", "3"]) == whole, "{model} on {path:?} with 3 threads");
-            for split in ["1,3", "2,2", "3,1", "1,1,1,1"] {
+            let layers = baton_weights::Model::open(fixture(&format!("{model}.gguf")).as_ref(), None).unwrap().info().layers;
+            let halves = (1..layers).map(|first| format!("{first},{}", layers - first));
+            for split in halves.chain([vec!["1"; layers].join(",")]) {
                 let workers = split.split(',').count().to_string();
-                assert!(run(&["--spawn", &workers, "--split", split, "--threads", "2"]) == whole, "{model}, {split}");
+                assert!(run(&["--spawn", &workers, "--split", &split, "--threads", "2"]) == whole, "{model}, {split}");
             }
         }
     }
@@ -91,7 +93,7 @@ fn two_backends_in_one_process_form_a_pipeline() {
 #[test]
 fn a_16_bit_wire_rounds_the_activations_and_no_more() {
     let home = Home::new();
-    let run = |wire| logits(&home, "qwen2", None, &["--spawn", "2", "--split", "2,2", "--wire", wire]);
+    let run = |wire| logits(&home, "qwen2", None, &["--spawn", "2", "--split", "2,3", "--wire", wire]);
     let (exact, rounded) = (run("f32"), run("f16"));
     assert!(exact != rounded && error("qwen2", &rounded) <= TOLERANCE);
 }

@@ -2,7 +2,13 @@
 
 mod bad_input;
 mod grpc;
+mod batching;
+mod cluster;
+mod completion;
 mod harness;
 mod logits;
+#[cfg(target_os = "linux")]
+mod networks;
+mod plan;
 mod run;
 mod workers;

@@ -4,8 +4,8 @@ use std::{fs, path::Path};
 
 use crate::harness::{Home, Process, eventually, fixture};
 
-/// The tiny model's answer to its own ids never ends by itself, so this runs until it is stopped.
-pub fn endless_run(home: &Home, flags: &[&str]) -> Process {
+/// Keeps decoding for far longer than a test takes.
+fn endless_run(home: &Home, flags: &[&str]) -> Process {
     let arguments = ["bench", &fixture("llama.gguf"), "-p", "0", "-n", "400", "-r", "1000"];
     home.start(&[&arguments, flags].concat())
 }
@@ -49,7 +49,7 @@ fn an_unreachable_worker_is_named() {
 #[cfg(unix)]
 #[test]
 fn a_worker_that_dies_or_freezes_mid_answer_is_named() {
-    for (victim, signal, cause) in [(0, "KILL", "closed"), (1, "KILL", "closed"), (1, "STOP", "silent")] {
+    for (victim, signal, cause) in [(0, "KILL", "connection"), (1, "KILL", "connection"), (1, "STOP", "silent")] {
         let home = Home::new();
         let workers = ["first", "last"].map(|name| home.worker(&["--name", name, "--threads", "1"]));
         let run = endless_run(&home, &["--workers", &format!("{},{}", workers[0].1, workers[1].1), "--split", "2,2"]);
