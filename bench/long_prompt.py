@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """What a 4,000-token history costs a chat's first and second turn, and a stream that runs beside it.
 
-  long_prompt.py BATON [MODEL] [-- FLAGS OF SERVE]
+long_prompt.py BATON [MODEL] [-- FLAGS OF SERVE]
 """
 
 import argparse
@@ -14,7 +14,33 @@ import time
 from harness import NO_END, PEERS, Server, events, random_ids, serving
 
 HISTORY = 4000
-WORDS = "the of and to in is that for it as was with be by on not he this are or his from at which but".split()
+WORDS = [
+    "the",
+    "of",
+    "and",
+    "to",
+    "in",
+    "is",
+    "that",
+    "for",
+    "it",
+    "as",
+    "was",
+    "with",
+    "be",
+    "by",
+    "on",
+    "not",
+    "he",
+    "this",
+    "are",
+    "or",
+    "his",
+    "from",
+    "at",
+    "which",
+    "but",
+]
 
 
 def turn(server: Server, messages: list[dict[str, str]]) -> tuple[float, int, str]:

@@ -46,7 +46,9 @@ def carry(source: socket.socket, sink: socket.socket, case: Case) -> None:
     with contextlib.suppress(OSError):
         while data := source.recv(1 << 20):
             now = time.monotonic()
-            free_at = (free_at if now - free_at < case.delay / 5 else now + case.delay) + len(data) / case.bytes_per_second
+            free_at = (free_at if now - free_at < case.delay / 5 else now + case.delay) + len(
+                data
+            ) / case.bytes_per_second
             time.sleep(max(0.0, free_at - time.monotonic()))
             sink.sendall(data)
 
@@ -77,7 +79,9 @@ def token_times(server: Server, prompt: int, seed: int) -> list[float]:
         return [time.monotonic() - began for _ in events(response)][:ANSWER]
 
 
-def measure(binary: str, model: str, memory: str, case: Case, split: list[str]) -> tuple[list[int], float, float, float]:
+def measure(
+    binary: str, model: str, memory: str, case: Case, split: list[str]
+) -> tuple[list[int], float, float, float]:
     """The layers on each worker, the predicted and the measured decode speed, and the seconds of a turn."""
     common = ["--device", "cpu", "--memory", memory]
     with contextlib.ExitStack() as stack:
@@ -88,7 +92,10 @@ def measure(binary: str, model: str, memory: str, case: Case, split: list[str]) 
         stack.enter_context(started(worker, **({"BATON_CPU_PATH": case.path} if case.path else {})))
         server.process.wait_for(r"(loaded \S+ in .*second/cpu)")
         plan = server.status()["models"][0]
-        layers = [stage["layers"][1] - stage["layers"][0] for stage in sorted(plan["stages"], key=lambda stage: stage["worker"] == "second")]
+        layers = [
+            stage["layers"][1] - stage["layers"][0]
+            for stage in sorted(plan["stages"], key=lambda stage: stage["worker"] == "second")
+        ]
         short = [token_times(server, 32, seed) for seed in range(3)]
         decode = statistics.median((len(times) - 1) / (times[-1] - times[0]) for times in short)
         return layers, plan["predicted"]["decode"], decode, token_times(server, PROMPT, 3)[-1]
