@@ -9,7 +9,7 @@ use baton_ir::Bytes;
 use baton_proto::ClusterKey;
 use baton_store::{Entry, Home, Store, StoreOptions};
 use baton_worker::{Worker, system};
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 
 use crate::{
     Usage, devices,
@@ -52,7 +52,7 @@ impl Coordinator {
         }
         let addresses = shape.workers.iter().map(|address| address.trim());
         if config.role == Role::Server {
-            addresses.for_each(|address| engine.keep_dialling(address.into()));
+            join_all(addresses.map(|address| engine.keep_dialling(address))).await;
         } else {
             try_join_all(addresses.map(|address| engine.dial(address))).await?;
         }

@@ -18,7 +18,8 @@ fn serve(home: &Home, flags: &[&str]) -> Server {
 
 /// Sixteen prompts that share no prefix.
 fn requests() -> Vec<Value> {
-    let prompt = |index: u32| (0..20 + 5 * index).map(|position| 3 + (index + position * position) % 380).collect::<Vec<_>>();
+    let prompt =
+        |index: u32| (0..20 + 5 * index).map(|position| 3 + (index + position * position) % 380).collect::<Vec<_>>();
     let with_logprobs = |mut body: Value| {
         body["logprobs"] = 1.into();
         body
@@ -77,7 +78,17 @@ fn on_the_cpu_it_is_the_same_within_the_tolerance() {
 #[test]
 fn a_full_queue_answers_429_and_a_client_that_leaves_frees_its_place_and_pages() {
     let home = Home::new();
-    let server = home.serve(&[&fixture("llama.gguf"), "--device", "reference", "--ctx", "60000", "--streams", "1", "--queue", "0"]);
+    let server = home.serve(&[
+        &fixture("llama.gguf"),
+        "--device",
+        "reference",
+        "--ctx",
+        "60000",
+        "--streams",
+        "1",
+        "--queue",
+        "0",
+    ]);
     let endless = Stream::start(&server, &request(&[5, 6, 7], 59_000));
     let refused = post(&server, &request(&[5], 1));
     assert_eq!(refused.status(), 429);
@@ -90,8 +101,10 @@ fn a_full_queue_answers_429_and_a_client_that_leaves_frees_its_place_and_pages()
 #[test]
 fn a_conversation_returns_to_the_replica_that_holds_it() {
     let home = Home::new();
-    let server = home.serve(&[&fixture("llama.gguf"), "--spawn", "2", "--spread", "--goal", "throughput", "--ctx", "60000"]);
-    let replicas: Vec<_> = server.status()["models"][0]["stages"].as_array().unwrap().iter().map(|s| s["replica"].clone()).collect();
+    let server =
+        home.serve(&[&fixture("llama.gguf"), "--spawn", "2", "--spread", "--goal", "throughput", "--ctx", "60000"]);
+    let replicas: Vec<_> =
+        server.status()["models"][0]["stages"].as_array().unwrap().iter().map(|s| s["replica"].clone()).collect();
     assert_eq!(replicas, [0, 1]);
     let prompt: Vec<u32> = (3..103).collect();
     // The first replica is busy, so the prompt goes to the second. Once both are idle, only its prefix leads there.

@@ -73,7 +73,7 @@ fn an_answer_outlives(departure: impl FnOnce(&Home, &Server, Process)) {
     let [a, b] = ["a", "b"].map(|name| join_with_half(&home, &server, name));
     assert_eq!(holders(&server), ["a", "b"]);
     let _standby = join_with_half(&home, &server, "c");
-    let body = request(&[5, 6, 7], 1000);
+    let body = request(&[5, 6, 7], 600);
     let undisturbed = complete(&server, &body);
 
     let stream = Stream::start(&server, &body);
@@ -116,7 +116,8 @@ fn an_answer_outlives_a_pause_and_the_pause_outlives_a_restart() {
 #[test]
 fn without_a_worker_to_take_over_an_answer_ends_with_the_cause_and_the_model_returns_with_it() {
     let home = Home::new();
-    let server = Server::start(&mut home.serve_command(&[&fixture("llama.gguf"), "--device", "none", "--ctx", "60000"]));
+    let server =
+        Server::start(&mut home.serve_command(&[&fixture("llama.gguf"), "--device", "none", "--ctx", "60000"]));
     let only = join(&home, &server, "only", &["--device", "reference"]);
     server.wait_until_ready();
     let stream = Stream::start(&server, &request(&[5], 59_000));
@@ -162,7 +163,9 @@ fn a_chosen_name_must_be_unique_and_a_default_one_is_numbered() {
     let home = Home::new();
     let server = coordinator(&home, &[]);
     let _first = join(&home, &server, "twin", &["--device", "reference"]);
-    Home::new().run(&["worker", "--join", &server.cluster, "--name", "twin"]).fails(1, &["already named twin", "--name"]);
+    Home::new()
+        .run(&["worker", "--join", &server.cluster, "--name", "twin"])
+        .fails(1, &["already named twin", "--name"]);
     let _unnamed = [(); 2].map(|()| home.start(&["worker", "--join", &server.cluster, "--device", "reference"]));
     wait_for_state(&server, &format!("{}-2", baton_worker::system::host_name()), Some("ready"));
 }

@@ -74,7 +74,8 @@ fn any_split_and_any_threads_give_the_same_bits() {
             };
             let whole = run(&["--threads", "1"]);
             assert!(run(&["--threads", "3"]) == whole, "{model} on {path:?} with 3 threads");
-            let layers = baton_weights::Model::open(fixture(&format!("{model}.gguf")).as_ref(), None).unwrap().info().layers;
+            let layers =
+                baton_weights::Model::open(fixture(&format!("{model}.gguf")).as_ref(), None).unwrap().info().layers;
             let halves = (1..layers).map(|first| format!("{first},{}", layers - first));
             for split in halves.chain([vec!["1"; layers].join(",")]) {
                 let workers = split.split(',').count().to_string();

@@ -1,10 +1,10 @@
 //! Tests of the `baton` binary as its users meet it: processes, sockets and files.
 
 mod bad_input;
-mod grpc;
 mod batching;
 mod cluster;
 mod completion;
+mod grpc;
 mod harness;
 mod logits;
 #[cfg(target_os = "linux")]

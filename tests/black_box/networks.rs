@@ -22,7 +22,9 @@ impl Network {
     fn new(label: &str) -> Network {
         let network = Network { prefix: format!("baton-{}-{label}", std::process::id()) };
         let switch = network.name(HOSTS);
-        shell(&format!("ip netns add {switch}; ip -n {switch} link add lan type bridge; ip -n {switch} link set lan up"));
+        shell(&format!(
+            "ip netns add {switch}; ip -n {switch} link add lan type bridge; ip -n {switch} link set lan up"
+        ));
         for host in 0..HOSTS {
             let (name, last_byte) = (network.name(host), host + 1);
             shell(&format!(
@@ -68,10 +70,16 @@ fn links_of_a_working_cluster(closed: usize) -> Vec<String> {
     let network = Network::new(&closed.to_string());
     (1..=closed).for_each(|host| network.close(host));
     let (home, homes) = (Home::with_smollm(), [(); HOSTS - 1].map(|()| Home::new()));
-    let server = network.start(0, &home, &format!("baton serve --lan {SMOLLM}"), &[("BATON_DEVICE", "none"), ("BATON_CTX", "512")]);
+    let server = network.start(
+        0,
+        &home,
+        &format!("baton serve --lan {SMOLLM}"),
+        &[("BATON_DEVICE", "none"), ("BATON_CTX", "512")],
+    );
     let invitation = eventually("the line to paste", || server.output().strip_suffix('\n').map(str::to_owned));
     let limits = [("BATON_MEMORY", "150MiB"), ("BATON_DEVICE", "cpu"), ("BATON_THREADS", "1")];
-    let _workers: Vec<_> = (1..).zip(&homes).map(|(host, home)| network.start(host, home, &invitation, &limits)).collect();
+    let _workers: Vec<_> =
+        (1..).zip(&homes).map(|(host, home)| network.start(host, home, &invitation, &limits)).collect();
 
     server.wait_for("loaded ");
     let ask = format!("baton run {SMOLLM} --raw --temperature 0 --max-tokens 4 The capital of France is");

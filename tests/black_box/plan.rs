@@ -18,11 +18,12 @@ fn a_plan_has_the_bytes_that_a_server_then_allocates() {
 #[test]
 fn a_cluster_file_reads_as_people_type_it_and_its_speeds_are_called_estimates() {
     let home = Home::new();
-    let typed = "\u{feff}[[device]]\r\nworker = \"desk\"\r\ncard = \"7900xtx\"\r\nmemory = \"24 gb\"\r\n";
+    let typed = "\u{feff}[[device]]\r\nworker = \"desk\"\r\ncard = \"7900xtx\"\r\nmemory = \"20 gb\"\r\n";
     let outcome = home.run(&["plan", &fixture("llama.gguf"), "--cluster", &home.write("cluster.toml", typed)]);
     assert!(outcome.stderr.contains("estimates"));
     let drawn = outcome.success();
-    assert!(drawn.contains("desk") && drawn.contains("24.0 GiB"), "{drawn}");
+    // A little of a card's memory is the driver's.
+    assert!(drawn.contains("desk/hip:0  RX 7900 XTX") && drawn.contains(" of 19."), "{drawn}");
 }
 
 #[test]

@@ -70,6 +70,12 @@ impl Device {
         if self.unusable.is_some() || lock(&self.speed).is_some() {
             return Ok(());
         }
+        // A like worker on this machine may have measured since this one started. Sharing its figures keeps noise from
+        // making the two look unlike.
+        if let Some(speed) = self.speed_file.read() {
+            *lock(&self.speed) = Some(speed);
+            return Ok(());
+        }
         let room = Bytes(system::memory().free / 2);
         let speed = Fault::catch(|| Ok(speed::measure(self.backend.as_ref(), room)?))?;
         if is_quiet && let Err(error) = self.speed_file.write(&speed) {

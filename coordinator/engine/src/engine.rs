@@ -47,9 +47,10 @@ impl Engine {
         self.0.fleet.dial(address, self.0.config.key.as_ref()).await
     }
 
-    /// Dials that worker from now on whenever it is away.
-    pub fn keep_dialling(&self, address: String) {
-        tokio::spawn(self.0.fleet.clone().keep_dialling(address, self.0.config.key.clone()));
+    /// Dials that worker now, and from then on whenever it is away.
+    pub async fn keep_dialling(&self, address: &str) {
+        let failure = self.dial(address).await.inspect_err(|error| tracing::warn!("{error}")).err();
+        tokio::spawn(self.0.fleet.clone().keep_dialling(address.into(), self.0.config.key.clone(), failure));
     }
 
     /// Lets workers join through `listener` from now on.
@@ -131,7 +132,7 @@ impl Engine {
 
     /// Where a model would go if nothing else were loaded.
     pub async fn plan(&self, name: &str, model: &Model, own: &ModelSettings) -> Result<Draft> {
-        let survey = Survey::take(&self.0, own, true).await;
+        let survey = Survey::take(&self.0, model, own, true).await;
         let settings = &self.0.config.settings;
         plan_for(name, model, survey.cluster(&[], &[]), settings, own)
             .map_err(|error| survey.explain(error, settings.split.as_deref()))

@@ -131,7 +131,7 @@ impl Engine {
             return Ok(handle);
         }
         let model = self.open(entry).await?;
-        let survey = Survey::take(&self.0, &model.entry.settings, false).await;
+        let survey = Survey::take(&self.0, &model.weights, &model.entry.settings, false).await;
         let loaded = registry.find(model.name());
         let decide = {
             let (parts, model, context) = (self.0.clone(), model.clone(), loading.context);
@@ -148,6 +148,13 @@ impl Engine {
         for victim in &victims {
             tracing::info!("unloading {} to make room for {}", victim.model.name(), model.name());
             registry.retire(victim);
+        }
+        let trained = model.weights.info().trained_context;
+        if placement.context() > trained {
+            tracing::warn!(
+                "{} was trained on up to {trained} tokens, and may write nonsense beyond them",
+                model.name()
+            );
         }
         let keep_alive = registry.pin(model.name()).map_or(config.settings.keep_alive, |_| KeepAlive::Forever);
         let record = Arc::new(Record::new(model, wish, placement, keep_alive, config.settings.queue));

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use baton_ir::{Graph, Op};
 use baton_planner::{Cluster, Plan, PlanError, Wish};
 use baton_store::ModelSettings;
 use baton_weights::Model;
@@ -80,6 +79,12 @@ impl Placement {
         self.draft.plan.stages().map(|stage| (stage, &self.sites[stage.device]))
     }
 
+    /// A device that must be used and that `older` has no stage on, as when a worker of `--workers` has come back.
+    pub fn gains_required(&self, older: &Placement) -> Option<&Site> {
+        let required = self.stages().filter(|(stage, _)| self.draft.cluster.devices[stage.device].required);
+        required.map(|(_, site)| site).find(|site| older.stages().all(|(_, used)| !used.is(site)))
+    }
+
     /// For the log: `layers 0-9 on desk/hip:0, layers 10-27 on attic/cpu; context 8192`.
     pub fn summary(&self) -> String {
         let stages = self.stages().map(|(stage, Site { member, device, .. })| {
@@ -93,7 +98,6 @@ impl Placement {
         let spec = |stage: &baton_planner::Stage| {
             let Site { member, device, .. } = self.sites[stage.device].clone();
             let graph = model.weights.graph(stage.layers.clone(), self.draft.plan.kv)?;
-            check_ops(&graph, &member)?;
             let title = format!("{}, layers {}-{}", model.name(), stage.layers.start, stage.layers.end - 1);
             Ok(StageSpec { member, device, graph: Arc::new(graph), title })
         };
@@ -108,15 +112,5 @@ impl Placement {
         }
         let recost = |model: &baton_planner::Model| baton_planner::recost(model, &self.draft.cluster, wish, &plan);
         with_planner_model(model.name(), &model.weights, recost).ok()
-    }
-}
-
-fn check_ops(graph: &Graph, member: &Member) -> Result<()> {
-    match graph.ops.iter().map(Op::name).find(|op| !member.hello.ops.iter().any(|known| known == op)) {
-        None => Ok(()),
-        Some(op) => Err(Error::NoRoom(format!(
-            "worker {member} runs Baton {}, which lacks the op `{op}`\nhelp: upgrade it, or pause it",
-            member.hello.version
-        ))),
     }
 }

@@ -1,11 +1,12 @@
 //! Turns what the workers report into the cluster that the planner sees.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
-use baton_ir::{Bytes, DType, DeviceKind, sizing::Footprint};
+use baton_ir::{Bytes, DType, DeviceKind, Op, sizing::Footprint};
 use baton_planner::{Cluster, Link, MatmulSpeed, Pool, Speed, Wish};
 use baton_proto::{LinkSpeed, cluster};
 use baton_store::ModelSettings;
+use baton_weights::Model;
 use futures_util::{StreamExt, stream};
 
 use crate::{
@@ -31,7 +32,7 @@ pub(crate) struct Survey {
 
 impl Survey {
     /// Speeds are measured if there is a choice to make, or if `predict` wants them anyway.
-    pub async fn take(parts: &Parts, own: &ModelSettings, predict: bool) -> Survey {
+    pub async fn take(parts: &Parts, model: &Model, own: &ModelSettings, predict: bool) -> Survey {
         let Settings { split, spread, .. } = &parts.config.settings;
         let devices: usize = parts.fleet.members().iter().map(|member| member.report().devices.len()).sum();
         let measure = predict || parts.config.role == Role::Server || (devices > 1 && split.is_none());
@@ -40,7 +41,15 @@ impl Survey {
         let mut survey =
             Survey { cluster: Cluster::new(Vec::new(), Vec::new()), sites: Vec::new(), absent: Vec::new() };
         let members = parts.fleet.members();
-        members.iter().for_each(|member| survey.add(member, &own.devices, *spread));
+        // A model whose graph can't be built is the planner's to report.
+        let whole = model.graph(0..model.info().layers, DType::F32);
+        let ops: BTreeSet<&str> = whole.iter().flat_map(|graph| &graph.ops).map(Op::name).collect();
+        for member in &members {
+            match hindrance(member, &ops) {
+                Some(reason) => survey.absent.push(format!("{} {reason}", member.name)),
+                None => survey.add(member, &own.devices, *spread),
+            }
+        }
         if measure {
             let used: Vec<_> = members.into_iter().filter(|member| survey.has(member)).collect();
             survey.add_links(parts, &used).await;
@@ -106,9 +115,6 @@ impl Survey {
     }
 
     fn add(&mut self, member: &Arc<Member>, allowed: &[String], spread: bool) {
-        if !member.is_ready() {
-            return self.absent.push(format!("{} is {}", member.name, availability_name(member.availability())));
-        }
         let is_wanted = !matches!(member.origin, Origin::Joined | Origin::InProcess { wanted: false });
         for device in member.report().devices {
             let required = spread || (is_wanted && !self.has(member));
@@ -172,6 +178,15 @@ impl Survey {
             }
         }
     }
+}
+
+/// Why a worker can take no stage of a model that has these ops.
+fn hindrance(member: &Member, ops: &BTreeSet<&str>) -> Option<String> {
+    if !member.is_ready() {
+        return Some(format!("is {}", availability_name(member.availability())));
+    }
+    let lacking = ops.iter().find(|op| !member.hello.ops.iter().any(|known| known == *op))?;
+    Some(format!("runs Baton {}, which lacks the op `{lacking}`", member.hello.version))
 }
 
 /// What each stage of these models takes, and whether it has been loaded.

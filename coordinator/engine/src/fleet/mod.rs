@@ -105,11 +105,11 @@ impl Fleet {
         self.admit(channel, Origin::Named(address.into())).await
     }
 
-    /// Dials a worker whenever it is not in the cluster, for ever.
-    pub async fn keep_dialling(self, address: String, key: Option<ClusterKey>) {
+    /// Dials a worker whenever it is not in the cluster, for ever. A failure is logged only if it is a new one.
+    pub async fn keep_dialling(self, address: String, key: Option<ClusterKey>, mut last_failure: Option<Error>) {
         let origin = Origin::Named(address.clone());
-        let mut last_failure = None;
         loop {
+            tokio::time::sleep(REDIAL).await;
             if self.members().iter().all(|member| member.origin != origin) {
                 let failure = self.dial(&address, key.as_ref()).await.err();
                 if let Some(error) = failure.as_ref().filter(|_| failure != last_failure) {
@@ -117,7 +117,6 @@ impl Fleet {
                 }
                 last_failure = failure;
             }
-            tokio::time::sleep(REDIAL).await;
         }
     }
 

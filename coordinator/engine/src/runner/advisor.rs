@@ -71,24 +71,23 @@ impl Advisor {
             Verdict::Wait => {}
             Verdict::Prepare => _ = self.prefetch(&candidate).await,
             Verdict::Move => {
-                let reason = match candidate.context() > current.context() {
-                    true => format!("a context of {} now fits", candidate.context()),
-                    false => {
-                        format!("another plan is {:.1} times as fast", proposal.current_cost / proposal.candidate_cost)
-                    }
-                };
+                let gain = proposal.current_cost / proposal.candidate_cost;
+                let faster = || format!("another plan is {gain:.1} times as fast");
+                let reason = other_gain(&current, &candidate).unwrap_or_else(faster);
                 self.move_to(&candidate, &current, reason).await;
             }
         }
         CONSIDERING
     }
 
-    /// What a move would gain and cost. A shorter context is never worth one, and a longer one always is.
+    /// What a move would gain and cost. A shorter context is never worth one.
     fn propose(&self, current: &Placement, candidate: &Placement) -> Option<Proposal> {
-        let current_cost = match candidate.context().cmp(&current.context()) {
-            std::cmp::Ordering::Less => return None,
-            std::cmp::Ordering::Equal => candidate.cost_of(current, &self.record.model, &self.record.wish)?,
-            std::cmp::Ordering::Greater => f64::INFINITY,
+        if candidate.context() < current.context() {
+            return None;
+        }
+        let current_cost = match other_gain(current, candidate) {
+            Some(_) => f64::INFINITY,
+            None => candidate.cost_of(current, &self.record.model, &self.record.wish)?,
         };
         let fetching = || candidate.stages().filter(|(_, site)| !site.member.maps_files());
         let lacking = fetching().map(|(stage, site)| {
@@ -130,4 +129,12 @@ impl Advisor {
             Tensors { extents: &self.extents, cache: self.parts.config.home.cache(), meter: &Meter::default() };
         tensors.prefetch(&candidate.specs(&self.record.model)?.concat()).await
     }
+}
+
+/// What makes a move worthwhile whatever its speed.
+fn other_gain(current: &Placement, candidate: &Placement) -> Option<String> {
+    if candidate.context() > current.context() {
+        return Some(format!("a context of {} now fits", candidate.context()));
+    }
+    candidate.gains_required(current).map(|site| format!("{}/{} is to take part", site.member.name, site.device))
 }

@@ -191,7 +191,7 @@ impl Runner {
 
 /// Where a loaded model would go now, counting its own memory as free.
 async fn replan(parts: &Arc<Parts>, record: &Arc<Record>) -> Result<Placement> {
-    let survey = Survey::take(parts, &record.model.entry.settings, false).await;
+    let survey = Survey::take(parts, &record.model.weights, &record.model.entry.settings, false).await;
     let (parts, own) = (parts.clone(), [record.clone()]);
     blocking(move || survey.place(&own[0].model, &own[0].wish, &parts.registry.others(&own), &own)).await
 }
