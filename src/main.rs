@@ -1,15 +1,19 @@
 //! The `baton` command: arguments, wiring and terminal output.
 
+mod address;
 mod cluster;
 mod commands;
 mod devices;
 mod flags;
+mod ollama_env;
+mod server;
 mod signals;
+mod table;
 mod terminal;
 
-use std::{io, process::ExitCode};
+use std::{env, io, process::ExitCode};
 
-use clap::Parser;
+use clap::{Arg, CommandFactory, FromArgMatches, Parser};
 
 /// The runtime only passes messages on. More threads would take cores from the kernels.
 const RUNTIME_THREADS: usize = 2;
@@ -35,13 +39,23 @@ impl std::fmt::Display for Usage {
 impl std::error::Error for Usage {}
 
 fn main() -> ExitCode {
-    let Err(error) = run(Arguments::parse().command) else { return ExitCode::SUCCESS };
+    let Err(error) = run(parse().command) else { return ExitCode::SUCCESS };
     // Whoever read our output, such as `head`, has had enough.
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
     terminal::note(format_args!("error: {error:#}"));
     ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+}
+
+/// An empty variable counts as unset, since templates for containers and services leave many so.
+fn parse() -> Arguments {
+    let is_empty =
+        |variable| env::var_os(variable).is_some_and(|value| value.as_encoded_bytes().trim_ascii().is_empty());
+    let unless_empty =
+        |flag: Arg| if flag.get_env().map(ToOwned::to_owned).is_some_and(is_empty) { flag.env(None) } else { flag };
+    let matches = Arguments::command().mut_subcommands(|command| command.mut_args(unless_empty)).get_matches();
+    Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
 }
 
 fn run(command: commands::Command) -> anyhow::Result<()> {

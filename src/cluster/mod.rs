@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use baton_engine::{Config, Engine, Handle, Loading, Origin, Phase, Progress, Role, Settings};
 use baton_ir::Bytes;
 use baton_proto::ClusterKey;
-use baton_store::{Entry, Home, Store, StoreOptions};
+use baton_store::{Entry, Home, Store};
 use baton_worker::{Worker, system};
 use futures_util::future::{join_all, try_join_all};
 
@@ -25,8 +25,7 @@ pub struct Coordinator {
 
 /// The engine's configuration for a command that ends.
 pub fn config(flags: &PlacementFlags, defaults: Settings) -> Result<Config> {
-    let home = Home::from_env()?;
-    let store = Store::open(&home, StoreOptions::from_env());
+    let (home, store) = (Home::from_env()?, flags.store.open()?);
     Ok(Config { home, store, key: flags.key.key()?, role: Role::Command, settings: flags.settings(defaults) })
 }
 
@@ -50,7 +49,7 @@ impl Coordinator {
             None if has_no_devices || (flags.devices.device.is_none() && !shape.workers.is_empty()) => {}
             None => lend_own_devices(&engine, &config, flags).await?,
         }
-        let addresses = shape.workers.iter().map(|address| address.trim());
+        let addresses = shape.workers.iter().map(String::as_str);
         if config.role == Role::Server {
             join_all(addresses.map(|address| engine.keep_dialling(address))).await;
         } else {

@@ -1,10 +1,21 @@
 //! One file for each command.
 
 mod bench;
+mod copy;
+mod create;
 mod eval;
+mod list;
+mod pause;
 mod plan;
+mod ps;
+mod pull;
+mod remove;
 mod run;
 mod serve;
+mod show;
+mod status;
+mod stop;
+mod stored;
 mod tokenize;
 mod worker;
 
@@ -29,8 +40,31 @@ pub enum Command {
     Worker(worker::Arguments),
     /// Show where a model's layers would go, and how fast that would be
     Plan(plan::Arguments),
+    /// Show a running server's workers, devices, links and models
+    Status(status::Arguments),
+    /// Take a machine's devices back, until `resume`
+    Pause(pause::Arguments),
+    /// Lend a paused machine's devices again
+    Resume(pause::Arguments),
     /// Print a new cluster key
     Key,
+    /// Download a model, or bring it up to date
+    Pull(pull::Arguments),
+    /// Store a model with its own settings, from a Modelfile
+    Create(create::Arguments),
+    /// Give a model a second name
+    Cp(copy::Arguments),
+    /// Show what a model is, and its settings
+    Show(show::Arguments),
+    /// List the models
+    #[command(visible_alias = "ls")]
+    List(list::Arguments),
+    /// List the models that a running server has loaded
+    Ps(ps::Arguments),
+    /// Unload a model from a running server
+    Stop(stop::Arguments),
+    /// Remove models from the store
+    Rm(remove::Arguments),
     /// Measure a model's speed
     Bench(bench::Arguments),
     /// Compute logits or perplexity
@@ -55,7 +89,18 @@ impl Command {
             Command::Serve(arguments) => serve::run(arguments).await,
             Command::Worker(arguments) => worker::run(arguments).await,
             Command::Plan(arguments) => plan::run(arguments).await,
+            Command::Status(arguments) => status::run(arguments).await,
+            Command::Pause(arguments) => pause::run(arguments, pause::Action::Pause).await,
+            Command::Resume(arguments) => pause::run(arguments, pause::Action::Resume).await,
             Command::Key => print(ClusterKey::generate().reveal()),
+            Command::Pull(arguments) => pull::run(arguments).await,
+            Command::Create(arguments) => create::run(arguments).await,
+            Command::Cp(arguments) => copy::run(arguments),
+            Command::Show(arguments) => show::run(arguments).await,
+            Command::List(arguments) => list::run(arguments).await,
+            Command::Ps(arguments) => ps::run(arguments).await,
+            Command::Stop(arguments) => stop::run(arguments).await,
+            Command::Rm(arguments) => remove::run(arguments).await,
             Command::Bench(arguments) => bench::run(arguments).await,
             Command::Eval(arguments) => eval::run(arguments).await,
             Command::Tokenize(arguments) => tokenize::run(arguments).await,

@@ -3,7 +3,7 @@
 use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result};
-use baton_engine::{Settings, plan_for};
+use baton_engine::plan_for;
 use baton_planner::{ClusterFile, render};
 use baton_store::{Entry, ModelSettings, Store};
 use clap::Args;
@@ -12,6 +12,7 @@ use super::{MODEL_HELP, print, serve};
 use crate::{
     cluster::{self, Coordinator},
     flags::PlacementFlags,
+    ollama_env::OllamaEnv,
     terminal::{self, note},
 };
 
@@ -30,7 +31,7 @@ pub struct Arguments {
 }
 
 pub async fn run(Arguments { model, cluster, json, placement }: Arguments) -> Result<()> {
-    let config = cluster::config(&placement, Settings { streams: serve::STREAMS, ..Settings::default() })?;
+    let config = cluster::config(&placement, serve::defaults(&placement, &mut OllamaEnv::read())?)?;
     let imagined = cluster.map(|path| -> Result<_> {
         let bytes = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
         ClusterFile::parse(&bytes).with_context(|| path.display().to_string())

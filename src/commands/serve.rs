@@ -5,20 +5,21 @@ use std::{io, net::SocketAddr, path::PathBuf, time::Duration};
 use anyhow::{Result, anyhow, bail};
 use baton_engine::{Config, Engine, Role, Settings};
 use baton_proto::{ClusterKey, Listener, reachable_addresses};
-use baton_store::{KeepAlive, Store, StoreOptions};
+use baton_store::KeepAlive;
 use clap::{Args, builder::BoolishValueParser};
 use tokio::{net::TcpListener, sync::watch, task::JoinSet};
 
 use super::print;
 use crate::{
+    address::{self, Address, CLUSTER_PORT, GRPC_PORT, HTTP_PORT},
     cluster::{self, Coordinator, remembered},
     flags::{PlacementFlags, read_text},
+    ollama_env::{self, OllamaEnv},
     signals::Termination,
     terminal::note,
 };
 
-pub const STREAMS: usize = 16;
-const CLUSTER_PORT: u16 = 7342;
+const STREAMS: usize = 16;
 /// How long running requests have to finish. It is within the 30 s that Kubernetes allows by default.
 const GRACE: Duration = Duration::from_secs(25);
 
@@ -27,14 +28,15 @@ pub struct Arguments {
     /// Models to load at start and keep. Others in the store load on their first request
     #[arg(value_name = "MODEL")]
     names: Vec<String>,
-    /// Where the OpenAI, Ollama and Anthropic APIs listen [default: 127.0.0.1:11434]
+    /// Where the OpenAI, Ollama and Anthropic APIs listen [default: OLLAMA_HOST, else 127.0.0.1:11434]
     #[arg(long, env = "BATON_HTTP", value_name = "ADDR")]
-    http: Option<String>,
+    http: Option<Address>,
     /// Where the gRPC API listens
     #[arg(long, env = "BATON_GRPC", value_name = "ADDR", default_value = "127.0.0.1:7340")]
+    #[arg(value_parser = address::to_listen::<GRPC_PORT>)]
     grpc: String,
     /// Where workers join [default: 127.0.0.1:7342, or every interface with --lan]
-    #[arg(long, env = "BATON_CLUSTER_LISTEN", value_name = "ADDR")]
+    #[arg(long, env = "BATON_CLUSTER_LISTEN", value_name = "ADDR", value_parser = address::to_listen::<CLUSTER_PORT>)]
     cluster_listen: Option<String>,
     /// Let workers join from the network, with a key that is made and kept
     #[arg(long, env = "BATON_LAN", value_parser = BoolishValueParser::new())]
@@ -42,11 +44,8 @@ pub struct Arguments {
     /// Allow cluster links beyond loopback with no key, which anyone on the network can read and use
     #[arg(long, env = "BATON_INSECURE", value_parser = BoolishValueParser::new())]
     insecure: bool,
-    /// A folder of models to serve in place; may be repeated
-    #[arg(long, env = "BATON_MODELS", value_name = "DIR")]
-    models: Vec<PathBuf>,
     /// The key that clients of both APIs must send
-    #[arg(long, env = "BATON_API_KEY", hide_env_values = true, value_name = "KEY")]
+    #[arg(long, env = "BATON_API_KEY", hide_env_values = true, value_name = "KEY", allow_hyphen_values = true)]
     api_key: Option<String>,
     /// Serve the APIs beyond loopback with no key
     #[arg(long, env = "BATON_OPEN_API", value_parser = BoolishValueParser::new())]
@@ -70,10 +69,14 @@ pub struct Arguments {
     placement: PlacementFlags,
 }
 
-pub async fn run(arguments: Arguments) -> Result<()> {
-    let config = config(&arguments)?;
-    let http = bind_api("--http", arguments.http.as_deref().unwrap_or("127.0.0.1:11434"), &arguments).await?;
-    let grpc = bind_api("--grpc", &arguments.grpc, &arguments).await?;
+pub async fn run(mut arguments: Arguments) -> Result<()> {
+    let mut ollama = OllamaEnv::read();
+    let config = config(&arguments, &mut ollama)?;
+    let ollama_host = ollama.host(arguments.http.is_some())?;
+    arguments.allow_origin.extend(ollama.origins(!arguments.allow_origin.is_empty())?.unwrap_or_default());
+    ollama.log();
+    let http = bind_http(ollama_host, &arguments).await?;
+    let grpc = bind_api("--grpc", &arguments.grpc, "--grpc", &arguments).await?;
     let host = if arguments.lan { "0.0.0.0" } else { "127.0.0.1" };
     let cluster_address = arguments.cluster_listen.clone().unwrap_or(format!("{host}:{CLUSTER_PORT}"));
     let workers = Listener::bind(&cluster_address, config.key.as_ref(), arguments.insecure).await?;
@@ -112,48 +115,58 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     Ok(())
 }
 
-fn config(arguments: &Arguments) -> Result<Config> {
-    let usual = Settings::default();
+/// What a server plans with where its flags say nothing.
+pub fn defaults(flags: &PlacementFlags, ollama: &mut OllamaEnv) -> Result<Settings> {
+    Ok(Settings { streams: ollama.streams(&flags.shape)?.unwrap_or(STREAMS), ..ollama.settings(&flags.shape)? })
+}
+
+fn config(arguments: &Arguments, ollama: &mut OllamaEnv) -> Result<Config> {
+    let usual = defaults(&arguments.placement, ollama)?;
+    let keep_alive = ollama.keep_alive(arguments.keep_alive.is_some())?.or(arguments.keep_alive);
     let settings = Settings {
-        streams: STREAMS,
         queue: arguments.queue.map_or(usual.queue, usize::from),
-        keep_alive: arguments.keep_alive.unwrap_or(usual.keep_alive),
+        keep_alive: keep_alive.unwrap_or(usual.keep_alive),
         chat_template: arguments.chat_template.as_deref().map(read_text).transpose()?,
         ..usual
     };
     let config = cluster::config(&arguments.placement, settings)?;
-    if let Some(folder) = arguments.models.iter().find(|folder| !folder.is_dir()) {
-        bail!("--models {} is not a folder", folder.display());
-    }
     if arguments.api_key.as_ref().is_some_and(|key| key.trim().is_empty()) {
         bail!("the API key is empty\nhelp: `baton key` makes a strong one");
     }
-    let store =
-        Store::open(&config.home, StoreOptions { model_dirs: arguments.models.clone(), ..StoreOptions::from_env() });
     let key = match config.key {
         None if arguments.lan && !arguments.insecure => Some(remembered::lan_key(&config.home)?),
         given => given,
     };
-    Ok(Config { role: Role::Server, store, key, ..config })
+    Ok(Config { role: Role::Server, key, ..config })
 }
 
-async fn bind_api(flag: &str, address: &str, arguments: &Arguments) -> Result<TcpListener> {
+async fn bind_http(ollama_host: Option<Address>, arguments: &Arguments) -> Result<TcpListener> {
+    let source = if ollama_host.is_some() { ollama_env::HOST } else { "--http" };
+    let address = ollama_host.or(arguments.http.clone()).unwrap_or_default();
+    if address.is_https() {
+        tracing::warn!("{source} says https, but Baton serves plain HTTP; TLS needs a reverse proxy in front");
+    }
+    bind_api("--http", &address.to_serve(), source, arguments).await
+}
+
+/// `source` is the flag or variable that gave the address.
+async fn bind_api(flag: &str, address: &str, source: &str, arguments: &Arguments) -> Result<TcpListener> {
     let unusable = |cause: io::Error| match cause.kind() {
-        io::ErrorKind::AddrInUse if address.ends_with(":11434") => anyhow!(
+        io::ErrorKind::AddrInUse if address.ends_with(&format!(":{HTTP_PORT}")) => anyhow!(
             "{address} is taken, most likely by Ollama or another Baton\n\
              help: stop it (`sudo systemctl stop ollama`, or quit the app), or use {flag} 127.0.0.1:11435"
         ),
         io::ErrorKind::AddrInUse => {
             anyhow!("{address} is taken\nhelp: stop what listens there, or give {flag} another port")
         }
-        _ => anyhow!("cannot listen on {address}: {cause}\nhelp: give {flag} an address of this machine, as HOST:PORT"),
+        _ => anyhow!("cannot listen on {source} {address}: {cause}\nhelp: give {flag} an address of this machine"),
     };
     let found: Vec<SocketAddr> = tokio::net::lookup_host(address).await.map_err(unusable)?.collect();
     let is_exposed = found.iter().any(|address| !address.ip().to_canonical().is_loopback());
     if is_exposed && arguments.api_key.is_none() && !arguments.open_api {
         bail!(
-            "{flag} {address} would let anyone on the network use this server and delete its models\n\
-             help: add --api-key KEY (`baton key` makes one), or --open-api if you trust the network"
+            "{source} {address} would let anyone on the network use this server and delete its models\n\
+             help: add --api-key KEY (`baton key` makes one), or --open-api if you trust the network, or use {flag} 127.0.0.1:PORT"
         );
     }
     TcpListener::bind(found.as_slice()).await.map_err(unusable)

@@ -6,13 +6,15 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use baton_store::{Home, Store, StoreOptions};
 use baton_text::{Template, Tokenizer};
 use clap::Args;
 use serde_json::{Value, json};
 
 use super::{MODEL_HELP, print};
-use crate::{cluster::obtain, flags::read_text};
+use crate::{
+    cluster::obtain,
+    flags::{StoreFlags, read_text},
+};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -24,10 +26,12 @@ pub struct Arguments {
     /// A Jinja template to use in place of the model's
     #[arg(long, value_name = "FILE", requires = "chat")]
     chat_template: Option<PathBuf>,
+    #[command(flatten)]
+    store: StoreFlags,
 }
 
-pub async fn run(Arguments { model, chat, chat_template }: Arguments) -> Result<()> {
-    let entry = obtain(&Store::open(&Home::from_env()?, StoreOptions::from_env()), &model).await?;
+pub async fn run(Arguments { model, chat, chat_template, store }: Arguments) -> Result<()> {
+    let entry = obtain(&store.open()?, &model).await?;
     let metadata = baton_weights::read_metadata(&entry.path)?;
     let tokenizer = Tokenizer::new(&metadata)?;
     let Some(chat) = chat else {

@@ -11,20 +11,20 @@ use clap::{Args, builder::BoolishValueParser};
 
 use crate::{
     Usage,
+    address::{self, CLUSTER_PORT, WORKER_PORT},
     cluster::{DEFAULT_CACHE_SIZE, remembered::Membership, spawn, worker_config},
     flags::{DeviceFlags, KeyFlags},
     signals::Termination,
 };
 
-const PORT: u16 = 7341;
-
 #[derive(Args)]
 pub struct Arguments {
     /// Coordinators to join, by their cluster ports. A later `baton worker` with no --join or --listen remembers them
     #[arg(long, env = "BATON_JOIN", value_name = "ADDR,ADDR", value_delimiter = ',')]
+    #[arg(value_parser = address::to_dial::<CLUSTER_PORT>)]
     join: Vec<String>,
     /// Where coordinators and other workers reach this one [default: 127.0.0.1:7341, or every interface when it joins another machine]
-    #[arg(long, env = "BATON_LISTEN", value_name = "ADDR")]
+    #[arg(long, env = "BATON_LISTEN", value_name = "ADDR", value_parser = address::to_listen::<WORKER_PORT>)]
     listen: Option<String>,
     /// An address for other workers to try first, where this machine can't see it, as behind a NAT
     #[arg(long, env = "BATON_ADVERTISE", value_name = "ADDR")]
@@ -127,7 +127,7 @@ async fn bind(membership: &Membership, key: Option<&ClusterKey>) -> Result<Liste
     }
     let is_open = (key.is_some() || membership.insecure) && !membership.join.iter().all(|address| is_loopback(address));
     let host = if is_open { "0.0.0.0" } else { "127.0.0.1" };
-    match bind(format!("{host}:{PORT}")).await {
+    match bind(format!("{host}:{WORKER_PORT}")).await {
         // A worker that joins tells the coordinator its port, so any will do.
         Err(LinkError::PortTaken { .. }) if !membership.join.is_empty() => Ok(bind(format!("{host}:0")).await?),
         outcome => Ok(outcome?),

@@ -3,6 +3,8 @@
 mod devices;
 mod key;
 mod placement;
+mod store;
+mod typed;
 
 use std::{fs, path::Path};
 
@@ -10,7 +12,9 @@ use anyhow::{Context, Result, bail};
 
 pub use devices::{DeviceFlags, DeviceName, Devices};
 pub use key::KeyFlags;
-pub use placement::PlacementFlags;
+pub use placement::{MOST_STREAMS, MOST_TOKENS, PlacementFlags, ShapeFlags, cache_type};
+pub use store::StoreFlags;
+pub use typed::Typed;
 
 /// Reads a count that must be from 1 to `MOST`.
 pub fn count<const MOST: usize>(text: &str) -> Result<usize, String> {

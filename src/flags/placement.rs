@@ -6,12 +6,16 @@ use baton_planner::Goal;
 use baton_store::ModelSettings;
 use clap::{Args, ValueEnum};
 
-use super::{DeviceFlags, KeyFlags, count};
+use super::{DeviceFlags, KeyFlags, StoreFlags, count};
+use crate::address::{self, WORKER_PORT};
 
-const MOST_TOKENS: usize = 1 << 30;
+pub const MOST_TOKENS: usize = 1 << 30;
+pub const MOST_STREAMS: usize = 1024;
 
 #[derive(Args, Clone, Default)]
 pub struct PlacementFlags {
+    #[command(flatten)]
+    pub store: StoreFlags,
     #[command(flatten)]
     pub devices: DeviceFlags,
     #[command(flatten)]
@@ -25,6 +29,7 @@ pub struct PlacementFlags {
 pub struct ShapeFlags {
     /// Use these workers, and this machine's devices only if --device is given too
     #[arg(long, env = "BATON_WORKERS", value_name = "ADDR,ADDR", value_delimiter = ',')]
+    #[arg(value_parser = address::to_dial::<WORKER_PORT>)]
     pub workers: Vec<String>,
     /// Start N worker processes here, and split the model over all of them
     #[arg(long, env = "BATON_SPAWN", value_name = "N", value_parser = count::<256>)]
@@ -42,7 +47,7 @@ pub struct ShapeFlags {
     #[arg(long, env = "BATON_CTX", value_name = "N", value_parser = count::<MOST_TOKENS>)]
     pub ctx: Option<usize>,
     /// How many sequences run at once [default: 16 for serve, else 1]
-    #[arg(long, env = "BATON_STREAMS", value_name = "N", value_parser = count::<1024>)]
+    #[arg(long, env = "BATON_STREAMS", value_name = "N", value_parser = count::<MOST_STREAMS>)]
     pub streams: Option<usize>,
     /// The size of the cache that all streams share [default: up to twice the context]
     #[arg(long, env = "BATON_CACHE_TOKENS", value_name = "N", value_parser = count::<MOST_TOKENS>)]
@@ -94,7 +99,7 @@ impl PlacementFlags {
     }
 }
 
-fn cache_type(text: &str) -> Result<DType, String> {
+pub fn cache_type(text: &str) -> Result<DType, String> {
     one_of(text, &DType::CACHE)
 }
 

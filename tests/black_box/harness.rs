@@ -11,16 +11,26 @@ use std::{
 
 use serde_json::Value;
 use tempfile::TempDir;
+use tokio::net::TcpSocket;
 
 /// Only a hang should reach this, on however busy a machine.
 pub const PATIENCE: Duration = Duration::from_secs(180);
-/// Nothing listens on port 1, so a download fails at once.
-const NOWHERE: &str = "http://127.0.0.1:1";
 pub const SMOLLM: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
 /// A file of `tests/models`, such as `llama.gguf`.
 pub fn fixture(name: &str) -> String {
     format!("{}/tests/models/{name}", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// An address that refuses at once: its port is held, and never listened on.
+pub fn nowhere() -> String {
+    static SOCKET: OnceLock<TcpSocket> = OnceLock::new();
+    let hold = || {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        socket
+    };
+    SOCKET.get_or_init(hold).local_addr().unwrap().to_string()
 }
 
 /// A variable that an ignored test needs. `.ci/run` sets them all.
@@ -94,16 +104,27 @@ impl Home {
             }
         }
         command.env("BATON_HOME", self.folder.path()).env("OLLAMA_MODELS", self.path("ollama"));
-        command.envs([("HF_ENDPOINT", NOWHERE), ("BATON_REGISTRY", NOWHERE), ("BATON_HTTP", "127.0.0.1:1")]);
+        let url = format!("http://{}", nowhere());
+        command.envs(["HF_ENDPOINT", "BATON_REGISTRY", "BATON_HTTP"].map(|variable| (variable, &url)));
     }
 
     pub fn run(&self, arguments: &[&str]) -> Outcome {
         self.start(arguments).finish()
     }
 
+    pub fn run_with_variables(&self, arguments: &[&str], variables: &[(&str, &str)]) -> Outcome {
+        Process::start(self.command(arguments).envs(variables.iter().copied())).finish()
+    }
+
+    /// Stores `llama.gguf` under a name, with more lines of a Modelfile.
+    pub fn create(&self, name: &str, lines: &str) {
+        let modelfile = self.write("Modelfile", format!("FROM {}\n{lines}", fixture("llama.gguf")));
+        self.run(&["create", name, "-f", &modelfile]).success();
+    }
+
     pub fn run_with_input(&self, arguments: &[&str], input: impl AsRef<[u8]>) -> Outcome {
         let mut process = self.start(arguments);
-        process.child.stdin.as_mut().unwrap().write_all(input.as_ref()).unwrap();
+        process.send(input);
         process.finish()
     }
 
@@ -207,6 +228,10 @@ impl Process {
         self.child.id()
     }
 
+    pub fn send(&mut self, input: impl AsRef<[u8]>) {
+        self.child.stdin.as_mut().unwrap().write_all(input.as_ref()).unwrap();
+    }
+
     /// Its standard output so far.
     pub fn output(&self) -> String {
         self.stdout.text()
@@ -282,6 +307,11 @@ impl Server {
 
     pub fn wait_until_ready(&self) {
         eventually("/readyz", || client().get(self.url("/readyz")).send().unwrap().status().is_success().then_some(()));
+    }
+
+    /// Runs a command that is told where this server is.
+    pub fn command(&self, home: &Home, arguments: &[&str]) -> Outcome {
+        home.run_with_variables(arguments, &[("BATON_HTTP", &self.http)])
     }
 
     /// What `baton status --json` would print.

@@ -2,13 +2,21 @@
 
 mod bad_input;
 mod batching;
+mod chat;
 mod cluster;
 mod completion;
 mod grpc;
+mod grpc;
 mod harness;
+mod harness;
+mod logits;
 mod logits;
 #[cfg(target_os = "linux")]
 mod networks;
+mod ollama_settings;
 mod plan;
 mod run;
+mod server_commands;
+mod stand_in;
+mod store_commands;
 mod workers;

@@ -33,6 +33,8 @@ pub enum Role {
 pub struct Settings {
     pub goal: Goal,
     pub context: Option<usize>,
+    /// Where nothing else sets the context. Unlike `context`, it is cut to what each model was trained on.
+    pub usual_context: Option<usize>,
     /// Sequences that run at once on each replica.
     pub streams: usize,
     /// Requests that may wait beyond those.
@@ -57,6 +59,7 @@ impl Default for Settings {
         Settings {
             goal: Goal::Latency,
             context: None,
+            usual_context: None,
             streams: 1,
             queue: 128,
             cache_tokens: None,
@@ -77,9 +80,10 @@ impl Settings {
     pub(crate) fn wish(&self, model: &ModelSettings, trained_context: usize) -> Wish {
         // Modelfiles written for Ollama count on a larger context being cut to the trained one.
         let own_context = model.context.map(|context| (context as usize).min(trained_context));
+        let longest = trained_context.min(self.cache_tokens.unwrap_or(usize::MAX));
         Wish {
             goal: self.goal,
-            context: own_context.or(self.context),
+            context: own_context.or(self.context).or(self.usual_context.map(|context| context.min(longest))),
             streams: self.streams,
             cache_tokens: self.cache_tokens,
             kv: model.cache_type.unwrap_or(self.kv),

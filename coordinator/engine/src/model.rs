@@ -140,4 +140,18 @@ impl Card {
             info: usable.map(|model| model.weights.info().clone()),
         }
     }
+
+    /// What it can do, by Ollama's names.
+    pub fn capabilities(&self) -> Vec<&'static str> {
+        let architecture = self.metadata.string("general.architecture").unwrap_or_default();
+        let embeds = self.metadata.uint(&format!("{architecture}.pooling_type")).is_some_and(|pooling| pooling != 0);
+        let completes = self.info.is_ok() && !embeds;
+        let capabilities = [
+            ("completion", completes),
+            ("embedding", self.info.is_ok() && embeds),
+            ("tools", completes && self.calls_tools),
+            ("thinking", completes && self.thinks),
+        ];
+        capabilities.into_iter().filter_map(|(name, has)| has.then_some(name)).collect()
+    }
 }

@@ -84,16 +84,7 @@ impl Catalog {
 impl Facts {
     fn of(card: &Card) -> Facts {
         let architecture = card.metadata.string("general.architecture").unwrap_or_default().to_owned();
-        let embeds = card.metadata.uint(&format!("{architecture}.pooling_type")).is_some_and(|pooling| pooling != 0);
-        let completes = card.info.is_ok() && !embeds;
-        let capabilities = [
-            ("completion", completes),
-            ("embedding", card.info.is_ok() && embeds),
-            ("tools", completes && card.calls_tools),
-            ("thinking", completes && card.thinks),
-        ];
-        let capabilities = capabilities.into_iter().filter_map(|(name, has)| has.then_some(name)).collect();
-        Facts { info: card.info.clone(), architecture, capabilities, context: card.context }
+        Facts { info: card.info.clone(), architecture, capabilities: card.capabilities(), context: card.context }
     }
 }
 

@@ -168,6 +168,15 @@ impl ModelSettings {
         single.into_iter().filter_map(|(key, value)| Some((key, value?))).chain(stops).collect()
     }
 
+    /// The parameters in two columns, as Ollama shows them.
+    pub fn parameter_lines(&self) -> String {
+        let line = |(key, value): (&str, String)| match key {
+            "stop" => format!("{key:<30} {}", Value::from(value)),
+            _ => format!("{key:<30} {value}"),
+        };
+        self.parameters().into_iter().map(line).collect::<Vec<_>>().join("\n")
+    }
+
     /// These settings, with those of `base` wherever they say nothing.
     pub fn or(self, base: ModelSettings) -> ModelSettings {
         fn list<T>(own: Vec<T>, base: Vec<T>) -> Vec<T> {

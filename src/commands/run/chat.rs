@@ -6,14 +6,14 @@ use baton_text::{Message, Role};
 use rustyline::{DefaultEditor, error::ReadlineError};
 use tokio::task::block_in_place;
 
-use super::{Arguments, Local, printer::Printer};
-use crate::terminal::note;
+use super::{Arguments, Model, printer::Printer};
+use crate::{server::Refusal, terminal::note};
 
 const HELP: &str = "/clear forgets the conversation, and /bye or Ctrl-D leaves. Ctrl-C stops an answer.\n\
                     A message between two \"\"\" may have several lines.";
 const FENCE: &str = "\"\"\"";
 
-pub async fn chat(model: &Local, arguments: &Arguments) -> Result<()> {
+pub async fn chat(model: &Model, arguments: &Arguments) -> Result<()> {
     model.ready().await?;
     note("Send a message, or /help.");
     let mut editor = DefaultEditor::new()?;
@@ -38,17 +38,20 @@ pub async fn chat(model: &Local, arguments: &Arguments) -> Result<()> {
 }
 
 /// The model's turn, as far as it got. `None` if the message was refused, which leaves the conversation as it was.
-async fn answer(model: &Local, arguments: &Arguments, turns: &[Message]) -> Result<Option<Message>> {
+async fn answer(model: &Model, arguments: &Arguments, turns: &[Message]) -> Result<Option<Message>> {
     let mut printer = Printer::new(arguments);
     let outcome = tokio::select! {
-        outcome = model.answer(arguments.request(model.name(), turns), &mut printer) => outcome,
+        outcome = model.answer(arguments, turns, &mut printer) => outcome,
         _ = tokio::signal::ctrl_c() => Ok(()),
     };
     let Err(error) = outcome else { return Ok(Some(printer.turn())) };
-    match error.downcast_ref() {
-        Some(Error::ContextFull { .. }) => note(format_args!("error: {error}; or /clear the conversation")),
-        Some(Error::Invalid(_) | Error::Busy { .. }) => note(format_args!("error: {error}")),
-        _ => return Err(error),
+    let (here, there) = (error.downcast_ref::<Error>(), error.downcast_ref::<Refusal>());
+    if matches!(here, Some(Error::ContextFull { .. })) || there.is_some_and(|refusal| refusal.is_context_full) {
+        note(format_args!("error: {error}; or /clear the conversation"));
+    } else if matches!(here, Some(Error::Invalid(_) | Error::Busy { .. })) || there.is_some() {
+        note(format_args!("error: {error}"));
+    } else {
+        return Err(error);
     }
     Ok(None)
 }

@@ -12,6 +12,7 @@ use super::{Arguments, printer::Printer};
 use crate::{
     cluster::{self, Coordinator},
     flags::read_text,
+    ollama_env::OllamaEnv,
 };
 
 pub struct Local {
@@ -28,7 +29,8 @@ impl Local {
     /// Starts the loading, and doesn't wait for it.
     pub async fn start(arguments: &Arguments) -> Result<Local> {
         let chat_template = arguments.chat_template.as_deref().map(read_text).transpose()?;
-        let config = cluster::config(&arguments.placement, Settings { chat_template, ..Settings::default() })?;
+        let usual = OllamaEnv::read().settings(&arguments.placement.shape)?;
+        let config = cluster::config(&arguments.placement, Settings { chat_template, ..usual })?;
         let mut entry = cluster::obtain(&config.store, &arguments.model).await?;
         arguments.placement.overrule(&mut entry.settings);
         let (name, began) = (entry.name.clone(), Instant::now());

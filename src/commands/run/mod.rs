@@ -3,6 +3,7 @@
 mod chat;
 mod local;
 mod printer;
+mod served;
 
 use std::{
     io::{self, IsTerminal, Read},
@@ -13,17 +14,22 @@ use anyhow::{Context, Result, bail};
 use baton_engine::{Input, Request, Sampling};
 use baton_text::{Chat, Message, Role};
 use clap::Args;
+use serde::Serialize;
 
 use super::MODEL_HELP;
 use crate::{
     Usage,
-    flags::{PlacementFlags, count, decode_text},
+    flags::{DeviceFlags, PlacementFlags, ShapeFlags, StoreFlags, Typed, count, decode_text},
+    server::ServerFlags,
 };
 use local::Local;
 use printer::Printer;
+use served::Served;
 
 #[derive(Args)]
 pub struct Arguments {
+    #[command(flatten)]
+    typed: Typed,
     #[arg(help = MODEL_HELP)]
     model: String,
     /// The prompt. Without one, standard input is the prompt, or on a terminal a chat starts. `-` stands for standard input
@@ -43,15 +49,23 @@ pub struct Arguments {
     #[command(flatten)]
     sampling: SamplingFlags,
     #[command(flatten)]
+    server: ServerFlags,
+    #[command(flatten)]
     placement: PlacementFlags,
 }
 
-/// What these leave unsaid comes from the model's own settings.
-#[derive(Args)]
+enum Model {
+    Local(Box<Local>),
+    Served(Served),
+}
+
+/// What these leave unsaid comes from the model's own settings. They serialise as the `options` of Ollama's API.
+#[derive(Args, Serialize)]
 #[command(next_help_heading = "Sampling", allow_negative_numbers = true)]
 struct SamplingFlags {
     /// The most tokens in an answer [default: what the context has room for]
     #[arg(long, value_name = "N", value_parser = count::<{ 1 << 30 }>)]
+    #[serde(rename = "num_predict")]
     max_tokens: Option<usize>,
     /// 0 always takes the likeliest token [default: the model's, else 0.8]
     #[arg(long, value_name = "X")]
@@ -110,16 +124,27 @@ impl Arguments {
     /// The request for the next answer to `turns`.
     fn request(&self, model: &str, turns: &[Message]) -> Request {
         let input = if self.raw {
-            Input::Text(turns.iter().map(|turn| turn.content.as_str()).collect())
+            Input::Text(raw_text(turns))
         } else {
-            let system = self.system.iter().map(|text| Message::new(Role::System, text));
-            Input::Chat(Chat { messages: system.chain(turns.iter().cloned()).collect(), ..Chat::default() })
+            Input::Chat(Chat { messages: self.messages(turns), ..Chat::default() })
         };
         Request {
             sampling: self.sampling.sampling(),
             max_tokens: self.sampling.max_tokens,
             ..Request::new(model, input)
         }
+    }
+
+    fn messages(&self, turns: &[Message]) -> Vec<Message> {
+        let system = self.system.iter().map(|text| Message::new(Role::System, text));
+        system.chain(turns.iter().cloned()).collect()
+    }
+
+    /// Whether a flag asks for what a server can't do. Variables don't count: they are as likely set for that server.
+    fn must_run_here(&self) -> bool {
+        let typed = &self.typed;
+        let places = typed.has_any_of::<DeviceFlags>() || typed.has_any_of::<ShapeFlags>();
+        places || typed.has_any_of::<StoreFlags>() || self.chat_template.is_some()
     }
 
     /// `None` asks for a chat.
@@ -139,6 +164,39 @@ impl Arguments {
     }
 }
 
+impl Model {
+    async fn start(arguments: &Arguments) -> Result<Model> {
+        if !arguments.must_run_here() {
+            if let Some(served) = Served::find(arguments).await? {
+                return Ok(Model::Served(served));
+            }
+        } else if arguments.typed.has("http") {
+            let problem =
+                "--http names a server, but the placement flags, --models and --chat-template run the model here";
+            bail!(Usage(format!("{problem}\nhelp: give those to `baton serve`, or leave out --http")));
+        }
+        Ok(Model::Local(Box::new(Local::start(arguments).await?)))
+    }
+
+    async fn ready(&self) -> Result<()> {
+        match self {
+            Model::Local(local) => local.ready().await,
+            Model::Served(served) => served.ready().await,
+        }
+    }
+
+    async fn answer(&self, arguments: &Arguments, turns: &[Message], printer: &mut Printer) -> Result<()> {
+        match self {
+            Model::Local(local) => local.answer(arguments.request(local.name(), turns), printer).await,
+            Model::Served(served) => served.answer(arguments, turns, printer).await,
+        }
+    }
+}
+
+fn raw_text(turns: &[Message]) -> String {
+    turns.iter().map(|turn| turn.content.as_str()).collect()
+}
+
 /// Standard input, less the line end that `echo` and editors add.
 fn read_input() -> Result<String> {
     let mut bytes = Vec::new();
@@ -150,8 +208,7 @@ fn read_input() -> Result<String> {
 pub async fn run(arguments: Arguments) -> Result<()> {
     arguments.sampling.sampling().check().map_err(|error| Usage(error.to_string()))?;
     let prompt = arguments.prompt()?;
-    let model = Local::start(&arguments).await?;
+    let model = Model::start(&arguments).await?;
     let Some(prompt) = prompt else { return chat::chat(&model, &arguments).await };
-    let request = arguments.request(model.name(), &[Message::new(Role::User, prompt)]);
-    model.answer(request, &mut Printer::new(&arguments)).await
+    model.answer(&arguments, &[Message::new(Role::User, prompt)], &mut Printer::new(&arguments)).await
 }

@@ -2,7 +2,7 @@
 
 use axum::{extract::State, response::Response};
 use baton_engine::{Card, Engine, ModelStatus};
-use baton_store::{ModelSettings, Modelfile};
+use baton_store::Modelfile;
 use baton_weights::MetaValue;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Map, Value, json};
@@ -40,7 +40,7 @@ pub(super) async fn show(State(catalog): State<Catalog>, body: Payload) -> Resul
     let settings = &listing.entry.settings;
     let mut shown = json!({
         "modelfile": Modelfile::render(&listing.entry.name, settings),
-        "parameters": parameters(settings),
+        "parameters": settings.parameter_lines(),
         "template": card.template.as_deref().unwrap_or_default(),
         "system": settings.system,
         "license": settings.license,
@@ -99,14 +99,6 @@ fn residence(status: &ModelStatus) -> Value {
         "expires_at": expires.unwrap_or_else(|| Timestamp::now() + FOREVER).to_string(),
         "context_length": status.plan.context,
     })
-}
-
-fn parameters(settings: &ModelSettings) -> String {
-    let line = |(key, value): (&str, String)| match key {
-        "stop" => format!("{key:<30} {}", Value::from(value)),
-        _ => format!("{key:<30} {value}"),
-    };
-    settings.parameters().into_iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
 /// Agents size their conversations by `context_length`, so it is the one that is served.

@@ -1,0 +1,114 @@
+//! A model that a running server answers with.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::Result;
+use baton_engine::{Finish, Timings, Usage};
+use baton_store::{Entry, Origin};
+use baton_text::{Delta, Message};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Arguments, printer::Printer};
+use crate::{cluster, server::Client, terminal::note};
+
+pub struct Served {
+    server: Client,
+    name: String,
+}
+
+/// A line of `/api/generate` or `/api/chat`. Its times are in nanoseconds.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Line {
+    response: String,
+    thinking: String,
+    message: Said,
+    done: bool,
+    done_reason: String,
+    prompt_eval_count: usize,
+    prompt_eval_cached_count: usize,
+    eval_count: usize,
+    load_duration: u64,
+    prompt_eval_duration: u64,
+    eval_duration: u64,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Said {
+    content: String,
+    thinking: String,
+}
+
+impl Served {
+    /// `None` if no server runs, or it lacks the model even once that is on this machine.
+    pub async fn find(arguments: &Arguments) -> Result<Option<Served>> {
+        let Some(server) = arguments.server.connect_if_running().await? else { return Ok(None) };
+        let model = &arguments.model;
+        let name = if !Path::new(model).exists() && server.show(model).await?.is_some() {
+            Some(model.clone())
+        } else {
+            name_there(&server, cluster::obtain(&arguments.placement.store.open()?, model).await?).await?
+        };
+        match name {
+            Some(_) => note(format_args!("using the server at {server}; --device auto runs the model here instead")),
+            None => note(format_args!("the server at {server} does not have this model, so it runs here")),
+        }
+        Ok(name.map(|name| Served { server, name }))
+    }
+
+    pub async fn ready(&self) -> Result<()> {
+        self.server.load(&self.name).await
+    }
+
+    pub async fn answer(&self, arguments: &Arguments, turns: &[Message], printer: &mut Printer) -> Result<()> {
+        let mut body = json!({"model": self.name, "options": arguments.sampling});
+        if arguments.raw {
+            body["prompt"] = super::raw_text(turns).into();
+            body["raw"] = true.into();
+        } else {
+            body["messages"] = arguments.messages(turns).iter().map(message).collect();
+        }
+        let mut lines = self.server.stream(if arguments.raw { "/api/generate" } else { "/api/chat" }, &body).await?;
+        loop {
+            let line: Line = lines.next().await?;
+            line.deltas().try_for_each(|delta| printer.show(&delta))?;
+            if line.done {
+                let reason = if line.done_reason == "length" { Finish::Length } else { Finish::Stop };
+                return Ok(printer.finish(&reason, line.usage(), line.timings())?);
+            }
+        }
+    }
+}
+
+/// A file of the same name is not the same file, so a path is known by its digest.
+async fn name_there(server: &Client, entry: Entry) -> Result<Option<String>> {
+    if entry.origin == Origin::Path {
+        return Ok(server.models().await?.into_iter().find(|tag| tag.digest == entry.digest).map(|tag| tag.name));
+    }
+    Ok(server.show(&entry.name).await?.map(|_| entry.name))
+}
+
+fn message(turn: &Message) -> Value {
+    json!({"role": turn.role.as_str(), "content": turn.content, "thinking": turn.reasoning})
+}
+
+impl Line {
+    fn deltas(&self) -> impl Iterator<Item = Delta> {
+        let either = |a: &str, b: &str| Some([a, b].concat()).filter(|text| !text.is_empty());
+        let reasoning = either(&self.thinking, &self.message.thinking).map(Delta::Reasoning);
+        reasoning.into_iter().chain(either(&self.response, &self.message.content).map(Delta::Text))
+    }
+
+    fn usage(&self) -> Usage {
+        let prompt = self.prompt_eval_count;
+        Usage { prompt, cached: self.prompt_eval_cached_count.min(prompt), completion: self.eval_count }
+    }
+
+    fn timings(&self) -> Timings {
+        let times = [self.load_duration, self.prompt_eval_duration, self.eval_duration];
+        let [load, prompt, generation] = times.map(Duration::from_nanos);
+        Timings { load, prompt, generation }
+    }
+}

@@ -1,0 +1,73 @@
+//! Aligned columns of text that may have come from a file or from the network.
+
+use std::fmt;
+
+use console::measure_text_width;
+
+const GAP: usize = 3;
+
+/// One line that a terminal only shows: no control characters, and none that turn the writing direction.
+pub fn plain(text: &str) -> String {
+    let show = |character: char| match character {
+        '\n' | '\r' | '\t' => ' ',
+        '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => char::REPLACEMENT_CHARACTER,
+        _ if character.is_control() => char::REPLACEMENT_CHARACTER,
+        _ => character,
+    };
+    text.chars().map(show).collect()
+}
+
+/// Displays with a line end after each row.
+pub struct Table {
+    indent: usize,
+    rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    pub fn new(headings: &[&str]) -> Table {
+        let mut table = Table::indented(0);
+        table.row(headings);
+        table
+    }
+
+    /// A table with no headings.
+    pub fn indented(indent: usize) -> Table {
+        Table { indent, rows: Vec::new() }
+    }
+
+    /// A row's last cell widens no column, so a short row can end with a remark.
+    pub fn row(&mut self, cells: &[&str]) {
+        self.rows.push(cells.iter().map(|cell| plain(cell)).collect());
+    }
+
+    fn width(&self, column: usize) -> usize {
+        let followed = self.rows.iter().filter(|row| column + 1 < row.len());
+        followed.map(|row| measure_text_width(&row[column])).max().unwrap_or(0)
+    }
+}
+
+impl fmt::Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let columns = self.rows.iter().map(Vec::len).max().unwrap_or(0);
+        let widths: Vec<usize> = (0..columns).map(|column| self.width(column)).collect();
+        for row in &self.rows {
+            let mut line = " ".repeat(self.indent);
+            for (cell, width) in row.iter().zip(&widths) {
+                line += cell;
+                line += &" ".repeat(width.saturating_sub(measure_text_width(cell)) + GAP);
+            }
+            writeln!(f, "{}", line.trim_end())?;
+        }
+        Ok(())
+    }
+}
+
+/// A time in its largest unit, such as `3 hours`.
+pub fn span(seconds: u64) -> String {
+    const DAY: u64 = 24 * 3600;
+    const UNITS: [(&str, u64); 6] =
+        [("year", 365 * DAY), ("month", 30 * DAY), ("week", 7 * DAY), ("day", DAY), ("hour", 3600), ("minute", 60)];
+    let (unit, length) = UNITS.into_iter().find(|(_, length)| seconds >= *length).unwrap_or(("second", 1));
+    let count = seconds / length;
+    format!("{count} {unit}{}", if count == 1 { "" } else { "s" })
+}
