@@ -6,10 +6,7 @@ mod chat;
 mod cluster;
 mod completion;
 mod grpc;
-mod grpc;
 mod harness;
-mod harness;
-mod logits;
 mod logits;
 #[cfg(target_os = "linux")]
 mod networks;
