@@ -175,9 +175,10 @@ async fn embeddings_have_length_one_and_keep_their_order() {
 
 #[tokio::test]
 async fn each_kind_of_bad_request_has_its_code() {
+    type Change = fn(&mut ChatRequest);
     let home = Home::new();
     let (_server, client) = serve_llama(&home, &["--ctx", "64"]).await;
-    let changed = |change: fn(&mut ChatRequest)| {
+    let changed = |change: Change| {
         let mut request = hello("llama", greedy(1));
         change(&mut request);
         all(client.chat(request))
@@ -185,7 +186,7 @@ async fn each_kind_of_bad_request_has_its_code() {
     refused(changed(|chat| chat.model = "lama".into()).await, Code::NotFound, "lama");
     refused(changed(|chat| chat.model = fixture("qwen2.gguf")).await, Code::NotFound, "not found");
     refused(changed(|chat| chat.messages[0].content = "word ".repeat(200)).await, Code::OutOfRange, "64");
-    let invalid: [(fn(&mut ChatRequest), &str); 8] = [
+    let invalid: [(Change, &str); 8] = [
         (|chat| chat.model.clear(), "no model"),
         (|chat| chat.messages.clear(), "messages"),
         (|chat| chat.messages[0].role = 0, "role"),
