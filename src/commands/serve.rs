@@ -31,10 +31,9 @@ pub struct Arguments {
     /// Where the OpenAI, Ollama and Anthropic APIs listen [default: OLLAMA_HOST, else 127.0.0.1:11434]
     #[arg(long, env = "BATON_HTTP", value_name = "ADDR")]
     http: Option<Address>,
-    /// Where the gRPC API listens
-    #[arg(long, env = "BATON_GRPC", value_name = "ADDR", default_value = "127.0.0.1:7340")]
-    #[arg(value_parser = address::to_listen::<GRPC_PORT>)]
-    grpc: String,
+    /// Where the gRPC API listens [default: 127.0.0.1:7340]
+    #[arg(long, env = "BATON_GRPC", value_name = "ADDR", value_parser = address::to_listen::<GRPC_PORT>)]
+    grpc: Option<String>,
     /// Where workers join [default: 127.0.0.1:7342, or every interface with --lan]
     #[arg(long, env = "BATON_CLUSTER_LISTEN", value_name = "ADDR", value_parser = address::to_listen::<CLUSTER_PORT>)]
     cluster_listen: Option<String>,
@@ -76,9 +75,13 @@ pub async fn run(mut arguments: Arguments) -> Result<()> {
     arguments.allow_origin.extend(ollama.origins(!arguments.allow_origin.is_empty())?.unwrap_or_default());
     ollama.log();
     let http = bind_http(ollama_host, &arguments).await?;
-    let grpc = bind_api("--grpc", &arguments.grpc, "--grpc", &arguments).await?;
-    let host = if arguments.lan { "0.0.0.0" } else { "127.0.0.1" };
-    let cluster_address = arguments.cluster_listen.clone().unwrap_or(format!("{host}:{CLUSTER_PORT}"));
+    let grpc_address = arguments.grpc.clone().unwrap_or_else(|| usual_or_free("--grpc", GRPC_PORT));
+    let grpc = bind_api("--grpc", &grpc_address, "--grpc", &arguments).await?;
+    let cluster_address = arguments.cluster_listen.clone().unwrap_or_else(|| match arguments.lan {
+        // Workers remember this port, so it must be the same at every start.
+        true => format!("0.0.0.0:{CLUSTER_PORT}"),
+        false => usual_or_free("--cluster-listen", CLUSTER_PORT),
+    });
     let workers = Listener::bind(&cluster_address, config.key.as_ref(), arguments.insecure).await?;
     let mut entries = Vec::new();
     for name in &arguments.names {
@@ -138,6 +141,16 @@ fn config(arguments: &Arguments, ollama: &mut OllamaEnv) -> Result<Config> {
         given => given,
     };
     Ok(Config { role: Role::Server, key, ..config })
+}
+
+/// A loopback address with its usual port, or with any if that is taken, so that a second server needs only `--http`.
+fn usual_or_free(flag: &str, port: u16) -> String {
+    let usual = format!("127.0.0.1:{port}");
+    if std::net::TcpListener::bind(&usual).is_ok() {
+        return usual;
+    }
+    tracing::warn!("{usual} is taken, so a free port stands in for it; {flag} chooses one");
+    "127.0.0.1:0".into()
 }
 
 async fn bind_http(ollama_host: Option<Address>, arguments: &Arguments) -> Result<TcpListener> {

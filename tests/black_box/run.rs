@@ -25,6 +25,20 @@ fn standard_input_is_the_prompt_however_it_was_saved() {
 }
 
 #[test]
+fn piped_text_goes_before_the_prompt_or_where_a_dash_stands() {
+    let (home, model) = (Home::new(), fixture("qwen3.gguf"));
+    let run = |words: &[&str], input: &str| {
+        let flags = ["run", &model, "--raw", "--max-tokens", "24", "--temperature", "0"];
+        // A file is there from the start, however late this thread runs.
+        let input = std::fs::File::open(home.write("input", input)).unwrap();
+        home.command(&[&flags, words].concat()).stdin(input).output().unwrap().stdout
+    };
+    assert_eq!(run(&["Sum it up"], "A text\n"), run(&["A text\n\nSum it up"], ""));
+    assert_eq!(run(&["Sum up", "-"], "A text\n"), run(&["Sum up A text"], ""));
+    assert_ne!(run(&["Sum it up"], "A text\n"), run(&["Sum it up"], ""));
+}
+
+#[test]
 fn the_plan_and_the_rates_go_to_standard_error() {
     let outcome =
         Home::new().run(&["run", &fixture("llama.gguf"), "Hi", "--max-tokens", "4", "--spawn", "2", "--verbose"]);

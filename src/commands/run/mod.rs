@@ -3,14 +3,12 @@
 mod chat;
 mod local;
 mod printer;
+mod prompt;
 mod served;
 
-use std::{
-    io::{self, IsTerminal, Read},
-    path::PathBuf,
-};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use baton_engine::{Input, Request, Sampling};
 use baton_text::{Chat, Message, Role};
 use clap::Args;
@@ -19,7 +17,7 @@ use serde::Serialize;
 use super::MODEL_HELP;
 use crate::{
     Usage,
-    flags::{DeviceFlags, PlacementFlags, ShapeFlags, StoreFlags, Typed, count, decode_text},
+    flags::{DeviceFlags, PlacementFlags, ShapeFlags, StoreFlags, Typed, count},
     server::ServerFlags,
 };
 use local::Local;
@@ -32,7 +30,7 @@ pub struct Arguments {
     typed: Typed,
     #[arg(help = MODEL_HELP)]
     model: String,
-    /// The prompt. Without one, standard input is the prompt, or on a terminal a chat starts. `-` stands for standard input
+    /// The prompt. Piped text goes before it, or where a `-` stands. With neither, a chat starts
     prompt: Vec<String>,
     /// Continue the prompt as it is, with no chat template
     #[arg(long, conflicts_with_all = ["system", "chat_template"])]
@@ -146,22 +144,6 @@ impl Arguments {
         let places = typed.has_any_of::<DeviceFlags>() || typed.has_any_of::<ShapeFlags>();
         places || typed.has_any_of::<StoreFlags>() || self.chat_template.is_some()
     }
-
-    /// `None` asks for a chat.
-    fn prompt(&self) -> Result<Option<String>> {
-        if self.prompt.is_empty() && io::stdin().is_terminal() {
-            return Ok(None);
-        }
-        let word = |word: &String| if word == "-" { read_input() } else { Ok(word.clone()) };
-        let prompt = match self.prompt.is_empty() {
-            true => read_input()?,
-            false => self.prompt.iter().map(word).collect::<Result<Vec<_>>>()?.join(" "),
-        };
-        if prompt.is_empty() {
-            bail!("the prompt is empty\nhelp: give one after the model's name, or on standard input");
-        }
-        Ok(Some(prompt))
-    }
 }
 
 impl Model {
@@ -197,17 +179,9 @@ fn raw_text(turns: &[Message]) -> String {
     turns.iter().map(|turn| turn.content.as_str()).collect()
 }
 
-/// Standard input, less the line end that `echo` and editors add.
-fn read_input() -> Result<String> {
-    let mut bytes = Vec::new();
-    io::stdin().read_to_end(&mut bytes).context("cannot read standard input")?;
-    let text = decode_text(bytes).context("standard input")?;
-    Ok(text.strip_suffix("\r\n").or_else(|| text.strip_suffix('\n')).unwrap_or(&text).to_owned())
-}
-
 pub async fn run(arguments: Arguments) -> Result<()> {
     arguments.sampling.sampling().check().map_err(|error| Usage(error.to_string()))?;
-    let prompt = arguments.prompt()?;
+    let prompt = prompt::read(&arguments.prompt)?;
     let model = Model::start(&arguments).await?;
     let Some(prompt) = prompt else { return chat::chat(&model, &arguments).await };
     model.answer(&arguments, &[Message::new(Role::User, prompt)], &mut Printer::new(&arguments)).await
