@@ -207,6 +207,8 @@ impl From<&sizing::Layout> for cluster::Layout {
             scratch_fixed: layout.scratch.fixed.0,
             scratch_per_matmul_element: narrow(layout.scratch.per_matmul_element),
             scratch_per_attention_element: narrow(layout.scratch.per_attention_element),
+            scratch_per_row: narrow(layout.scratch.per_row),
+            scratch_per_table_entry: narrow(layout.scratch.per_table_entry),
         }
     }
 }
@@ -230,6 +232,8 @@ impl TryFrom<&cluster::Layout> for sizing::Layout {
                 fixed: ir::Bytes(layout.scratch_fixed),
                 per_matmul_element: layout.scratch_per_matmul_element as usize,
                 per_attention_element: layout.scratch_per_attention_element as usize,
+                per_row: layout.scratch_per_row as usize,
+                per_table_entry: layout.scratch_per_table_entry as usize,
             },
         })
     }

@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use baton_ir::{Backend, Bytes, DeviceKind};
+use baton_ir::{Backend, Bytes, DeviceKind, DeviceMemory};
 use baton_proto::cluster::{self, Pool, Speed};
 
 use crate::{
@@ -76,7 +76,7 @@ impl Device {
             *lock(&self.speed) = Some(speed);
             return Ok(());
         }
-        let room = Bytes(system::memory().free / 2);
+        let room = Bytes(self.pool(&system::memory()).0.free / 2);
         let speed = Fault::catch(|| Ok(speed::measure(self.backend.as_ref(), room)?))?;
         if is_quiet && let Err(error) = self.speed_file.write(&speed) {
             tracing::debug!("could not keep the speed of {}: {error}", self.id);
@@ -89,16 +89,17 @@ impl Device {
         lock(&self.held).iter().filter(|(holder, _)| **holder != session).map(|(_, bytes)| *bytes).sum()
     }
 
-    pub fn report(&self, session: SessionId, pool: &Pool) -> cluster::Device {
+    pub fn report(&self, session: SessionId, host: &Pool) -> cluster::Device {
         let device = self.backend.device();
-        let limit = self.limit(pool).saturating_sub(self.held_by_others(session));
+        let (pool, limit) = self.pool(host);
+        let limit = limit.saturating_sub(self.held_by_others(session));
         let allocated = lock(&self.held).get(&session).copied().unwrap_or_default();
         cluster::Device {
             id: self.id.clone(),
             backend: device.kind.name().into(),
             description: self.description.clone(),
             unusable: self.unusable.clone(),
-            pool: Some(pool.clone()),
+            pool: Some(pool),
             limit: limit.0,
             allocated: allocated.0,
             layout: Some((&device.layout).into()),
@@ -110,7 +111,7 @@ impl Device {
         if let Some(reason) = &self.unusable {
             return Err(Fault::Unusable { device: self.id.clone(), reason: reason.clone() });
         }
-        let limit = self.limit(&system::memory());
+        let (_, limit) = self.pool(&system::memory());
         let mut held = lock(&self.held);
         let left = limit.saturating_sub(held.values().copied().sum());
         if needed > left {
@@ -120,8 +121,25 @@ impl Device {
         Ok(Reservation { device: self.clone(), session, bytes: needed })
     }
 
-    fn limit(&self, pool: &Pool) -> Bytes {
-        self.memory.min(Bytes(pool.total))
+    /// The physical memory that the device draws on, and the most of it that stages may hold.
+    fn pool(&self, host: &Pool) -> (Pool, Bytes) {
+        let held = lock(&self.held).values().copied().sum();
+        let (pool, reach) = pool_of(self.backend.memory(), held, host);
+        (pool, self.memory.min(reach))
+    }
+}
+
+/// An APU names the machine's pool, so that its memory counts once, and reaches as much of it as its driver allows.
+/// One that has more than the system sees was given its memory by the firmware, and is like any card.
+fn pool_of(memory: Option<DeviceMemory>, held: Bytes, host: &Pool) -> (Pool, Bytes) {
+    match memory {
+        None => (host.clone(), Bytes(host.total)),
+        Some(DeviceMemory { total, free, is_hosts: true, .. }) if total <= system::installed_memory() => {
+            (host.clone(), (free + held).min(total).min(Bytes(host.total)))
+        }
+        Some(DeviceMemory { card, total, free, .. }) => {
+            (Pool { id: format!("{}/{card}", system::machine()), total: total.0, free: free.0 }, total)
+        }
     }
 }
 
@@ -139,5 +157,35 @@ impl Drop for Reservation {
         if rest > Bytes(0) {
             held.insert(self.session, rest);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pool(card: &str, total: Bytes, is_hosts: bool) -> (Pool, Bytes) {
+        let memory = DeviceMemory { card: card.into(), total, free: total.saturating_sub(Bytes::mib(3)), is_hosts };
+        pool_of(Some(memory), Bytes::mib(1), &system::memory())
+    }
+
+    #[test]
+    fn an_apu_shares_the_processors_pool_and_keeps_its_drivers_limit() {
+        let (pool, limit) = pool("0000:c5:00.0", Bytes::mib(64), true);
+        assert_eq!((pool.id, limit), (system::memory().id, Bytes::mib(62)));
+    }
+
+    #[test]
+    fn cards_have_a_pool_each() {
+        let [first, second] = ["0000:03:00.0", "0000:07:00.0"].map(|card| pool(card, Bytes::gib(16), false).0);
+        assert!(first.id != second.id && first.id != system::memory().id);
+        assert_eq!((first.total, first.free), (16 << 30, (16 << 30) - (3 << 20)));
+    }
+
+    #[test]
+    fn memory_that_the_firmware_gave_an_apu_is_its_own() {
+        let total = system::installed_memory() + Bytes::gib(64);
+        let (pool, limit) = pool("0000:c5:00.0", total, true);
+        assert_eq!((pool.total, limit), (total.0, total));
     }
 }

@@ -28,7 +28,7 @@ pub fn layout() -> Layout {
     let scratch = ScratchRule {
         fixed: Bytes(Activations::OVERRUN as u64),
         per_matmul_element: size_of::<Chunk>().div_ceil(CHUNK),
-        per_attention_element: 0,
+        ..ScratchRule::default()
     };
     let packed_block_bytes = DType::ALL.map(|dtype| (dtype, dtype.block_bytes())).to_vec();
     Layout { alignment: CACHE_LINE as u64, largest_buffer: Bytes::MAX, row_tile: ROW_TILE, packed_block_bytes, scratch }

@@ -45,6 +45,18 @@ pub struct Device {
     pub layout: Layout,
 }
 
+/// A card's memory, as its driver sees it now.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeviceMemory {
+    /// The card's PCI address, or where it has none another name that every backend and process agrees on.
+    pub card: String,
+    pub total: Bytes,
+    /// What may still be allocated without pushing anything out.
+    pub free: Bytes,
+    /// Whether it is part of the machine's own memory, as an APU's is.
+    pub is_hosts: bool,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum BackendError {
     #[error("could not allocate {0}; lower --ctx or --memory, or free some memory")]
@@ -53,6 +65,9 @@ pub enum BackendError {
     Weight { name: String, source: io::Error },
     #[error("{0}")]
     Unsupported(String),
+    /// The device or its driver failed. The program's states are gone.
+    #[error("{0}")]
+    Device(String),
     #[error(transparent)]
     Batch(#[from] BatchError),
 }
@@ -79,6 +94,11 @@ impl WeightSource for (&Graph, &[Vec<u8>]) {
 /// One device. Programs of one backend may be run from different threads, and take turns.
 pub trait Backend: Send + Sync {
     fn device(&self) -> &Device;
+
+    /// `None` for a device that simply uses the process's memory.
+    fn memory(&self) -> Option<DeviceMemory> {
+        None
+    }
 
     /// Allocates exactly what [`sizing::buffers`](crate::sizing::buffers) lists, and fills in the weights.
     fn load(

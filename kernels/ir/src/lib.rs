@@ -12,7 +12,7 @@ mod op;
 mod shape;
 pub mod sizing;
 
-pub use backend::{Backend, BackendError, Device, DeviceKind, Program, WeightSource};
+pub use backend::{Backend, BackendError, Device, DeviceKind, DeviceMemory, Program, WeightSource};
 pub use batch::{Batch, BatchError, Capacity, PAGE_TOKENS, PageCopy, PageId, Span};
 pub use builder::GraphBuilder;
 pub use bytes::Bytes;

@@ -31,6 +31,10 @@ pub struct ScratchRule {
     pub per_matmul_element: usize,
     /// Bytes a row, for each element of the widest attention query or result.
     pub per_attention_element: usize,
+    /// Bytes a row, whatever the graph.
+    pub per_row: usize,
+    /// Bytes a row, for each entry of the longest page table in each group.
+    pub per_table_entry: usize,
 }
 
 impl Layout {
@@ -195,6 +199,8 @@ fn scratch_bytes(graph: &Graph, capacity: &Capacity, rule: ScratchRule) -> Bytes
     rule.fixed
         + product(&[capacity.rows, matmul, rule.per_matmul_element])
         + product(&[capacity.rows, attention, rule.per_attention_element])
+        + product(&[capacity.rows, rule.per_row])
+        + product(&[capacity.rows, graph.groups.len(), capacity.context.div_ceil(PAGE_TOKENS), rule.per_table_entry])
 }
 
 fn product(factors: &[usize]) -> Bytes {

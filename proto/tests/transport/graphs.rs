@@ -39,7 +39,13 @@ fn a_graph_from_a_newer_version_is_refused() {
 
 #[test]
 fn a_layout_keeps_only_the_block_types_known_here() {
-    let scratch = ScratchRule { fixed: Bytes(1), per_matmul_element: 2, per_attention_element: 3 };
+    let scratch = ScratchRule {
+        fixed: Bytes(1),
+        per_matmul_element: 2,
+        per_attention_element: 3,
+        per_row: 4,
+        per_table_entry: 5,
+    };
     let layout = Layout { alignment: 64, row_tile: 16, scratch, ..Layout::plain() };
     let mut sent = cluster::Layout::from(&layout);
     sent.packings.push(cluster::layout::Packing { dtype: 999, block_bytes: 17 });

@@ -51,10 +51,20 @@ pub(crate) fn processor_share() -> String {
     format!("{} cores, quota {:?}", threads(), Cgroups::find(Path::new(ROOT)).cpu_quota())
 }
 
-/// The machine's memory, or the cgroup's where that is less.
-pub(crate) fn memory() -> Pool {
+/// All the memory that the system sees, whatever the cgroup's share.
+pub(crate) fn installed_memory() -> baton_ir::Bytes {
+    baton_ir::Bytes(ram().total_memory())
+}
+
+fn ram() -> System {
     let mut system = System::new();
     system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+    system
+}
+
+/// The machine's memory, or the cgroup's where that is less.
+pub(crate) fn memory() -> Pool {
+    let system = ram();
     let host = Pool { id: format!("{}/ram", machine()), total: system.total_memory(), free: system.available_memory() };
     within_cgroup(host, &Cgroups::find(Path::new(ROOT)))
 }

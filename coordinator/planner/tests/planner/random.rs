@@ -79,7 +79,13 @@ fn vary_devices(rng: &mut Rng, cluster: &mut Cluster) {
             0 => device.layout.packed_block_bytes.retain(|(dtype, _)| *dtype != DType::Q8_0),
             1 => device.layout.largest_buffer = Bytes::mib(40),
             2..=4 => {
-                let scratch = ScratchRule { fixed: Bytes::mib(3), per_matmul_element: 1, per_attention_element: 2 };
+                let scratch = ScratchRule {
+                    fixed: Bytes::mib(3),
+                    per_matmul_element: 1,
+                    per_attention_element: 2,
+                    per_row: 32,
+                    per_table_entry: 4,
+                };
                 device.layout = Layout { alignment: 4096, row_tile: 48, scratch, ..Layout::plain() };
             }
             _ => {}
