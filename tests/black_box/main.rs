@@ -7,6 +7,7 @@ mod cluster;
 mod completion;
 mod grpc;
 mod harness;
+mod http;
 mod logits;
 #[cfg(target_os = "linux")]
 mod networks;

@@ -16,6 +16,8 @@ mod operations;
 mod output;
 mod routes;
 mod stall;
+#[cfg(test)]
+mod tests;
 
 use baton_engine::Engine;
 use tokio::net::TcpListener;

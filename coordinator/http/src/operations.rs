@@ -24,8 +24,9 @@ pub(crate) fn routes() -> Router<App> {
         .route("/baton/resume", post(async |State(engine), body| set_paused(engine, body, false).await))
 }
 
+/// Some apps know an Ollama server by the words `Ollama is running`.
 async fn greet() -> String {
-    format!("Baton {VERSION} is running. It serves the OpenAI, Anthropic and Ollama APIs.\n")
+    format!("Baton {VERSION} is running. Use OpenAI's or Anthropic's API, or act as if Ollama is running.\n")
 }
 
 async fn readiness(State(engine): State<Engine>) -> (StatusCode, &'static str) {

@@ -40,7 +40,8 @@ impl Content {
 
     /// From a tool's result, which may also be any JSON.
     pub fn of_result(field: &Field) -> Content {
-        Content::read(field).unwrap_or_else(|_| Content { text: field.value.to_string(), attachment: None })
+        let parts = Content::read(field).ok().filter(|_| !field.value.is_object());
+        parts.unwrap_or_else(|| Content { text: field.value.to_string(), attachment: None })
     }
 
     pub fn add(&mut self, part: &Field) -> Result<()> {
@@ -54,8 +55,9 @@ impl Content {
             (_, "video" | "video_url") => self.attach("a video"),
             (_, "document" | "file" | "input_file") => self.attach("a file"),
             (_, "" | "text" | "input_text" | "output_text") => return Err(part.must_be("a string or a part with text")),
-            // Such as the record of a vendor's own tool.
-            _ => {}
+            (_, "thinking" | "redacted_thinking") => {}
+            // Such as the record of a vendor's own tool, which a model can read as it is.
+            _ => self.append(&part.value.to_string()),
         }
         Ok(())
     }

@@ -35,6 +35,7 @@ fn model(listing: &Listing) -> Value {
         "created": listing.modified().as_second(),
         "owned_by": "baton",
         "type": "model",
+        "lifecycle": "active",
         "display_name": listing.entry.name,
         "created_at": listing.modified().to_string(),
         "context_length": listing.context(),

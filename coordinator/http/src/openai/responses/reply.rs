@@ -132,7 +132,7 @@ fn status(finish: Option<&Finish>) -> &'static str {
 fn usage(usage: Usage, reasoning_tokens: usize) -> Value {
     json!({
         "input_tokens": usage.prompt,
-        "input_tokens_details": {"cached_tokens": usage.cached},
+        "input_tokens_details": {"cached_tokens": usage.cached, "cache_write_tokens": 0},
         "output_tokens": usage.completion,
         "output_tokens_details": {"reasoning_tokens": reasoning_tokens},
         "total_tokens": usage.prompt + usage.completion,
