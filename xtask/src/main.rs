@@ -6,6 +6,7 @@ mod command;
 mod cpu_tests;
 mod neon;
 mod packages;
+mod shaders;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand};
@@ -24,14 +25,21 @@ enum Task {
     Neon,
     /// Tests the CPU backend's AVX-512 path under Bochs (needs Debian 12 or newer)
     Avx512,
+    /// Compiles the Vulkan backend's shaders to the SPIR-V that it embeds (needs micromamba)
+    Shaders {
+        /// Write nothing, and fail if the SPIR-V does not match the sources
+        #[arg(long)]
+        check: bool,
+    },
 }
 
 fn main() -> Result<()> {
     let Arguments { task } = Arguments::parse();
-    ensure!(cfg!(all(target_os = "linux", target_arch = "x86_64")), "the emulators are packaged for x86-64 Linux only");
+    ensure!(cfg!(all(target_os = "linux", target_arch = "x86_64")), "the tools are packaged for x86-64 Linux only");
     let cache = dirs::cache_dir().context("there is no cache folder; set XDG_CACHE_HOME")?.join("baton-xtask");
     match task {
         Task::Neon => neon::test(&cache),
         Task::Avx512 => avx512::test(&cache),
+        Task::Shaders { check } => shaders::compile(&cache, check),
     }
 }

@@ -1,0 +1,65 @@
+//! A step as kernels read it. Only this changes from one replay of a bucket to the next.
+//!
+//! It is all u32. The header has the counts of rows, selected rows and tiles, and a word of padding. An entry for each
+//! row follows, and then each sequence's page tables, group by group.
+//!
+//! | word of entry `i` | holds |
+//! |---|---|
+//! | 0, 1 | row `i`'s token and position |
+//! | 2, 3 | the word at which its sequence's tables start, and the length of each |
+//! | 4 | which row is the `i`th selected one |
+//! | 5, 6 | the first row of attention tile `i`, and its count of rows |
+
+use baton_ir::{Batch, PAGE_TOKENS, Rows};
+
+use crate::TILE_ROWS;
+
+const HEADER_WORDS: usize = 4;
+const ENTRY_WORDS: usize = 8;
+pub(crate) const HEADER_BYTES: usize = HEADER_WORDS * size_of::<u32>();
+pub(crate) const ENTRY_BYTES: usize = ENTRY_WORDS * size_of::<u32>();
+
+/// Keeps its memory from step to step.
+#[derive(Debug, Default)]
+pub struct StepTable {
+    words: Vec<u32>,
+}
+
+impl StepTable {
+    /// The byte at which a count of rows lies.
+    pub fn count_offset(rows: Rows) -> usize {
+        match rows {
+            Rows::All => 0,
+            Rows::Selected => size_of::<u32>(),
+        }
+    }
+
+    /// `batch` has passed its check.
+    pub fn describe(&mut self, batch: &Batch, groups: usize) -> &[u32] {
+        self.words.clear();
+        self.words.resize(HEADER_WORDS + batch.rows() * ENTRY_WORDS, 0);
+        let (mut rows, mut selected, mut tiles) = (0, 0, 0);
+        for span in &batch.spans {
+            let (tables, pages, end) = (self.words.len(), span.end().div_ceil(PAGE_TOKENS), rows + span.tokens.len());
+            self.words.extend(span.tables[..groups].iter().flat_map(|table| &table[..pages]).map(|page| page.0));
+            for (nth, &token) in span.tokens.iter().enumerate() {
+                self.set(rows + nth, 0, [token as usize, span.start + nth, tables, pages]);
+            }
+            for row in end - span.selected..end {
+                self.set(selected, 4, [row]);
+                selected += 1;
+            }
+            for first in (rows..end).step_by(TILE_ROWS) {
+                self.set(tiles, 5, [first, TILE_ROWS.min(end - first)]);
+                tiles += 1;
+            }
+            rows = end;
+        }
+        self.words[..3].copy_from_slice(&[rows, selected, tiles].map(|count| count as u32));
+        &self.words
+    }
+
+    fn set<const N: usize>(&mut self, entry: usize, word: usize, values: [usize; N]) {
+        self.words[HEADER_WORDS + entry * ENTRY_WORDS + word..][..N].copy_from_slice(&values.map(|value| value as u32));
+    }
+}

@@ -1,0 +1,143 @@
+use std::time::Duration;
+
+use baton_ir::{
+    Activation, Batch, Capacity,
+    DType::{self, F16, F32, Q4K, Q5K, Q6K},
+    Graph, GraphBuilder, GroupId, PageId, Pairing, Rotary, Span, State, StateKind, Weight,
+    sizing::Slots,
+};
+
+use crate::*;
+
+const DOT: Variant = Variant { subgroup: 32, fragment: None, wide: false, shared_bytes: 64 << 10 };
+const MATRIX: Variant = Variant { fragment: Some(16), ..DOT };
+const WIDTH: usize = 4096;
+
+/// Layers of Qwen3-8B, whose v and down matrices are in the second type.
+fn layers(count: usize, [first, second]: [DType; 2]) -> Graph {
+    let rotary = Rotary { head_dim: 128, pairing: Pairing::Halves, frequencies: vec![0.5; 64], magnitude: 1.0 };
+    let mut g = GraphBuilder::new(&[StateKind::FullAttention]);
+    let mut x = g.input(WIDTH);
+    for layer in 0..count {
+        let weight = |name: &str, dtype, rows, cols| Weight { name: format!("{layer}.{name}"), dtype, rows, cols };
+        let h = g.rms_norm(x, &weight("norm", F32, 1, WIDTH), 1e-6);
+        let [q, k, v] = [("q", first, WIDTH), ("k", first, 1024), ("v", second, 1024)]
+            .map(|(name, dtype, rows)| g.matmul(h, &weight(name, dtype, rows, WIDTH), None));
+        let [q, k] = [q, k].map(|x| g.rms_norm(x, &weight("head_norm", F32, 1, 128), 1e-6));
+        let [q, k] = [q, k].map(|x| g.rotary(x, &rotary));
+        let state = State { group: GroupId(0), dtype: F16, kv_heads: 8, key_dim: 128, value_dim: 128 };
+        let h = g.attention([q, k, v], state, 0.1);
+        let h = g.matmul(h, &weight("out", first, WIDTH, WIDTH), None);
+        x = g.add(x, h);
+        let h = g.rms_norm(x, &weight("norm", F32, 1, WIDTH), 1e-6);
+        let [gate, up] = ["gate", "up"].map(|name| g.matmul(h, &weight(name, first, 12288, WIDTH), None));
+        let h = g.gated(gate, up, Activation::Silu);
+        let h = g.matmul(h, &weight("down", second, WIDTH, 12288), None);
+        x = g.add(x, h);
+    }
+    g.finish(&[x]).unwrap()
+}
+
+fn batch(spans: &[(usize, usize)]) -> Batch {
+    let span = |&(start, rows): &(usize, usize)| Span { tokens: vec![7; rows], start, tables: vec![], selected: 1 };
+    Batch { copies: vec![], spans: spans.iter().map(span).collect() }
+}
+
+fn list(graph: &Graph, spans: &[(usize, usize)], variant: Variant) -> Vec<Dispatch> {
+    let capacity = Capacity { rows: 512, selected: 8, context: 1 << 17, pages: vec![4096] };
+    dispatches(graph, &Slots::assign(graph, &capacity), Bucket::of(&batch(spans)), variant)
+}
+
+#[test]
+fn a_dense_decode_step_has_at_most_12_dispatches_a_layer() {
+    for (dtypes, expected) in [([Q5K, Q5K], 10), ([Q4K, Q6K], 11), ([F16, Q6K], 11)] {
+        for spans in [&[(5, 1)][..], &[(100_000, 1)], &[(3000, 1); 8]] {
+            let count = list(&layers(6, dtypes), spans, MATRIX).len();
+            assert!(count <= 6 * expected && expected <= 12, "{count} for {dtypes:?} and {spans:?}");
+        }
+    }
+}
+
+#[test]
+fn a_step_without_rows_has_no_dispatch() {
+    assert_eq!(list(&layers(2, [Q4K, Q6K]), &[], DOT), []);
+}
+
+#[test]
+fn only_matmuls_on_one_input_run_without_a_barrier_between_them() {
+    let waits: Vec<bool> = list(&layers(1, [Q4K, Q6K]), &[(900, 1)], DOT).iter().map(|each| each.waits).collect();
+    assert_eq!(waits, [false, true, false, true, true, true, true, true, true, true, true]);
+}
+
+#[test]
+fn a_kernel_waits_before_it_overwrites_what_another_reads() {
+    let mut g = GraphBuilder::new(&[]);
+    let inputs = [g.input(256), g.input(256)];
+    let results = inputs.map(|x| g.matmul(x, &Weight { name: "w".into(), dtype: Q4K, rows: 8, cols: 256 }, None));
+    let list = list(&g.finish(&results).unwrap(), &[(0, 1)], DOT);
+    assert!(matches!(list[2], Dispatch { kernel: Kernel::Rowwise { source: Source::Itself, .. }, waits: true, .. }));
+}
+
+#[test]
+fn attention_follows_the_shape_of_the_step() {
+    let graph = layers(1, [Q4K, Q4K]);
+    let method = |spans: &[(usize, usize)], variant| {
+        list(&graph, spans, variant).into_iter().find_map(|dispatch| match dispatch.kernel {
+            Kernel::Attention { method, .. } => Some(method),
+            _ => None,
+        })
+    };
+    assert_eq!(method(&[(10, 1)], DOT), Some(AttentionMethod::Rows { splits: 1 }));
+    assert_eq!(method(&[(129_000, 1)], DOT), Some(AttentionMethod::Rows { splits: 64 }));
+    assert_eq!(method(&[(4000, 1); 16], MATRIX), Some(AttentionMethod::Rows { splits: 4 }));
+    assert_eq!(method(&[(0, 100), (50, 1)], DOT), Some(AttentionMethod::Tiles));
+    assert_eq!(method(&[(0, 100)], MATRIX), Some(AttentionMethod::Cooperative));
+}
+
+#[test]
+fn no_submission_of_a_deep_prompt_passes_the_limit() {
+    let (mut pacer, mut submissions) = (Pacer::default(), vec![0.0]);
+    for Dispatch { work, .. } in list(&layers(4, [Q4K, Q6K]), &[(129_000, 512)], DOT) {
+        let slices = pacer.slices(work);
+        for _ in 0..slices {
+            if pacer.overflows(work, slices) {
+                submissions.push(0.0);
+            }
+            *submissions.last_mut().unwrap() += work.operations / slices as f64;
+        }
+    }
+    // One attention alone is 512 rows x 131,072 positions x 32 heads x 128 x 4 operations.
+    assert!(submissions.iter().sum::<f64>() > 4.0 * 1.09e12);
+    assert!(submissions.iter().all(|&operations| operations <= 1.001e11), "{submissions:?}");
+}
+
+#[test]
+fn a_step_table_has_its_documented_layout() {
+    let mut batch = batch(&[(31, 2), (0, 1)]);
+    batch.spans[0].tables = vec![[4, 9, 77].map(PageId).into()];
+    batch.spans[1].tables = vec![vec![PageId(2)]];
+    let entries = [[7, 31, 28, 2, 1, 0, 2, 0], [7, 32, 28, 2, 2, 2, 1, 0], [7, 0, 30, 1, 0, 0, 0, 0]].concat();
+    assert_eq!(StepTable::default().describe(&batch, 1), [&[3, 2, 2, 0], &entries[..], &[4, 9, 2]].concat());
+}
+
+#[test]
+fn the_fastest_variant_that_passes_is_chosen() {
+    let [broken, slow] = [8, 64].map(|subgroup| Variant { subgroup, ..DOT });
+    let variants = [slow, DOT, MATRIX, broken];
+    let time = |variant: Variant, class| match variant {
+        MATRIX if class == StepClass::Prompt => Some(Duration::from_millis(10)),
+        MATRIX => None,
+        _ => Some(Duration::from_millis(variant.subgroup.into())),
+    };
+    let mut tested = Vec::new();
+    let passes = |variant| {
+        tested.push(variant);
+        variant != broken
+    };
+    let tuning = Tuning::choose(&variants, time, passes).unwrap();
+    assert_eq!(tuning.to_string(), "wave32-dot/wave32-dot/wave32-matrix");
+    assert_eq!(tested, [broken, DOT, MATRIX]);
+    assert_eq!(Tuning::parse(&tuning.to_string(), &variants), Some(tuning));
+    assert_eq!(Tuning::parse("wave32-matrix", &[DOT]), None);
+    assert_eq!(Tuning::choose(&variants, time, |_| false), None);
+}

@@ -1,0 +1,85 @@
+//! How much a kernel does, and how much of that may go in one submission.
+//!
+//! A driver resets a card whose submission runs too long: after 2 seconds on Windows.
+
+use baton_ir::{Graph, Value};
+
+use crate::{Bucket, Kernel};
+
+/// Either takes about a fifth of a second on a small integrated GPU, and milliseconds on a large card.
+const SUBMISSION: Work = Work { bytes: 4e9, operations: 1e11 };
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Work {
+    /// The least that it must read from memory.
+    pub bytes: f64,
+    /// A multiply-add is two.
+    pub operations: f64,
+}
+
+impl Work {
+    /// For the largest step of the bucket.
+    pub(crate) fn of(kernel: &Kernel, graph: &Graph, bucket: Bucket) -> Work {
+        let rows = |value: Value| bucket.count(graph.shape(value).rows) as f64;
+        let elements = |value: Value| rows(value) * graph.shape(value).width as f64;
+        let streaming = |elements: f64| Work { bytes: elements * size_of::<f32>() as f64, operations: elements };
+        match *kernel {
+            Kernel::Embed { result, .. } | Kernel::Rowwise { result, .. } => streaming(elements(result)),
+            Kernel::Heads { queries, cache } => {
+                let cached = cache.into_iter().flat_map(|cache| [cache.keys.x, cache.values]);
+                streaming(cached.chain(queries.map(|(_, result)| result)).map(elements).sum())
+            }
+            Kernel::Matmul { x, ref products, .. } => {
+                let weights = || products.iter().map(|product| graph.weight(product.weight));
+                Work {
+                    bytes: weights().map(|weight| weight.bytes().0 as f64).sum(),
+                    operations: weights().map(|weight| 2.0 * elements(x) * weight.rows as f64).sum(),
+                }
+            }
+            Kernel::Attention { q, state, result, .. } => {
+                let readers = if bucket.tiles > 0 { bucket.tiles } else { bucket.rows };
+                Work {
+                    bytes: readers as f64 * bucket.depth as f64 * graph.state(state).token_bytes() as f64,
+                    operations: 2.0 * (elements(q) + elements(result)) * bucket.depth as f64,
+                }
+            }
+        }
+    }
+}
+
+/// Cuts a list of dispatches into submissions of bounded work.
+#[derive(Clone, Copy, Debug)]
+pub struct Pacer {
+    limit: Work,
+    /// The share of the current submission that is taken.
+    taken: f64,
+}
+
+impl Default for Pacer {
+    fn default() -> Pacer {
+        Pacer::new(SUBMISSION)
+    }
+}
+
+impl Pacer {
+    pub fn new(limit: Work) -> Pacer {
+        Pacer { limit, taken: 0.0 }
+    }
+
+    /// Into how many slices a dispatch must be cut for each to fit a submission.
+    pub fn slices(&self, work: Work) -> usize {
+        (self.share(work).ceil() as usize).max(1)
+    }
+
+    /// Counts one of `slices` equal slices, and says whether it must begin a new submission.
+    pub fn overflows(&mut self, work: Work, slices: usize) -> bool {
+        let share = self.share(work) / slices as f64;
+        let overflows = self.taken > 0.0 && self.taken + share > 1.0;
+        self.taken = if overflows { share } else { self.taken + share };
+        overflows
+    }
+
+    fn share(&self, work: Work) -> f64 {
+        (work.bytes / self.limit.bytes).max(work.operations / self.limit.operations)
+    }
+}

@@ -1,0 +1,106 @@
+// Flash attention for prompts, with f16 factors and f32 sums. Heads are multiples of 16.
+//
+// A tile (y) is up to 32 rows of one sequence. Its rows times the query heads of one KV head are its queries, of which
+// a workgroup (x) of 128 lanes takes 32. It goes page by page: keys into shared memory, scores, a running softmax with
+// four lanes a query, values into shared memory, sums. Positions past the last query's are never read, and count as 0.
+//
+// The file that includes this one defines the two products, `start_sums` and `finish`.
+
+const uint QUERIES = 32;
+// Each row of shared memory has a word of padding, which spreads rows over the banks.
+const uint KEY_STRIDE = KEY_WORDS + 1, VALUE_STRIDE = VALUE_WORDS + 1, WEIGHT_STRIDE = PAGE_TOKENS / 8 + 1;
+const uint SCORE_STRIDE = PAGE_TOKENS + 4;
+
+shared uvec4 queries[QUERIES * KEY_STRIDE];
+// The page's keys, and then its values.
+shared uvec4 page[PAGE_TOKENS * (KEY_STRIDE > VALUE_STRIDE ? KEY_STRIDE : VALUE_STRIDE)];
+shared float scores[QUERIES * SCORE_STRIDE];
+shared uvec4 weights[QUERIES * WEIGHT_STRIDE];
+// What each query's sums must be multiplied by: after a page to follow its highest score, and at the end to be a mean.
+shared float factors[QUERIES];
+
+uint kv_head, first_row, first_query, query_count;
+
+void start_sums();
+void score_page();
+void add_page();
+void finish();
+
+// Counts heads through the batch.
+uint head_of(uint query) {
+    uint nth = first_query + query;
+    return ((first_row + nth / args.sharers) * args.kv_heads + kv_head) * args.sharers + nth % args.sharers;
+}
+
+uint position_of_query(uint query) {
+    return position_of(args.batch, first_row) + (first_query + min(query, query_count - 1)) / args.sharers;
+}
+
+void stage_queries() {
+    for (uint i = lane_index(); i < QUERIES * KEY_WORDS; i += LANES) {
+        uint query = i / KEY_WORDS, word = i % KEY_WORDS;
+        Address from = float_row(args.q, head_of(min(query, query_count - 1)), KEY_DIM);
+        queries[query * KEY_STRIDE + word] = to_halves(load_floats(from, 8 * word, KEY_DIM));
+    }
+}
+
+void stage_page(Tile tile, uint words, uint positions) {
+    for (uint i = lane_index(); i < PAGE_TOKENS * words; i += LANES) {
+        uint position = i / words, word = i % words;
+        uvec4 halves = uvec4(0);
+        if (position < positions) halves = load_as_halves(tile, position, 8 * word);
+        page[position * (words + 1) + word] = halves;
+    }
+}
+
+// A lane weighs 8 positions for one query, which sees the first `seen` of the page.
+void weigh(int seen, inout float highest, inout float total) {
+    uint query = lane_index() / 4, word = lane_index() % 4;
+    Eight own;
+    float peak = highest;
+    [[unroll]] for (uint i = 0; i < 8; i++) {
+        float score = args.scale * scores[query * SCORE_STRIDE + 8 * word + i];
+        own[i / 4][i % 4] = int(8 * word + i) < seen ? score : UNSEEN;
+        peak = max(peak, own[i / 4][i % 4]);
+    }
+    peak = subgroupClusteredMax(peak, 4);
+    uvec4 halves = to_halves(Eight(exp(own[0] - peak), exp(own[1] - peak)));
+    float kept = exp(highest - peak);
+    highest = peak;
+    total = add_dot(total * kept, from_halves(halves), Eight(vec4(1.0), vec4(1.0)));
+    weights[query * WEIGHT_STRIDE + word] = halves;
+    if (word == 0) factors[query] = kept;
+}
+
+void main() {
+    uint tile = gl_WorkGroupID.y;
+    if (tile >= batch_tiles(args.batch)) return;
+    kv_head = gl_WorkGroupID.x / args.sharers;
+    first_query = gl_WorkGroupID.x % args.sharers * QUERIES;
+    first_row = first_row_of_tile(args.batch, tile);
+    uint queries_of_tile = rows_of_tile(args.batch, tile) * args.sharers;
+    if (first_query >= queries_of_tile) return;
+    query_count = min(QUERIES, queries_of_tile - first_query);
+
+    stage_queries();
+    start_sums();
+    Address table = table_of(args.batch, first_row, args.state_group);
+    uint end = position_of_query(QUERIES - 1) + 1, own_end = position_of_query(lane_index() / 4) + 1;
+    float highest = UNSEEN, total = 0.0;
+    for (uint first = 0; first < end; first += PAGE_TOKENS) {
+        Address head = head_in_page(table, first, kv_head);
+        stage_page(keys_at(head), KEY_WORDS, end - first);
+        barrier();
+        score_page();
+        barrier();
+        weigh(int(own_end) - int(first), highest, total);
+        stage_page(values_at(head), VALUE_WORDS, end - first);
+        barrier();
+        add_page();
+        barrier();
+    }
+    total = subgroupClusteredAdd(total, 4);
+    if (lane_index() % 4 == 0) factors[lane_index() / 4] = 1.0 / total;
+    barrier();
+    finish();
+}

@@ -1,0 +1,97 @@
+// What every kernel starts with. Kernels reach memory by address, so there are no descriptors, and their arguments are
+// push constants, which src/launch writes in the order of their declaration.
+
+#extension GL_EXT_buffer_reference : require
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_shader_16bit_storage : require
+#extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
+#extension GL_KHR_shader_subgroup_arithmetic : require
+#extension GL_KHR_shader_subgroup_clustered : require
+
+// A kernel's own constants start at 5.
+layout(local_size_x_id = 0) in;
+layout(constant_id = 1) const uint LANES = 128;
+layout(constant_id = 2) const uint SUBGROUP = 32;
+// The type of the weights or of the cache, by its number in GGUF.
+layout(constant_id = 3) const uint DTYPE = 0;
+// Whether rows are multiples of 8 long, which allows 16-byte loads.
+layout(constant_id = 4) const bool ALIGNED = true;
+
+const uint SUBGROUPS = LANES / SUBGROUP;
+
+#define Address uint64_t
+// Eight consecutive values: what a lane handles at a time.
+#define Eight mat2x4
+
+layout(buffer_reference, buffer_reference_align = 2) restrict readonly buffer In2 { uint16_t value; };
+layout(buffer_reference, buffer_reference_align = 4) restrict readonly buffer In4 { uint value; };
+layout(buffer_reference, buffer_reference_align = 8) restrict readonly buffer In8 { uvec2 value; };
+layout(buffer_reference, buffer_reference_align = 16) restrict readonly buffer In16 { uvec4 value; };
+layout(buffer_reference, buffer_reference_align = 2) restrict writeonly buffer Out2 { uint16_t value; };
+layout(buffer_reference, buffer_reference_align = 4) restrict writeonly buffer Out4 { uint value; };
+layout(buffer_reference, buffer_reference_align = 8) restrict writeonly buffer Out8 { uvec2 value; };
+layout(buffer_reference, buffer_reference_align = 16) restrict writeonly buffer Out16 { uvec4 value; };
+
+// Named for their size. Offsets are in bytes.
+uint load2(Address base, uint offset) { return uint(In2(base + offset).value); }
+uint load4(Address base, uint offset) { return In4(base + offset).value; }
+uvec2 load8(Address base, uint offset) { return In8(base + offset).value; }
+uvec4 load16(Address base, uint offset) { return In16(base + offset).value; }
+void store2(Address base, uint offset, uint value) { Out2(base + offset).value = uint16_t(value); }
+void store4(Address base, uint offset, uint value) { Out4(base + offset).value = value; }
+void store8(Address base, uint offset, uvec2 value) { Out8(base + offset).value = value; }
+void store16(Address base, uint offset, uvec4 value) { Out16(base + offset).value = value; }
+
+float load_float(Address row, uint index) { return uintBitsToFloat(load4(row, 4 * index)); }
+void store_float(Address row, uint index, float value) { store4(row, 4 * index, floatBitsToUint(value)); }
+
+Address float_row(Address matrix, uint row, uint width) { return matrix + Address(row) * (4 * width); }
+
+// Values from `len` on read as zero.
+Eight load_floats(Address row, uint first, uint len) {
+    if (ALIGNED) {
+        return Eight(uintBitsToFloat(load16(row, 4 * first)), uintBitsToFloat(load16(row, 4 * first + 16)));
+    }
+    Eight values;
+    [[unroll]] for (uint i = 0; i < 8; i++) {
+        float value = load_float(row, min(first + i, len - 1));
+        values[i / 4][i % 4] = first + i < len ? value : 0.0;
+    }
+    return values;
+}
+
+void store_floats(Address row, uint first, uint len, Eight values) {
+    if (ALIGNED) {
+        store16(row, 4 * first, floatBitsToUint(values[0]));
+        store16(row, 4 * first + 16, floatBitsToUint(values[1]));
+        return;
+    }
+    [[unroll]] for (uint i = 0; i < 8; i++) {
+        if (first + i < len) store_float(row, first + i, values[i / 4][i % 4]);
+    }
+}
+
+uvec4 to_halves(Eight v) {
+    return uvec4(packHalf2x16(v[0].xy), packHalf2x16(v[0].zw), packHalf2x16(v[1].xy), packHalf2x16(v[1].zw));
+}
+
+Eight from_halves(uvec4 h) {
+    return Eight(unpackHalf2x16(h.x), unpackHalf2x16(h.y), unpackHalf2x16(h.z), unpackHalf2x16(h.w));
+}
+
+// The low byte of each.
+uint to_bytes(ivec4 codes) {
+    uvec4 bytes = (uvec4(codes) & 0xFFu) << uvec4(0, 8, 16, 24);
+    return bytes.x | bytes.y | bytes.z | bytes.w;
+}
+
+float add_dot(float sum, vec4 a, vec4 b) {
+    return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
+}
+
+float add_dot(float sum, Eight a, Eight b) { return add_dot(add_dot(sum, a[0], b[0]), a[1], b[1]); }
+
+uint divide_up(uint count, uint size) { return (count + size - 1) / size; }
+
+// Numbered so that neighbours are in one subgroup, which gl_LocalInvocationIndex does not promise.
+uint lane_index() { return gl_SubgroupID * SUBGROUP + gl_SubgroupInvocationID; }

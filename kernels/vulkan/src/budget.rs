@@ -1,0 +1,165 @@
+//! Which of a device's memory to use, and how much of it.
+
+use std::{fs, path::Path};
+
+use ash::vk::MemoryPropertyFlags as Flags;
+use baton_ir::Bytes;
+
+/// A card that drives a display leaves this much to the desktop, but no more than an eighth of its memory.
+const DISPLAY_HEADROOM: Bytes = Bytes::gib(1);
+/// For the driver's own needs: pipelines and command buffers.
+const DRIVER_HEADROOM: Bytes = Bytes::mib(64);
+const MAPPABLE: Flags = Flags::from_raw(Flags::HOST_VISIBLE.as_raw() | Flags::HOST_COHERENT.as_raw());
+/// Types with any other flag are slow, or for images.
+const ORDINARY: Flags = Flags::from_raw(MAPPABLE.as_raw() | Flags::DEVICE_LOCAL.as_raw() | Flags::HOST_CACHED.as_raw());
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// Kernels work in it. On unified memory the host writes it too.
+    Work,
+    /// The host reads and writes it.
+    Host,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Heap {
+    pub size: u64,
+    /// What the driver lets this process use without paging, and what it uses.
+    pub budget: u64,
+    pub usage: u64,
+}
+
+/// A device's memory at one moment.
+#[derive(Clone, Debug)]
+pub(crate) struct Budget {
+    pub heaps: Vec<Heap>,
+    /// Each memory type's heap and flags.
+    pub types: Vec<(usize, Flags)>,
+    pub is_unified: bool,
+    pub drives_display: bool,
+}
+
+impl Budget {
+    /// Whether the host can write the largest heap directly.
+    pub fn is_mappable(&self) -> bool {
+        let largest = self.largest_heap(Flags::empty());
+        self.types.iter().any(|&(heap, flags)| Some(heap) == largest && flags.contains(MAPPABLE))
+    }
+
+    /// The types that serve, best first. A card never works in system memory, where everything would crawl.
+    pub fn types_for(&self, purpose: Purpose) -> Vec<usize> {
+        let own = self.largest_heap(Flags::DEVICE_LOCAL);
+        let rank = |&(heap, flags): &(usize, Flags)| match purpose {
+            _ if !ORDINARY.contains(flags) => None,
+            Purpose::Work if !self.is_unified => (Some(heap) == own).then_some(flags.contains(MAPPABLE)),
+            Purpose::Work => flags.contains(MAPPABLE).then_some(!flags.contains(Flags::DEVICE_LOCAL)),
+            Purpose::Host => flags.contains(MAPPABLE).then_some(!flags.contains(Flags::HOST_CACHED)),
+        };
+        let mut ranked: Vec<_> =
+            self.types.iter().zip(0..).filter_map(|(kind, nth)| Some((rank(kind)?, nth))).collect();
+        ranked.sort_unstable();
+        ranked.into_iter().map(|(_, nth)| nth).collect()
+    }
+
+    pub fn has_room(&self, memory_type: usize, bytes: u64) -> bool {
+        let Heap { budget, usage, .. } = self.heaps[self.types[memory_type].0];
+        usage.saturating_add(bytes) <= budget
+    }
+
+    pub fn total(&self) -> Bytes {
+        self.sum(|heap| heap.size).saturating_sub(self.headroom())
+    }
+
+    pub fn free(&self) -> Bytes {
+        self.sum(|heap| heap.budget.min(heap.size).saturating_sub(heap.usage)).saturating_sub(self.headroom())
+    }
+
+    /// What the driver may have moved to system memory.
+    pub fn excess(&self) -> Bytes {
+        self.sum(|heap| heap.usage.saturating_sub(heap.budget))
+    }
+
+    fn headroom(&self) -> Bytes {
+        let for_display = DISPLAY_HEADROOM.min(Bytes(self.sum(|heap| heap.size).0 / 8));
+        DRIVER_HEADROOM + if self.drives_display { for_display } else { Bytes(0) }
+    }
+
+    /// Over the heaps that kernels work in.
+    fn sum(&self, bytes: impl Fn(&Heap) -> u64) -> Bytes {
+        let types = self.types_for(Purpose::Work);
+        let is_used = |heap: usize| types.iter().any(|&nth| self.types[nth].0 == heap);
+        self.heaps.iter().enumerate().filter(|(nth, _)| is_used(*nth)).map(|(_, heap)| Bytes(bytes(heap))).sum()
+    }
+
+    fn largest_heap(&self, with: Flags) -> Option<usize> {
+        let heaps = self.types.iter().filter(|(_, flags)| flags.contains(with)).map(|(heap, _)| *heap);
+        heaps.max_by_key(|&heap| self.heaps[heap].size)
+    }
+}
+
+/// `card` is its folder in sysfs. Where that cannot tell, as on Windows, the answer is yes.
+pub(crate) fn drives_display(card: &Path) -> bool {
+    let children = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let nodes = card.join("drm");
+    let mut statuses = children(&nodes).flat_map(|node| children(&node)).map(|connector| connector.join("status"));
+    !nodes.is_dir() || statuses.any(|status| fs::read_to_string(status).is_ok_and(|text| text.trim() == "connected"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn heap(mib: u64, budget: u64, usage: u64) -> Heap {
+        Heap { size: mib << 20, budget: budget << 20, usage: usage << 20 }
+    }
+
+    /// Video memory, system memory and the window of 256 MiB, as AMD's Windows driver lists them.
+    fn amd(heaps: [Heap; 3], is_unified: bool) -> Budget {
+        let types = vec![
+            (0, Flags::DEVICE_LOCAL),
+            (1, MAPPABLE),
+            (2, Flags::DEVICE_LOCAL | MAPPABLE),
+            (1, MAPPABLE | Flags::HOST_CACHED),
+            (0, Flags::DEVICE_LOCAL | Flags::DEVICE_COHERENT_AMD),
+        ];
+        Budget { heaps: heaps.into(), types, is_unified, drives_display: false }
+    }
+
+    fn card_of_16_gb(budget: u64, usage: u64) -> Budget {
+        amd([heap(16_128, budget, usage), heap(32_000, 32_000, 0), heap(256, 256, 0)], false)
+    }
+
+    #[test]
+    fn a_card_stays_within_its_budget_and_out_of_system_memory() {
+        let card = card_of_16_gb(12_000, 2000);
+        assert_eq!((card.types_for(Purpose::Work), card.types_for(Purpose::Host)[0]), (vec![0], 3));
+        assert_eq!((card.total(), card.free()), (Bytes::mib(16_064), Bytes::mib(9936)));
+        assert!(card.has_room(0, 10_000 << 20) && !card.has_room(0, 10_001 << 20));
+    }
+
+    #[test]
+    fn a_budget_that_shrinks_below_what_is_held_is_noticed() {
+        assert_eq!(card_of_16_gb(12_000, 11_000).excess(), Bytes(0));
+        assert_eq!(card_of_16_gb(8000, 11_000).excess(), Bytes::mib(3000));
+    }
+
+    #[test]
+    fn strix_halo_has_its_system_memory_and_not_only_its_512_mib() {
+        let apu = amd([heap(256, 256, 0), heap(122_880, 122_880, 0), heap(256, 256, 0)], true);
+        assert!(apu.is_mappable());
+        assert_eq!((apu.types_for(Purpose::Work), apu.free()), (vec![2, 1, 3], Bytes::mib(122_880 + 256 - 64)));
+    }
+
+    #[test]
+    fn a_card_with_a_display_keeps_headroom() {
+        let card = tempfile::tempdir().unwrap();
+        assert!(drives_display(card.path()), "unknown counts as a display");
+        for (connector, status, expected) in [("DP-1", "disconnected\n", false), ("HDMI-A-1", "connected\n", true)] {
+            let folder = card.path().join(format!("drm/card1/card1-{connector}"));
+            fs::create_dir_all(&folder).unwrap();
+            fs::write(folder.join("status"), status).unwrap();
+            assert_eq!(drives_display(card.path()), expected);
+        }
+        assert_eq!(Budget { drives_display: true, ..card_of_16_gb(12_000, 2000) }.free(), Bytes::mib(9936 - 1024));
+    }
+}

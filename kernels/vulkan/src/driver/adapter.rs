@@ -1,0 +1,207 @@
+//! What a physical device is and can do, before it is opened.
+
+use std::{ffi::CStr, fmt, path::Path, sync::Arc};
+
+use ash::{ext, khr, vk};
+use baton_gpu::Variant;
+
+use super::instance::Instance;
+use crate::{
+    Error,
+    budget::{self, Budget, Heap},
+    cache_file::CacheFile,
+};
+
+const PCI_DEVICES: &str = "/sys/bus/pci/devices";
+const SUBGROUPS: [u32; 5] = [4, 8, 16, 32, 64];
+const MOST_LANES: u32 = 256;
+const LEAST_SHARED_BYTES: u32 = 32 << 10;
+
+/// A device that a driver offers.
+#[derive(Clone)]
+pub struct Adapter {
+    /// Whether it is a program on the CPU, such as lavapipe.
+    pub is_software: bool,
+    pub(super) instance: Arc<Instance>,
+    pub(super) handle: vk::PhysicalDevice,
+    name: String,
+    driver: String,
+    pub(super) is_radv: bool,
+    missing: Vec<&'static str>,
+    pub(crate) card: String,
+    /// The plainest comes first.
+    pub(crate) variants: Vec<Variant>,
+    pub(crate) is_unified: bool,
+    drives_display: bool,
+    pub(super) has_budget: bool,
+    /// Then none is asked for, which would limit the subgroups in a workgroup.
+    pub(super) has_one_subgroup_size: bool,
+    pub(crate) largest_allocation: u64,
+    pub(crate) most_workgroups: [u32; 3],
+    pub(super) nanoseconds_a_tick: f32,
+}
+
+impl Adapter {
+    pub fn usable(&self) -> Result<(), Error> {
+        if self.missing.is_empty() {
+            return Ok(());
+        }
+        Err(Error::Lacks { device: self.to_string(), missing: self.missing.join(", ") })
+    }
+
+    pub(crate) fn cache_file(&self, cache_dir: &Path, kind: &str) -> CacheFile {
+        CacheFile::new(cache_dir, &format!("{} {}", self.card, self.name), &self.driver, kind)
+    }
+
+    pub(super) fn examine(instance: &Arc<Instance>, handle: vk::PhysicalDevice) -> Adapter {
+        // SAFETY: the handle is this instance's.
+        let basics = unsafe { instance.api.get_physical_device_properties(handle) };
+        let mut adapter = Adapter {
+            is_software: basics.device_type == vk::PhysicalDeviceType::CPU,
+            instance: instance.clone(),
+            handle,
+            name: text(basics.device_name_as_c_str()),
+            driver: format!("driver {:#x}", basics.driver_version),
+            is_radv: false,
+            missing: vec!["Vulkan 1.3"],
+            card: format!("old-{:04x}-{:04x}", basics.vendor_id, basics.device_id),
+            variants: Vec::new(),
+            is_unified: false,
+            drives_display: false,
+            has_budget: false,
+            has_one_subgroup_size: false,
+            largest_allocation: 0,
+            most_workgroups: basics.limits.max_compute_work_group_count,
+            nanoseconds_a_tick: basics.limits.timestamp_period,
+        };
+        if basics.api_version >= vk::API_VERSION_1_3 {
+            adapter.examine_modern(&basics);
+        }
+        adapter
+    }
+
+    fn examine_modern(&mut self, basics: &vk::PhysicalDeviceProperties) {
+        // SAFETY: the handle is this instance's.
+        let extensions = unsafe { self.instance.api.enumerate_device_extension_properties(self.handle) };
+        let extensions = extensions.unwrap_or_default();
+        let has = |name: &CStr| extensions.iter().any(|extension| extension.extension_name_as_c_str() == Ok(name));
+        let (mut v11, mut v12, mut v13, mut pci) = Default::default();
+        let mut chain = vk::PhysicalDeviceProperties2::default()
+            .push_next::<vk::PhysicalDeviceVulkan11Properties>(&mut v11)
+            .push_next::<vk::PhysicalDeviceVulkan12Properties>(&mut v12)
+            .push_next::<vk::PhysicalDeviceVulkan13Properties>(&mut v13);
+        if has(ext::pci_bus_info::NAME) {
+            chain = chain.push_next::<vk::PhysicalDevicePCIBusInfoPropertiesEXT>(&mut pci);
+        }
+        // SAFETY: the device has Vulkan 1.3, and the extension of each other link.
+        unsafe { self.instance.api.get_physical_device_properties2(self.handle, &mut chain) };
+
+        self.card = match has(ext::pci_bus_info::NAME) {
+            true => format!("{:04x}:{:02x}:{:02x}.{:x}", pci.pci_domain, pci.pci_bus, pci.pci_device, pci.pci_function),
+            false => format!("{:032x}", u128::from_be_bytes(v11.device_uuid)),
+        };
+        self.driver = format!("{} {}", text(v12.driver_name_as_c_str()), text(v12.driver_info_as_c_str()));
+        self.is_radv = v12.driver_id == vk::DriverId::MESA_RADV;
+        self.has_budget = has(ext::memory_budget::NAME);
+        self.has_one_subgroup_size = v13.min_subgroup_size == v13.max_subgroup_size;
+        self.largest_allocation = v11.max_memory_allocation_size.min(v13.max_buffer_size);
+        self.drives_display = !self.is_software && budget::drives_display(&Path::new(PCI_DEVICES).join(&self.card));
+        let is_integrated = self.is_software || basics.device_type == vk::PhysicalDeviceType::INTEGRATED_GPU;
+        self.is_unified = is_integrated && self.budget().is_mappable();
+
+        let fragments = if has(khr::cooperative_matrix::NAME) { self.fragments() } else { Vec::new() };
+        self.variants = self.list_variants(&v13, &basics.limits, &fragments);
+        let reductions = vk::SubgroupFeatureFlags::ARITHMETIC | vk::SubgroupFeatureFlags::CLUSTERED;
+        let needs = [
+            (v11.subgroup_supported_operations.contains(reductions), "subgroup reductions"),
+            (!self.variants.is_empty(), "a choice of subgroups of 4 to 64 lanes"),
+            (basics.limits.max_compute_work_group_invocations >= MOST_LANES, "workgroups of 256 lanes"),
+            (basics.limits.max_compute_shared_memory_size >= LEAST_SHARED_BYTES, "32 KiB of shared memory"),
+        ];
+        let needs = needs.into_iter().chain(self.optional_features());
+        self.missing = needs.filter(|(has, _)| !has).map(|(_, name)| name).collect();
+    }
+
+    /// Those that kernels need and Vulkan 1.3 does not promise.
+    fn optional_features(&self) -> [(bool, &'static str); 2] {
+        let mut v11 = vk::PhysicalDeviceVulkan11Features::default();
+        let mut chain = vk::PhysicalDeviceFeatures2::default().push_next(&mut v11);
+        // SAFETY: the device has Vulkan 1.3.
+        unsafe { self.instance.api.get_physical_device_features2(self.handle, &mut chain) };
+        let has_int64 = chain.features.shader_int64 == vk::TRUE;
+        [(has_int64, "64-bit integers"), (v11.storage_buffer16_bit_access == vk::TRUE, "16-bit storage")]
+    }
+
+    /// The edges of its square cooperative matrices with f16 factors and f32 sums.
+    fn fragments(&self) -> Vec<u32> {
+        let extension = khr::cooperative_matrix::Instance::new(&self.instance.entry, &self.instance.api);
+        // SAFETY: the device has the extension.
+        let shapes = unsafe { extension.get_physical_device_cooperative_matrix_properties(self.handle) };
+        let (half, float) = (vk::ComponentTypeKHR::FLOAT16, vk::ComponentTypeKHR::FLOAT32);
+        let serves = |shape: &vk::CooperativeMatrixPropertiesKHR| {
+            [shape.a_type, shape.b_type, shape.c_type, shape.result_type] == [half, half, float, float]
+                && [shape.n_size, shape.k_size] == [shape.m_size; 2]
+                && shape.scope == vk::ScopeKHR::SUBGROUP
+        };
+        shapes.unwrap_or_default().into_iter().filter(serves).map(|shape| shape.m_size).collect()
+    }
+
+    fn list_variants(
+        &self,
+        v13: &vk::PhysicalDeviceVulkan13Properties,
+        limits: &vk::PhysicalDeviceLimits,
+        fragments: &[u32],
+    ) -> Vec<Variant> {
+        let can_choose = v13.required_subgroup_size_stages.contains(vk::ShaderStageFlags::COMPUTE);
+        let is_possible = |size: u32| {
+            self.has_one_subgroup_size || can_choose && MOST_LANES.div_ceil(size) <= v13.max_compute_workgroup_subgroups
+        };
+        let sizes = v13.min_subgroup_size..=v13.max_subgroup_size;
+        let shared_bytes = limits.max_compute_shared_memory_size as usize;
+        let mut variants = Vec::new();
+        for subgroup in SUBGROUPS.into_iter().filter(|size| sizes.contains(size) && is_possible(*size)) {
+            // lavapipe offers its matrices of 8 at other subgroup sizes too, and crashes on them.
+            let fits =
+                |&edge: &u32| if self.is_software { edge == 8 && subgroup == 8 } else { edge == 16 && subgroup >= 32 };
+            for fragment in [None].into_iter().chain(fragments.iter().copied().find(fits).map(Some)) {
+                variants.extend([false, true].map(|wide| Variant { subgroup, fragment, wide, shared_bytes }));
+            }
+        }
+        variants
+    }
+
+    /// Without the driver's figures, every heap looks empty.
+    pub(super) fn budget(&self) -> Budget {
+        let mut figures = vk::PhysicalDeviceMemoryBudgetPropertiesEXT::default();
+        let mut chain = vk::PhysicalDeviceMemoryProperties2::default();
+        if self.has_budget {
+            chain = chain.push_next(&mut figures);
+        }
+        // SAFETY: the device has Vulkan 1.3, and the extension if it is in the chain.
+        unsafe { self.instance.api.get_physical_device_memory_properties2(self.handle, &mut chain) };
+        let memory = chain.memory_properties;
+        let heap = |(nth, heap): (usize, &vk::MemoryHeap)| Heap {
+            size: heap.size,
+            budget: if self.has_budget { figures.heap_budget[nth] } else { heap.size },
+            usage: figures.heap_usage[nth],
+        };
+        let types = memory.memory_types_as_slice().iter().map(|kind| (kind.heap_index as usize, kind.property_flags));
+        Budget {
+            heaps: memory.memory_heaps_as_slice().iter().enumerate().map(heap).collect(),
+            types: types.collect(),
+            is_unified: self.is_unified,
+            drives_display: self.drives_display,
+        }
+    }
+}
+
+/// The device and its driver's version.
+impl fmt::Display for Adapter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, {}", self.name, self.driver.trim())
+    }
+}
+
+fn text<E>(name: Result<&CStr, E>) -> String {
+    name.map(|name| name.to_string_lossy().into_owned()).unwrap_or_default()
+}

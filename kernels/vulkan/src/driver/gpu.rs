@@ -1,0 +1,124 @@
+//! An open device with its one queue. It does nothing unless a caller waits for it.
+
+use std::{
+    mem,
+    sync::{
+        Mutex, MutexGuard, OnceLock, PoisonError,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use ash::{ext, khr, vk};
+use baton_ir::BackendError;
+
+use super::Adapter;
+use crate::{Error, budget::Budget, error::failed};
+
+pub(crate) struct Gpu {
+    pub adapter: Adapter,
+    pub(super) api: ash::Device,
+    pub(super) queue_family: u32,
+    pub(super) timestamp_bits: u32,
+    queue: Mutex<vk::Queue>,
+    /// What this device's buffers take of each heap.
+    pub(super) held: [AtomicU64; vk::MAX_MEMORY_HEAPS],
+    /// Once it is set, work may never end, so nothing that it uses is destroyed.
+    loss: OnceLock<vk::Result>,
+}
+
+impl Gpu {
+    pub fn open(adapter: &Adapter) -> Result<Gpu, Error> {
+        adapter.usable()?;
+        // SAFETY: the handle is this instance's.
+        let families = unsafe { adapter.instance.api.get_physical_device_queue_family_properties(adapter.handle) };
+        // A queue without graphics runs beside the desktop's, and not in turns with it.
+        let computing =
+            families.iter().zip(0..).filter(|(family, _)| family.queue_flags.contains(vk::QueueFlags::COMPUTE));
+        let (family, queue_family) = computing
+            .min_by_key(|(family, _)| family.queue_flags.contains(vk::QueueFlags::GRAPHICS))
+            .ok_or_else(|| Error::Lacks { device: adapter.to_string(), missing: "a compute queue".into() })?;
+        let api = create_device(adapter, queue_family)?;
+        Ok(Gpu {
+            adapter: adapter.clone(),
+            // SAFETY: the device was made with one queue of this family.
+            queue: Mutex::new(unsafe { api.get_device_queue(queue_family, 0) }),
+            api,
+            queue_family,
+            timestamp_bits: family.timestamp_valid_bits,
+            held: Default::default(),
+            loss: OnceLock::new(),
+        })
+    }
+
+    pub fn budget(&self) -> Budget {
+        let mut budget = self.adapter.budget();
+        for (heap, held) in budget.heaps.iter_mut().zip(&self.held) {
+            heap.usage = heap.usage.max(held.load(Ordering::Relaxed));
+        }
+        budget
+    }
+
+    pub fn check(&self) -> Result<(), BackendError> {
+        self.loss.get().map_or(Ok(()), |&result| Err(self.lose(result)))
+    }
+
+    /// Gives the device up for good.
+    pub fn lose(&self, result: vk::Result) -> BackendError {
+        BackendError::Device(format!(
+            "{} was lost ({:?}): it hung, was reset or was removed\nhelp: restart Baton on this machine; if it \
+             happens again, look in the system's log and update the driver",
+            self.adapter,
+            self.loss.get_or_init(|| result)
+        ))
+    }
+
+    pub(super) fn is_lost(&self) -> bool {
+        self.loss.get().is_some()
+    }
+
+    pub(super) fn queue(&self) -> MutexGuard<'_, vk::Queue> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn create_device(adapter: &Adapter, queue_family: u32) -> Result<ash::Device, BackendError> {
+    let has_matrices = adapter.variants.iter().any(|variant| variant.fragment.is_some());
+    let extensions = [(adapter.has_budget, ext::memory_budget::NAME), (has_matrices, khr::cooperative_matrix::NAME)];
+    let extensions: Vec<_> = extensions.iter().filter(|(has, _)| *has).map(|(_, name)| name.as_ptr()).collect();
+    let queues = [vk::DeviceQueueCreateInfo::default().queue_family_index(queue_family).queue_priorities(&[0.5])];
+    let v10 = vk::PhysicalDeviceFeatures::default().shader_int64(true);
+    let mut v11 = vk::PhysicalDeviceVulkan11Features::default().storage_buffer16_bit_access(true);
+    let mut v12 = vk::PhysicalDeviceVulkan12Features::default()
+        .buffer_device_address(true)
+        .shader_float16(has_matrices)
+        .vulkan_memory_model(has_matrices);
+    let mut v13 = vk::PhysicalDeviceVulkan13Features::default()
+        .subgroup_size_control(true)
+        .compute_full_subgroups(true)
+        .shader_integer_dot_product(true)
+        .maintenance4(true);
+    let mut matrices = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default().cooperative_matrix(true);
+    let mut info = vk::DeviceCreateInfo::default()
+        .queue_create_infos(&queues)
+        .enabled_extension_names(&extensions)
+        .enabled_features(&v10)
+        .push_next(&mut v11)
+        .push_next(&mut v12)
+        .push_next(&mut v13);
+    if has_matrices {
+        info = info.push_next(&mut matrices);
+    }
+    // SAFETY: the description outlives the call, and a feature that the device lacks is an error.
+    unsafe { adapter.instance.api.create_device(adapter.handle, &info, None) }.map_err(failed("open the device"))
+}
+
+impl Drop for Gpu {
+    fn drop(&mut self) {
+        if self.is_lost() {
+            mem::forget(self.adapter.instance.clone());
+        } else {
+            // SAFETY: each of its objects holds the device, so none is left.
+            unsafe { self.api.destroy_device(None) }
+        }
+    }
+}

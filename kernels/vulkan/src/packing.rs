@@ -1,0 +1,42 @@
+//! How a matrix lies on the card: in tiles of 8 rows, each with the first field of all its blocks, then the second
+//! field, and so on. It takes no more bytes than in the file, and every field starts on a multiple of 16.
+
+use baton_ir::DType;
+
+pub(crate) const TILE_ROWS: usize = 8;
+
+/// The lengths of a block's fields, which the type's decoder in `formats.glsl` reads. Floats stay as they are.
+fn fields(dtype: DType) -> &'static [usize] {
+    match dtype {
+        DType::F32 | DType::F16 | DType::BF16 => &[],
+        DType::Q8_0 => &[2, 32],
+        DType::Q4_0 => &[2, 16],
+        DType::Q4_1 => &[4, 16],
+        DType::Q5_0 => &[2, 4, 16],
+        DType::Q5_1 => &[4, 4, 16],
+        DType::Q4K => &[16, 128],
+        DType::Q5K => &[16, 32, 128],
+        DType::Q6K => &[128, 64, 16, 2],
+    }
+}
+
+/// `packed` is whole tiles, and is written once from start to end, which suits uncached memory. Rows that the last
+/// tile lacks become zero.
+pub(crate) fn pack(dtype: DType, row_bytes: usize, rows: &[u8], packed: &mut [u8]) {
+    let tile_bytes = TILE_ROWS * row_bytes;
+    for (rows, mut tile) in rows.chunks(tile_bytes).zip(packed.chunks_exact_mut(tile_bytes)) {
+        if fields(dtype).is_empty() {
+            tile[..rows.len()].copy_from_slice(rows);
+            tile[rows.len()..].fill(0);
+        }
+        let mut start = 0;
+        for &len in fields(dtype) {
+            let (plane, rest) = tile.split_at_mut(tile_bytes / dtype.block_bytes() * len);
+            for (block, field) in rows.chunks_exact(dtype.block_bytes()).zip(plane.chunks_exact_mut(len)) {
+                field.copy_from_slice(&block[start..start + len]);
+            }
+            plane[rows.len() / dtype.block_bytes() * len..].fill(0);
+            (tile, start) = (rest, start + len);
+        }
+    }
+}

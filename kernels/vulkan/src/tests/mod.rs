@@ -1,0 +1,22 @@
+//! Tests that need a driver. `.ci/vulkan` provides them, and so can any machine with a card.
+
+#[cfg(target_os = "linux")]
+mod amd_compiler;
+mod device;
+mod op_table;
+
+use std::sync::LazyLock;
+
+use tempfile::TempDir;
+
+use crate::{Adapter, Vulkan, adapters};
+
+fn adapter() -> Adapter {
+    adapters().unwrap().swap_remove(0)
+}
+
+/// With its plainest variant, and a cache that starts empty.
+fn open(adapter: &Adapter) -> Vulkan {
+    static CACHE: LazyLock<TempDir> = LazyLock::new(|| tempfile::tempdir().unwrap());
+    Vulkan::untuned(adapter, CACHE.path()).unwrap()
+}
