@@ -132,7 +132,7 @@ pub fn worker_config(
         cache_dir: home.cache().to_owned(),
         state_dir: None,
         cache_size: DEFAULT_CACHE_SIZE,
-        devices: devices::open(flags)?,
+        devices: devices::open(flags, home.cache())?,
         key,
         maps_files: true,
     })

@@ -7,7 +7,7 @@ use baton_planner::Goal;
 use clap::Args;
 use serde::Serialize;
 
-use super::{MODEL_HELP, print};
+use super::{MODEL_HELP, bench_ops, print};
 use crate::{
     Usage,
     cluster::{self, Coordinator},
@@ -19,8 +19,11 @@ const MOST_TOKENS: i64 = 1 << 24;
 
 #[derive(Args)]
 pub struct Arguments {
-    #[arg(help = MODEL_HELP)]
-    model: String,
+    #[arg(help = MODEL_HELP, required_unless_present = "ops")]
+    model: Option<String>,
+    /// Time each GPU kernel on made-up layers, in place of a model
+    #[arg(long, conflicts_with_all = ["model", "prompt", "new", "depth", "runs"])]
+    ops: bool,
     /// Prompt tokens; 0 skips prefill
     #[arg(short, long, default_value_t = 512, value_parser = clap::value_parser!(u32).range(..=MOST_TOKENS))]
     prompt: u32,
@@ -57,6 +60,9 @@ struct Bench {
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
+    let Some(model) = &arguments.model else {
+        return bench_ops::run(&arguments.placement.devices, arguments.json);
+    };
     let [prompt, new, depth] = [arguments.prompt, arguments.new, arguments.depth].map(|tokens| tokens as usize);
     if prompt == 0 && new == 0 {
         bail!(Usage("with -p 0 and -n 0 there is nothing to measure".into()));
@@ -64,7 +70,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let mut config = cluster::config(&arguments.placement, settings(&arguments))?;
     config.settings.cache_tokens = config.settings.cache_tokens.max(config.settings.context);
     let streams = config.settings.streams;
-    let mut entry = cluster::obtain(&config.store, &arguments.model).await?;
+    let mut entry = cluster::obtain(&config.store, model).await?;
     entry.settings.context = None;
     arguments.placement.overrule(&mut entry.settings);
     let coordinator = Coordinator::start(config, &arguments.placement).await?;

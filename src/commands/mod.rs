@@ -1,6 +1,7 @@
 //! One file for each command.
 
 mod bench;
+mod bench_ops;
 mod copy;
 mod create;
 mod eval;

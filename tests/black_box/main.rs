@@ -17,4 +17,5 @@ mod run;
 mod server_commands;
 mod stand_in;
 mod store_commands;
+mod vulkan;
 mod workers;

@@ -1,0 +1,100 @@
+//! The Vulkan backend, through the binary. `.ci/vulkan` runs the ignored tests on lavapipe.
+
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+use crate::{
+    harness::{Home, Process, SMOLLM, fixture},
+    logits::{CHUNKS, MODELS, TOLERANCE, error, logits},
+};
+
+/// One home, so that the device is tuned and measured once. Tests take turns, since each writes `logits` in it.
+fn with_home(test: impl FnOnce(&Home)) {
+    static HOME: LazyLock<Mutex<Home>> = LazyLock::new(|| Mutex::new(Home::new()));
+    test(&HOME.lock().unwrap_or_else(PoisonError::into_inner));
+}
+
+#[test]
+fn without_a_vulkan_driver_auto_runs_and_naming_it_says_what_to_install() {
+    let home = Home::new();
+    let run = |device| {
+        let mut command = home.command(&["run", &fixture("llama.gguf"), "hi", "--max-tokens", "1", "--device", device]);
+        command.envs(["VK_DRIVER_FILES", "VK_ICD_FILENAMES"].map(|variable| (variable, home.path("none.json"))));
+        Process::start(&mut command).finish()
+    };
+    run("auto").success();
+    run("vulkan").fails(1, &["Vulkan", "help: install"]);
+}
+
+#[test]
+#[ignore = "needs lavapipe"]
+fn a_software_vulkan_device_is_used_only_when_named() {
+    with_home(|home| {
+        let plan = |device| home.run(&["plan", &fixture("llama.gguf"), "--json", "--spread", "--device", device]);
+        let devices = |device| -> Vec<String> {
+            let stages = plan(device).json()["stages"].as_array().unwrap().clone();
+            stages.iter().map(|stage| stage["device"].as_str().unwrap().into()).collect()
+        };
+        assert_eq!(devices("auto"), ["cpu"]);
+        assert_eq!(devices("vulkan"), ["vulkan:0"]);
+        plan("vulkan:7").fails(1, &["no vulkan:7", "vulkan:0  llvmpipe"]);
+    });
+}
+
+#[test]
+#[ignore = "needs a Vulkan device"]
+fn vulkan_matches_llama_cpp_in_any_chunks() {
+    with_home(|home| {
+        for (model, chunk) in MODELS.into_iter().flat_map(|model| CHUNKS.map(|chunk| (model, chunk))) {
+            let error = error(model, &logits(home, model, None, &["--device", "vulkan", "--chunk", chunk]));
+            assert!(error <= TOLERANCE, "{model}, chunk {chunk}: {error:e}");
+        }
+        for (kv, tolerance) in [("f32", TOLERANCE), ("q8_0", 5e-3)] {
+            let error = error("qwen3", &logits(home, "qwen3", None, &["--device", "vulkan", "--kv", kv]));
+            assert!(error <= tolerance, "{kv}: {error:e}");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a Vulkan device"]
+fn a_split_over_vulkan_workers_gives_the_same_bits() {
+    with_home(|home| {
+        for (model, chunk) in [("qwen2", "7"), ("qwen3", "48")] {
+            let bits = |flags: &[&str]| -> Vec<u32> {
+                let flags = [flags, &["--device", "vulkan:0", "--chunk", chunk]].concat();
+                logits(home, model, None, &flags).into_iter().map(f32::to_bits).collect()
+            };
+            assert!(bits(&[]) == bits(&["--spawn", "2"]), "{model}");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a Vulkan device, and downloads a model"]
+fn smollm_answers_on_vulkan_alone_and_split_with_a_cpu_worker() {
+    let home = Home::with_smollm();
+    let ask = |flags: &[&str]| {
+        let question = ["run", SMOLLM, "The capital of France is", "--raw", "--temperature", "0", "--max-tokens", "4"];
+        let answer = home.run(&[&question, &["--ctx", "256"][..], flags].concat()).success();
+        assert!(answer.contains("Paris"), "{flags:?}: {answer}");
+    };
+    ask(&["--device", "vulkan:0"]);
+    let (_cpu, first) = home.worker(&["--name", "cpu", "--device", "cpu"]);
+    let (_card, second) = home.worker(&["--name", "card", "--device", "vulkan:0"]);
+    ask(&["--workers", &format!("{first},{second}"), "--split", "20,10"]);
+}
+
+#[test]
+#[ignore = "needs a Vulkan device"]
+fn bench_times_each_vulkan_kernel() {
+    with_home(|home| {
+        let report = home.run(&["bench", "--ops", "--device", "vulkan:0", "--json"]).json();
+        let kernels = report["devices"][0]["kernels"].as_array().unwrap();
+        for (name, rows) in [("matmul q4_k", 1), ("matmul f16", 256), ("attention q8_0", 8)] {
+            let line = kernels.iter().find(|line| line["kernel"] == name && line["rows"] == rows).expect(name);
+            let figures = ["microseconds", "gb_per_second", "bandwidth_share"];
+            assert!(figures.iter().all(|figure| line[figure].as_f64().is_some_and(|value| value > 0.0)), "{line}");
+        }
+        home.run(&["bench", "--ops", "--device", "cpu"]).fails(2, &["--device vulkan"]);
+    });
+}
