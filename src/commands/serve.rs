@@ -83,19 +83,10 @@ pub async fn run(mut arguments: Arguments) -> Result<()> {
         false => usual_or_free("--cluster-listen", CLUSTER_PORT),
     });
     let workers = Listener::bind(&cluster_address, config.key.as_ref(), arguments.insecure).await?;
-    let mut entries = Vec::new();
-    for name in &arguments.names {
-        entries.push(cluster::obtain(&config.store, name).await?);
-    }
 
     let coordinator = Coordinator::start(config.clone(), &arguments.placement).await?;
     let (engine, mut termination) = (&coordinator.engine, Termination::catch()?);
-    let mut failures = JoinSet::new();
-    for entry in entries {
-        let (engine, name) = (engine.clone(), entry.name.clone());
-        engine.pin(entry)?;
-        failures.spawn(async move { engine.keep_loaded(&name).await });
-    }
+    engine.set_starting(true);
     let addresses = (http.local_addr()?, grpc.local_addr()?, workers.local_addr());
     engine.accept_workers(workers);
     let (stop, stopping) = watch::channel(());
@@ -107,7 +98,7 @@ pub async fn run(mut arguments: Arguments) -> Result<()> {
 
     tokio::select! {
         () = termination.asked() => tracing::info!("finishing the running requests; ask again to stop at once"),
-        Some(failure) = failures.join_next() => return Err(failure?.into()),
+        Err(error) = keep_loaded(engine, &arguments.names) => return Err(error),
         outcome = &mut apis => return outcome,
     }
     drop(stop);
@@ -116,6 +107,19 @@ pub async fn run(mut arguments: Arguments) -> Result<()> {
         () = termination.asked() => {}
     }
     Ok(())
+}
+
+/// Downloads the models named at start, and keeps them loaded until one proves unable ever to run.
+async fn keep_loaded(engine: &Engine, names: &[String]) -> Result<()> {
+    let mut failures = JoinSet::new();
+    for name in names {
+        let entry = cluster::obtain(engine.store(), name).await?;
+        let (engine, name) = (engine.clone(), entry.name.clone());
+        engine.pin(entry)?;
+        failures.spawn(async move { engine.keep_loaded(&name).await });
+    }
+    engine.set_starting(false);
+    failures.join_next().await.map_or(Ok(()), |failure| Err(failure?.into()))
 }
 
 /// What a server plans with where its flags say nothing.

@@ -1,6 +1,9 @@
 //! The engine's front door.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Instant,
+};
 
 use baton_proto::{
     Channel, Listener,
@@ -25,12 +28,18 @@ pub(crate) struct Parts {
     pub config: Config,
     pub fleet: Fleet,
     pub registry: Registry,
+    pub is_starting: AtomicBool,
 }
 
 impl Engine {
     /// An engine with no workers yet.
     pub fn new(config: Config) -> Engine {
-        Engine(Arc::new(Parts { config, fleet: Fleet::default(), registry: Registry::default() }))
+        Engine(Arc::new(Parts {
+            config,
+            fleet: Fleet::default(),
+            registry: Registry::default(),
+            is_starting: false.into(),
+        }))
     }
 
     pub fn store(&self) -> &Store {

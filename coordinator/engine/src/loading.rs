@@ -1,6 +1,9 @@
 //! Models on demand: when one is loaded, kept and unloaded.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::{Duration, Instant},
+};
 
 use baton_planner::Wish;
 use baton_store::{Entry, KeepAlive};
@@ -12,7 +15,7 @@ use crate::{
     placement::Placement, registry::Record, runner, survey::Survey,
 };
 
-/// How soon a model named at start is tried again when no worker has changed. Free memory may have.
+/// How soon a model or a context that did not fit is tried again when no worker has changed. Free memory may have.
 const RETRY: Duration = Duration::from_secs(5);
 
 /// Where a model is to go, and which others make way for it.
@@ -55,15 +58,28 @@ impl Engine {
     }
 
     async fn stay_loaded(&self, name: &str) -> Result<()> {
-        let record = self.load(name, &Loading::default()).await.map(|handle| handle.record)?;
+        let record = self.find_or_place(self.entry(name).await?, None).await.map(|handle| handle.record)?;
+        if self.0.registry.pin(name).is_some_and(|pin| pin.stopped) {
+            self.0.registry.retire(&record);
+            return Ok(());
+        }
         record.ready().await?;
         self.0.registry.change_pin(name, |pin| pin.problem = None);
         record.ended().await;
         Ok(())
     }
 
+    /// Says whether models are still to be pinned, as while they download. Meanwhile the engine is not ready.
+    pub fn set_starting(&self, is_starting: bool) {
+        self.0.is_starting.store(is_starting, Ordering::SeqCst);
+        self.0.registry.changes.send_replace(());
+    }
+
     /// Whether every model named at start can answer.
     pub fn is_ready(&self) -> bool {
+        if self.0.is_starting.load(Ordering::SeqCst) {
+            return false;
+        }
         let registry = &self.0.registry;
         let is_loaded = |handle: Handle| *handle.record.progress.borrow() == Progress::Ready;
         registry.pins().iter().all(|pin| pin.stopped || registry.find(&pin.entry.name).is_some_and(is_loaded))
@@ -71,20 +87,14 @@ impl Engine {
 
     /// Plans a model and starts to load it, unless that has been done. [`Handle::ready`] waits for the end.
     pub async fn load(&self, name: &str, loading: &Loading) -> Result<Handle> {
-        let Parts { config, registry, .. } = &*self.0;
-        let entry = self.entry(name).await?;
-        let handle = match self.suitable(&entry, loading) {
-            Some(handle) => handle,
-            None => self.place(entry, loading).await?,
-        };
-        if registry.pin(name).is_some() {
-            registry.change_pin(name, |pin| pin.stopped = false);
-        } else {
-            let keep_alive = loading.keep_alive.or(handle.record.model.entry.settings.keep_alive);
-            lock(&handle.record.live).keep_alive = keep_alive.unwrap_or(config.settings.keep_alive);
-            // An empty list wakes the runner, which starts the keep-alive anew.
-            _ = handle.inbox.send(Vec::new());
+        let registry = &self.0.registry;
+        registry.change_pin(name, |pin| pin.stopped = false);
+        let handle = self.find_or_place(self.entry(name).await?, loading.context).await?;
+        if let Some(keep_alive) = loading.keep_alive.filter(|_| registry.pin(name).is_none()) {
+            lock(&handle.record.live).keep_alive = keep_alive;
         }
+        // An empty list wakes the runner, which starts the keep-alive anew.
+        _ = handle.inbox.send(Vec::new());
         Ok(handle)
     }
 
@@ -117,38 +127,43 @@ impl Engine {
         blocking(move || OpenModel::open(entry, &parts.config.settings).map(Arc::new)).await
     }
 
-    /// The loaded model, if it has the entry's files and the context that is asked for.
-    fn suitable(&self, entry: &Entry, loading: &Loading) -> Option<Handle> {
+    /// The loaded model, if it has the entry's files and as much of `context` as can be had.
+    fn suitable(&self, entry: &Entry, context: Option<usize>) -> Option<Handle> {
         let handle = self.0.registry.find(&entry.name)?;
-        let wanted = loading.context.unwrap_or(0).min(handle.info().trained_context);
-        (handle.record.model.entry.digest == entry.digest && wanted <= handle.context()).then_some(handle)
+        let refused = lock(&handle.record.live).refused.filter(|(_, at)| at.elapsed() < RETRY);
+        let is_enough = |wanted: usize| {
+            wanted.min(handle.info().trained_context) <= handle.context()
+                || refused.is_some_and(|(size, _)| size == wanted)
+        };
+        (handle.record.model.entry.digest == entry.digest && context.is_none_or(is_enough)).then_some(handle)
     }
 
-    async fn place(&self, entry: Entry, loading: &Loading) -> Result<Handle> {
+    async fn find_or_place(&self, entry: Entry, context: Option<usize>) -> Result<Handle> {
         let Parts { config, registry, .. } = &*self.0;
+        if let Some(handle) = self.suitable(&entry, context) {
+            return Ok(handle);
+        }
         let _placing = registry.placing.lock().await;
-        if let Some(handle) = self.suitable(&entry, loading) {
+        if let Some(handle) = self.suitable(&entry, context) {
             return Ok(handle);
         }
         let model = self.open(entry).await?;
         let survey = Survey::take(&self.0, &model.weights, &model.entry.settings, false).await;
         let loaded = registry.find(model.name());
         let decide = {
-            let (parts, model, context) = (self.0.clone(), model.clone(), loading.context);
+            let (parts, model) = (self.0.clone(), model.clone());
             let replaced = loaded.as_ref().map(|handle| handle.record.clone());
             move || decide(&parts, &survey, &model, context, replaced)
         };
         let decision = blocking(decide).await;
         let gains_context = |old: &Handle| decision.as_ref().is_ok_and(|new| new.placement.context() > old.context());
         if let Some(old) = loaded.filter(|old| Arc::ptr_eq(&old.record.model, &model) && !gains_context(old)) {
+            lock(&old.record.live).refused = context.map(|context| (context, Instant::now()));
             return Ok(old);
         }
 
         let Decision { wish, placement, victims } = decision?;
-        for victim in &victims {
-            tracing::info!("unloading {} to make room for {}", victim.model.name(), model.name());
-            registry.retire(victim);
-        }
+        registry.evict(&victims, model.name());
         let trained = model.weights.info().trained_context;
         if placement.context() > trained {
             tracing::warn!(
@@ -156,7 +171,8 @@ impl Engine {
                 model.name()
             );
         }
-        let keep_alive = registry.pin(model.name()).map_or(config.settings.keep_alive, |_| KeepAlive::Forever);
+        let usual_keep_alive = model.entry.settings.keep_alive.unwrap_or(config.settings.keep_alive);
+        let keep_alive = registry.pin(model.name()).map_or(usual_keep_alive, |_| KeepAlive::Forever);
         let record = Arc::new(Record::new(model, wish, placement, keep_alive, config.settings.queue));
         let (inbox, submissions) = mpsc::unbounded_channel();
         let handle = Handle { record: record.clone(), inbox };

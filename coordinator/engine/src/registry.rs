@@ -2,7 +2,7 @@
 
 use std::{
     sync::{Arc, Mutex},
-    time::SystemTime,
+    time::{Instant, SystemTime},
 };
 
 use baton_planner::Wish;
@@ -35,6 +35,10 @@ pub(crate) struct Live {
     pub idle_since: Option<SystemTime>,
     pub activity: Activity,
     pub measured: Rates,
+    /// The share of its cache that has ever been used.
+    pub touched: f64,
+    /// A context that a request asked for and that did not fit, and when.
+    pub refused: Option<(usize, Instant)>,
 }
 
 impl Record {
@@ -47,6 +51,8 @@ impl Record {
             idle_since: None,
             activity: Activity::default(),
             measured: Rates::default(),
+            touched: 0.0,
+            refused: None,
         };
         let queue = Arc::new(Semaphore::new(places));
         Record { model, wish, progress: watch::Sender::default(), queue, places, live: Mutex::new(live) }
@@ -145,6 +151,18 @@ impl Registry {
         }
     }
 
+    pub fn is_retired(&self, record: &Arc<Record>) -> bool {
+        !lock(&self.slots).iter().any(|slot| Arc::ptr_eq(&slot.record, record) && slot.inbox.is_some())
+    }
+
+    /// Retires the models that are to make way for `newcomer`.
+    pub fn evict(&self, victims: &[Arc<Record>], newcomer: &str) {
+        for victim in victims {
+            tracing::info!("unloading {} to make room for {newcomer}", victim.model.name());
+            self.retire(victim);
+        }
+    }
+
     pub fn remove(&self, record: &Arc<Record>) {
         lock(&self.slots).retain(|slot| !Arc::ptr_eq(&slot.record, record));
         self.changes.send_replace(());
@@ -191,6 +209,7 @@ impl Registry {
         let mut victims: Vec<_> = replaced.into_iter().collect();
         let mut candidates = self.records();
         candidates.retain(|(record, retired)| *retired || self.pin(record.model.name()).is_none());
+        candidates.retain(|(record, _)| !victims.iter().any(|victim| Arc::ptr_eq(victim, record)));
         candidates.sort_by_cached_key(|(record, retired)| {
             let idle_since = lock(&record.live).idle_since;
             (!retired, idle_since.is_none(), idle_since)

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use baton_ir::{Bytes, DType, DeviceKind, Op, sizing::Footprint};
+use baton_ir::{Bytes, DType, DeviceKind, Op};
 use baton_planner::{Cluster, Link, MatmulSpeed, Pool, Speed, Wish};
 use baton_proto::{LinkSpeed, cluster};
 use baton_store::ModelSettings;
@@ -75,19 +75,17 @@ impl Survey {
 
     pub fn cluster(&self, staying: &[Arc<Record>], leaving: &[Arc<Record>]) -> Cluster {
         let mut cluster = self.cluster.clone();
-        for (site, footprint, _) in claims(leaving).filter(|(_, _, is_loaded)| *is_loaded) {
+        for Claim { site, resident, .. } in claims(leaving) {
             if let Some(pool) = self.pool_of(&site).map(|pool| &mut cluster.pools[pool]) {
-                pool.free = (pool.free + footprint.total()).min(pool.total);
+                pool.free = (pool.free + resident).min(pool.total);
             }
         }
-        for (site, footprint, is_loaded) in claims(staying) {
-            // The system counts as free what has been allocated and not yet touched, as most of a cache may be.
-            let untouched = if is_loaded { footprint.cache } else { footprint.total() };
+        for Claim { site, planned, resident } in claims(staying) {
             if let Some(pool) = self.pool_of(&site).map(|pool| &mut cluster.pools[pool]) {
-                pool.free = pool.free.saturating_sub(untouched);
+                pool.free = pool.free.saturating_sub(planned.saturating_sub(resident));
             }
             if let Some(device) = self.sites.iter().position(|known| known.is(&site)).map(|i| &mut cluster.devices[i]) {
-                device.limit = device.limit.saturating_sub(footprint.total());
+                device.limit = device.limit.saturating_sub(planned);
             }
         }
         cluster
@@ -189,14 +187,31 @@ fn hindrance(member: &Member, ops: &BTreeSet<&str>) -> Option<String> {
     Some(format!("runs Baton {}, which lacks the op `{lacking}`", member.hello.version))
 }
 
-/// What each stage of these models takes, and whether it has been loaded.
-fn claims(records: &[Arc<Record>]) -> impl Iterator<Item = (Site, Footprint, bool)> {
-    records.iter().flat_map(|record| {
-        let live = lock(&record.live);
-        let claims =
-            live.placement.stages().map(|(stage, site)| (site.clone(), stage.footprint, !live.loads.is_empty()));
-        claims.collect::<Vec<_>>()
-    })
+/// The memory of one stage of a model.
+struct Claim {
+    site: Site,
+    planned: Bytes,
+    /// The part that its pool's report no longer counts as free.
+    resident: Bytes,
+}
+
+fn claims(records: &[Arc<Record>]) -> Vec<Claim> {
+    let mut claims = Vec::new();
+    for live in records.iter().map(|record| lock(&record.live)) {
+        for (stage, site) in live.placement.stages() {
+            let planned = stage.footprint.total();
+            let resident = match live.placement.draft.cluster.devices[stage.device].kind {
+                _ if live.loads.is_empty() => Bytes(0),
+                // The system gives a process memory only as it is touched.
+                DeviceKind::Cpu | DeviceKind::Reference => {
+                    planned.saturating_sub(Bytes((stage.footprint.cache.0 as f64 * (1.0 - live.touched)) as u64))
+                }
+                DeviceKind::Vulkan | DeviceKind::Hip => planned,
+            };
+            claims.push(Claim { site: site.clone(), planned, resident });
+        }
+    }
+    claims
 }
 
 /// Whether a Modelfile's list of `worker`, `device` and `worker/device` has this one. An empty list has all.

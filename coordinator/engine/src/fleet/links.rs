@@ -126,6 +126,6 @@ fn advice(ends: [&Member; 2]) -> String {
     let port = |end: &Member| Some(format!("{} on {}", end.addresses().first()?.rsplit_once(':')?.1, end.name));
     match ends.into_iter().filter_map(port).collect::<Vec<_>>().join(" or ") {
         ports if ports.is_empty() => "start either with --listen for a direct link".into(),
-        ports => format!("open TCP port {ports} for a direct link"),
+        ports => format!("for a direct link, open TCP port {ports} and restart that worker"),
     }
 }

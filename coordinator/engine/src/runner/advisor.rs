@@ -1,6 +1,7 @@
 //! Watches the cluster for a reason to move a running model, and fetches its tensors ahead of the move.
 
 use std::{
+    ops::Range,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -20,19 +21,23 @@ use crate::{
 const CONSIDERING: Duration = Duration::from_secs(2);
 /// How often otherwise, for what changes without notice: free memory, and a slow spell being forgotten.
 const AT_REST: Duration = Duration::from_secs(60);
+/// A longer context is worth a move to a plan that costs up to this many times as much.
+const CONTEXT_PRICE: f64 = 1.25;
 
 pub(super) struct Advisor {
     parts: Arc<Parts>,
     record: Arc<Record>,
     extents: Arc<Extents>,
     replanner: Replanner,
+    /// The sessions and layers that were last fetched ahead.
+    prefetched: Vec<(u64, Range<usize>)>,
     /// Carries the reason for each move.
     moves: mpsc::Sender<String>,
 }
 
 impl Advisor {
     pub fn new(parts: Arc<Parts>, record: Arc<Record>, extents: Arc<Extents>, moves: mpsc::Sender<String>) -> Advisor {
-        Advisor { parts, record, extents, replanner: Replanner::default(), moves }
+        Advisor { parts, record, extents, replanner: Replanner::default(), prefetched: Vec::new(), moves }
     }
 
     /// Runs until it is aborted.
@@ -73,7 +78,7 @@ impl Advisor {
             Verdict::Move => {
                 let gain = proposal.current_cost / proposal.candidate_cost;
                 let faster = || format!("another plan is {gain:.1} times as fast");
-                let reason = other_gain(&current, &candidate).unwrap_or_else(faster);
+                let reason = self.other_gain(&current, &candidate).unwrap_or_else(faster);
                 self.move_to(&candidate, &current, reason).await;
             }
         }
@@ -85,7 +90,7 @@ impl Advisor {
         if candidate.context() < current.context() {
             return None;
         }
-        let current_cost = match other_gain(current, candidate) {
+        let current_cost = match self.other_gain(current, candidate) {
             Some(_) => f64::INFINITY,
             None => candidate.cost_of(current, &self.record.model, &self.record.wish)?,
         };
@@ -124,17 +129,26 @@ impl Advisor {
         self.replanner.moved(Instant::now());
     }
 
-    async fn prefetch(&self, candidate: &Placement) -> Result<()> {
-        let tensors =
-            Tensors { extents: &self.extents, cache: self.parts.config.home.cache(), meter: &Meter::default() };
-        tensors.prefetch(&candidate.specs(&self.record.model)?.concat()).await
+    /// What makes a move worthwhile though it is no faster.
+    fn other_gain(&self, current: &Placement, candidate: &Placement) -> Option<String> {
+        if let Some(site) = candidate.gains_required(current) {
+            return Some(format!("{}/{} is to take part", site.member.name, site.device));
+        }
+        let affordable = CONTEXT_PRICE * candidate.cost_of(current, &self.record.model, &self.record.wish)?;
+        let gains_context = candidate.context() > current.context() && candidate.draft.plan.cost <= affordable;
+        gains_context.then(|| format!("a context of {} now fits", candidate.context()))
     }
-}
 
-/// What makes a move worthwhile whatever its speed.
-fn other_gain(current: &Placement, candidate: &Placement) -> Option<String> {
-    if candidate.context() > current.context() {
-        return Some(format!("a context of {} now fits", candidate.context()));
+    /// A worker hashes what it has already, so the same stages are not asked for twice in a row.
+    async fn prefetch(&mut self, candidate: &Placement) -> Result<()> {
+        let stages: Vec<_> =
+            candidate.stages().map(|(stage, site)| (site.member.session, stage.layers.clone())).collect();
+        if stages != self.prefetched {
+            let (cache, meter) = (self.parts.config.home.cache(), &Meter::default());
+            let specs = candidate.specs(&self.record.model)?.concat();
+            Tensors { extents: &self.extents, cache, meter }.prefetch(&specs).await?;
+            self.prefetched = stages;
+        }
+        Ok(())
     }
-    candidate.gains_required(current).map(|site| format!("{}/{} is to take part", site.member.name, site.device))
 }

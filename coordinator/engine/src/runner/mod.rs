@@ -4,6 +4,7 @@
 //! replay each sequence's tokens.
 
 mod advisor;
+mod intake;
 mod job;
 mod rates;
 mod replica;
@@ -30,12 +31,13 @@ use crate::{
     placement::Placement,
     progress::{Meter, Phase},
     registry::Record,
-    scheduler::{History, Limits, Scheduler, SequenceId},
+    scheduler::{Limits, Scheduler},
     survey::Survey,
 };
 use advisor::Advisor;
+use intake::Intake;
 pub(crate) use job::{Draw, Submission, Task, Update, Updates, malformed};
-use replica::{Jobs, Replica, Watch};
+use replica::{Replica, Watch};
 use serving::Interruption;
 
 /// A model gives up after this many faults in `FAULT_WINDOW` that no worker's leaving explains.
@@ -45,14 +47,9 @@ const FAULT_WINDOW: Duration = Duration::from_secs(60);
 struct Runner {
     parts: Arc<Parts>,
     record: Arc<Record>,
-    inbox: mpsc::UnboundedReceiver<Vec<Submission>>,
-    jobs: Jobs,
-    arrivals: u64,
+    intake: Intake,
     replicas: Vec<Replica>,
-    /// The sequences that wait for the next loading.
-    backlog: Vec<(SequenceId, History)>,
     faults: Vec<Instant>,
-    has_expired: bool,
 }
 
 /// Loads a model once `victims` have gone, and serves it until it is retired or can run nowhere.
@@ -62,24 +59,13 @@ pub(crate) async fn run(
     inbox: mpsc::UnboundedReceiver<Vec<Submission>>,
     victims: Vec<Arc<Record>>,
 ) {
-    join_all(victims.into_iter().map(|victim| async move { victim.ended().await })).await;
-    let mut runner = Runner {
-        parts,
-        record,
-        inbox,
-        jobs: Jobs::new(),
-        arrivals: 0,
-        replicas: Vec::new(),
-        backlog: Vec::new(),
-        faults: Vec::new(),
-        has_expired: false,
-    };
-    let outcome = runner.live().await;
+    let mut runner = Runner { parts, record, intake: Intake::new(inbox), replicas: Vec::new(), faults: Vec::new() };
+    let outcome = runner.live(victims).await;
     runner.end(outcome).await;
 }
 
 impl Runner {
-    async fn live(&mut self) -> Result<()> {
+    async fn live(&mut self, mut victims: Vec<Arc<Record>>) -> Result<()> {
         let extents = self.locate().await?;
         let (advice, mut moves) = mpsc::channel(1);
         let is_server = self.parts.config.role == Role::Server;
@@ -88,8 +74,9 @@ impl Runner {
             advising.spawn(Advisor::new(self.parts.clone(), self.record.clone(), extents.clone(), advice).run());
         }
         loop {
-            let interruption = match self.load(&extents).await {
-                Ok(()) => self.serve(&mut moves).await,
+            let interruption = match self.load(&extents, victims).await {
+                Ok(true) => self.serve(&mut moves).await,
+                Ok(false) => Interruption::Finished,
                 Err(error) if self.has_lost_a_worker() => Interruption::Fault(error),
                 Err(error) => return Err(error),
             };
@@ -103,12 +90,27 @@ impl Runner {
             tracing::info!("moving {}: {reason}", self.record.model.name());
             self.record.progress.send_replace(Progress::Pending);
             self.unload().await;
-            let _placing = self.parts.registry.placing.lock().await;
-            let placement = replan(&self.parts, &self.record).await;
-            let placement = placement.map_err(|error| Error::Unavailable(format!("{reason}, and {error}")))?;
-            lock(&self.record.live).placement = Arc::new(placement);
+            victims = self.place_again().await.map_err(|error| Error::Unavailable(format!("{reason}, and {error}")))?;
             _ = moves.try_recv();
         }
+    }
+
+    /// Plans the model anew, and returns the models that are to make way for it.
+    async fn place_again(&self) -> Result<Vec<Arc<Record>>> {
+        let _placing = self.parts.registry.placing.lock().await;
+        let (parts, record) = (self.parts.clone(), self.record.clone());
+        // A retired model displaces none, so no two models ever wait for each other.
+        let (placement, victims) = if parts.registry.is_retired(&record) {
+            (replan(&parts, &record).await?, Vec::new())
+        } else {
+            let survey = Survey::take(&parts, &record.model.weights, &record.model.entry.settings, false).await;
+            blocking(move || parts.registry.make_room(&survey, &record.model, &record.wish, Some(record.clone())))
+                .await?
+        };
+        lock(&self.record.live).placement = Arc::new(placement);
+        let others: Vec<_> = victims.into_iter().filter(|victim| !Arc::ptr_eq(victim, &self.record)).collect();
+        self.parts.registry.evict(&others, self.record.model.name());
+        Ok(others)
     }
 
     async fn locate(&self) -> Result<Arc<Extents>> {
@@ -118,7 +120,12 @@ impl Runner {
         blocking(move || Ok(Arc::new(model.weights.locate(parts.config.home.cache(), &report)?))).await
     }
 
-    async fn load(&mut self, extents: &Extents) -> Result<()> {
+    /// Loads every replica once `victims` have gone. Returns false if the model was given up meanwhile.
+    async fn load(&mut self, extents: &Extents, victims: Vec<Arc<Record>>) -> Result<bool> {
+        let room = join_all(victims.into_iter().map(|victim| async move { victim.ended().await }));
+        if self.intake.during(room).await.is_none() {
+            return Ok(false);
+        }
         let (began, placement) = (Instant::now(), self.record.placement());
         let plan = &placement.draft.plan;
         for (specs, planned) in placement.specs(&self.record.model)?.into_iter().zip(&plan.replicas) {
@@ -140,21 +147,20 @@ impl Runner {
         let tensors = Tensors { extents, cache: self.parts.config.home.cache(), meter: &meter };
         let wire = if self.record.wish.wire_f16 { Wire::F16 } else { Wire::F32 };
         let loads = self.replicas.iter().map(|replica| replica.pipeline.load(&tensors, &plan.capacity, wire));
-        let loads = try_join_all(loads).await?.concat();
-        lock(&self.record.live).loads = loads;
+        let Some(loads) = self.intake.during(try_join_all(loads)).await else { return Ok(false) };
+        lock(&self.record.live).loads = loads?.concat();
         self.record.progress.send_replace(Progress::Ready);
         self.parts.registry.changes.send_replace(());
         tracing::info!("loaded {} in {:.1?}: {}", self.record.model.name(), began.elapsed(), placement.summary());
-        Ok(())
+        Ok(true)
     }
 
     async fn unload(&mut self) {
         let mut pipelines = Vec::new();
         for replica in self.replicas.drain(..) {
-            self.backlog.extend(replica.scheduler.into_histories());
+            self.intake.backlog.extend(replica.scheduler.into_histories());
             pipelines.push(replica.pipeline);
         }
-        self.backlog.sort_by_key(|(id, _)| *id);
         join_all(pipelines.into_iter().map(Pipeline::unload)).await;
         lock(&self.record.live).loads.clear();
     }
@@ -178,14 +184,11 @@ impl Runner {
         }
         let error = outcome.err().unwrap_or_else(|| Error::Unavailable(format!("{name} has been unloaded")));
         self.parts.registry.retire(&self.record);
-        std::mem::take(&mut self.jobs).into_values().for_each(|job| job.fail(error.clone()));
+        self.intake.fail_jobs(&error);
         self.unload().await;
         self.parts.registry.remove(&self.record);
         self.record.progress.send_replace(Progress::Ended(error.clone()));
-        self.inbox.close();
-        while let Some(submissions) = self.inbox.recv().await {
-            submissions.into_iter().for_each(|submission| submission.job.fail(error.clone()));
-        }
+        self.intake.close(&error).await;
     }
 }
 

@@ -1,7 +1,7 @@
 //! One copy of a model at work: a scheduler that feeds a pipeline.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::VecDeque,
     time::{Duration, Instant},
 };
 
@@ -9,7 +9,8 @@ use baton_planner::{Drift, StageCost};
 use baton_proto::cluster::{self, PageTable, StepResult, span_result::Outcome};
 
 use super::{
-    job::{Job, Verdict, malformed},
+    intake::Jobs,
+    job::{Verdict, malformed},
     rates::RateMeter,
 };
 use crate::{
@@ -19,8 +20,6 @@ use crate::{
     placement::Site,
     scheduler::{Part, Scheduler, SequenceId, Step},
 };
-
-pub(super) type Jobs = BTreeMap<SequenceId, Job>;
 
 /// Holds a stage to its prediction.
 pub(super) struct Watch {

@@ -5,7 +5,7 @@ use std::{future::poll_fn, task::Poll, time::SystemTime};
 use baton_ir::PAGE_TOKENS;
 use tokio::sync::mpsc;
 
-use super::{Runner, Submission, rates::RateMeter, replica::Replica};
+use super::{Runner, rates::RateMeter, replica::Replica};
 use crate::{
     Activity, Error,
     fleet::Signal,
@@ -26,53 +26,41 @@ impl Runner {
     pub(super) async fn serve(&mut self, moves: &mut mpsc::Receiver<String>) -> Interruption {
         let mut workers = self.parts.fleet.changes();
         workers.mark_changed();
-        std::mem::take(&mut self.backlog).into_iter().for_each(|(id, history)| self.assign(id, history));
-        let mut is_retired = false;
+        let mut has_expired = false;
         loop {
-            while let Ok(submissions) = self.inbox.try_recv() {
-                self.take_on(submissions);
+            for id in self.intake.sweep() {
+                self.replicas.iter_mut().for_each(|replica| replica.scheduler.remove(id));
             }
-            self.drop_abandoned();
-            self.replicas.iter_mut().for_each(|replica| replica.fill(&mut self.jobs));
+            std::mem::take(&mut self.intake.backlog).into_iter().for_each(|(id, history)| self.assign(id, history));
+            self.replicas.iter_mut().for_each(|replica| replica.fill(&mut self.intake.jobs));
             self.publish();
-            if is_retired && self.jobs.is_empty() {
+            if self.intake.is_finished() {
                 return Interruption::Finished;
             }
-            let expires = self.record.expires().filter(|_| self.jobs.is_empty() && !self.has_expired);
+            let expires = self.record.expires().filter(|_| self.intake.jobs.is_empty() && !has_expired);
             let time_left = expires.map(|time| time.duration_since(SystemTime::now()).unwrap_or_default());
             tokio::select! {
                 biased;
+                // Any news, an empty list too, starts the keep-alive anew.
+                () = self.intake.receive() => lock(&self.record.live).idle_since = None,
                 (index, signal) = next_signal(&mut self.replicas) => {
                     let outcome = match signal {
-                        Signal::Result(result) => self.replicas[index].receive(result, &mut self.jobs, &self.parts.fleet),
+                        Signal::Result(result) => self.replicas[index].receive(result, &mut self.intake.jobs, &self.parts.fleet),
                         Signal::Fault(error) => Err(error),
                     };
                     if let Err(error) = outcome {
                         return Interruption::Fault(error);
                     }
                 }
-                submissions = self.inbox.recv(), if !is_retired => match submissions {
-                    Some(submissions) => self.take_on(submissions),
-                    None => is_retired = true,
-                },
                 _ = workers.changed() => if let Some(reason) = self.paused_worker() {
                     return Interruption::Move(reason);
                 },
                 Some(reason) = moves.recv() => return Interruption::Move(reason),
                 () = async { tokio::time::sleep(time_left.unwrap_or_default()).await }, if time_left.is_some() => {
-                    self.has_expired = true;
+                    has_expired = true;
                     self.parts.registry.retire(&self.record);
                 }
             }
-        }
-    }
-
-    fn take_on(&mut self, submissions: Vec<Submission>) {
-        lock(&self.record.live).idle_since = None;
-        for Submission { job, history } in submissions {
-            self.arrivals += 1;
-            self.jobs.insert(SequenceId(self.arrivals), job);
-            self.assign(SequenceId(self.arrivals), history);
         }
     }
 
@@ -81,7 +69,7 @@ impl Runner {
         let length = history.tokens.len();
         if length > self.record.placement().context() {
             // The context shrank when the model moved.
-            return self.jobs.remove(&id).into_iter().for_each(|job| job.fail(self.record.context_full(length)));
+            return self.intake.jobs.remove(&id).into_iter().for_each(|job| job.fail(self.record.context_full(length)));
         }
         let least_load = self.replicas.iter().map(|replica| replica.scheduler.sequences()).min().unwrap_or(0);
         let seats = self.record.wish.streams.div_ceil(self.replicas.len());
@@ -94,12 +82,6 @@ impl Runner {
         };
         if let Some(replica) = self.replicas.iter_mut().min_by_key(rank) {
             replica.scheduler.submit(id, history);
-        }
-    }
-
-    fn drop_abandoned(&mut self) {
-        for (id, _) in self.jobs.extract_if(.., |_, job| job.is_abandoned()) {
-            self.replicas.iter_mut().for_each(|replica| replica.scheduler.remove(id));
         }
     }
 
@@ -116,12 +98,13 @@ impl Runner {
         let mut live = lock(&self.record.live);
         live.activity = Activity {
             running,
-            waiting: self.jobs.len().saturating_sub(running),
+            waiting: self.intake.jobs.len().saturating_sub(running),
             pages: schedulers.clone().map(|scheduler| scheduler.pages()).sum(),
             preemptions: schedulers.map(|scheduler| scheduler.preemptions()).sum(),
         };
+        live.touched = self.replicas.iter().map(|replica| replica.scheduler.touched()).fold(0.0, f64::max);
         live.measured = RateMeter::sum(self.replicas.iter().map(|replica| &replica.rates));
-        live.idle_since = self.jobs.is_empty().then(|| live.idle_since.unwrap_or_else(SystemTime::now));
+        live.idle_since = self.intake.jobs.is_empty().then(|| live.idle_since.unwrap_or_else(SystemTime::now));
     }
 }
 

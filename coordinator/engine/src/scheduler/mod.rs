@@ -133,6 +133,11 @@ impl Scheduler {
         self.cache.counts()
     }
 
+    /// The share of the pages that have ever been used, and so take up memory on a CPU.
+    pub fn touched(&self) -> f64 {
+        self.cache.pools.iter().map(pool::Pool::touched).sum::<usize>() as f64 / self.pages().total.max(1) as f64
+    }
+
     pub fn preemptions(&self) -> u64 {
         self.preemptions
     }
@@ -196,7 +201,7 @@ impl Scheduler {
             }
             // A page to spare for each running stream keeps the newcomer from being preempted straight away.
             let Some(tables) = self.cache.grant(&hit, sequence.len(), running, &mut copies) else { break };
-            let seat = Seat { tables, since: self.next_step, sent: hit.length, confirmed: hit.length };
+            let seat = Seat { tables, since: self.next_step, hit: hit.length, sent: hit.length, confirmed: hit.length };
             self.sequences.entry(id).and_modify(|sequence| {
                 sequence.seat = Some(seat);
                 sequence.reused.get_or_insert(hit.length);
@@ -230,7 +235,7 @@ impl Scheduler {
             prompts.sort_by_key(|id| self.sequences[id].unsent());
         }
         if !fixed_chunks {
-            let fresh = |id: &SequenceId| self.sequences[id].len() - self.reused(*id);
+            let fresh = |id: &SequenceId| self.sequences[id].fresh();
             room.rows = room.rows.min(pace::pipeline_chunk(prompts.iter().map(fresh).sum(), stages));
             if self.sequences.values().any(Sequence::is_decoding) {
                 room.rows = room.rows.min(self.pace.rows_beside_streams());

@@ -29,6 +29,8 @@ pub(super) struct Pool {
     pages: Vec<Page>,
     /// Taken from the end, so that memory which has been touched is used again before any that has not.
     blank: Vec<PageId>,
+    /// The fewest that have ever been blank.
+    untouched: usize,
     idle: BTreeMap<u64, PageId>,
     children: HashMap<Option<PageId>, Vec<PageId>>,
     releases: u64,
@@ -39,6 +41,7 @@ impl Pool {
         Pool {
             pages: (0..pages).map(|_| Page::default()).collect(),
             blank: (0..pages as u32).rev().map(PageId).collect(),
+            untouched: pages,
             idle: BTreeMap::new(),
             children: HashMap::new(),
             releases: 0,
@@ -56,6 +59,11 @@ impl Pool {
 
     pub fn cached(&self) -> usize {
         self.idle.len()
+    }
+
+    /// Pages that have ever been used.
+    pub fn touched(&self) -> usize {
+        self.total() - self.untouched
     }
 
     /// The longest cached prefix of `tokens`: its length, and its pages.
@@ -101,6 +109,7 @@ impl Pool {
 
     pub fn allocate(&mut self) -> Option<PageId> {
         let id = self.blank.pop().or_else(|| self.evict())?;
+        self.untouched = self.untouched.min(self.blank.len());
         self.page_mut(id).holders = 1;
         Some(id)
     }

@@ -35,6 +35,8 @@ pub(super) struct Seat {
     pub tables: Tables,
     /// The step at which it was admitted. Results of earlier steps say nothing of these pages.
     pub since: u64,
+    /// Positions that came from the prefix cache then.
+    pub hit: usize,
     /// Positions that are cached or on their way.
     pub sent: usize,
     /// Positions that every stage has written.
@@ -54,6 +56,11 @@ impl Sequence {
     /// The rows that a step could take from it now.
     pub fn unsent(&self) -> usize {
         self.seat.as_ref().map_or(0, |seat| self.len() - seat.sent)
+    }
+
+    /// The rows that its present seat has to compute in all.
+    pub fn fresh(&self) -> usize {
+        self.seat.as_ref().map_or(0, |seat| self.len() - seat.hit)
     }
 
     pub fn is_decoding(&self) -> bool {
