@@ -3,6 +3,7 @@
 mod address;
 mod cluster;
 mod commands;
+mod descriptors;
 mod devices;
 mod flags;
 mod ollama_env;
@@ -60,6 +61,7 @@ fn parse() -> Arguments {
 
 fn run(command: commands::Command) -> anyhow::Result<()> {
     terminal::start_log(command.log_level())?;
+    descriptors::raise_limit();
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(RUNTIME_THREADS).enable_all().build()?;
     let outcome = runtime.block_on(command.run());
     // A thread may still be blocked on a download or on the keyboard.
