@@ -182,3 +182,32 @@ fn a_model_moves_to_a_faster_worker_and_the_slow_one_is_left_out_with_the_reason
     assert_eq!(left_out["device"], "reference");
     assert!(left_out["reason"].as_str().unwrap().contains("slow"), "{left_out}");
 }
+
+#[test]
+fn a_server_is_alive_and_not_ready_while_its_model_downloads() {
+    let (home, silent_hub) = (Home::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let mut command = home.serve_command(&["owner/model", "--device", "none"]);
+    let server = Server::start(command.env("HF_ENDPOINT", format!("http://{}", silent_hub.local_addr().unwrap())));
+    let statuses = ["/healthz", "/readyz"].map(|route| client().get(server.url(route)).send().unwrap().status());
+    assert_eq!(statuses, [200, 503]);
+}
+
+#[test]
+fn a_model_that_loses_its_worker_displaces_an_idle_one() {
+    let home = Home::new();
+    let flags = ["--models", &fixture(""), "--keep-alive", "-1"];
+    let server = coordinator(&home, &flags);
+    let room_for_one = ["--device", "reference", "--memory", "5MiB"];
+    let first = join(&home, &server, "a", &room_for_one);
+    assert_eq!(holders(&server), ["a"]);
+    let _second = join(&home, &server, "b", &room_for_one);
+    let mut other = request(&[5], 1);
+    other["model"] = "qwen2".into();
+    complete(&server, &other);
+
+    let stream = Stream::start(&server, &request(&[5], 600));
+    drop(first);
+    stream.finish().unwrap();
+    assert_eq!(holders(&server), ["b"]);
+    assert_eq!(server.status()["models"].as_array().unwrap().len(), 1);
+}
