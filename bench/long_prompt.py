@@ -94,7 +94,7 @@ def gaps_beside_a_prompt(server: Server) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("binary")
-    parser.add_argument("model", nargs="?", default=str(PEERS / "qwen3-0.6b-q4_k_m.gguf"))
+    parser.add_argument("model", nargs="?", default=str(PEERS / "smollm2-135m-q8_0.gguf"))
     parser.add_argument("flags", nargs="*")
     arguments = parser.parse_args()
     with serving(arguments.binary, arguments.model, "--ctx", "8192", *arguments.flags) as server:

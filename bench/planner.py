@@ -3,7 +3,7 @@
 
 Both workers get the same --memory, too little for the whole model, so the proportional split is even.
 
-  planner.py BATON [MODEL] [--memory 400MiB]
+  planner.py BATON [MODEL] [--memory 140MiB]
 """
 
 import argparse
@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from harness import NO_END, PEERS, Server, events, random_ids, serving, started
 
 # A turn in the proportions that the planner assumes, which are 4,000 to 500.
-CONTEXT, PROMPT, ANSWER = 576, 512, 64
+CONTEXT, PROMPT, ANSWER = 288, 256, 32
 
 
 @dataclass
@@ -87,6 +87,7 @@ def measure(
     with contextlib.ExitStack() as stack:
         flags = [*common, "--threads", "1", "--ctx", str(CONTEXT), "--streams", "1", *split]
         server = stack.enter_context(serving(binary, model, *flags))
+        server.process.wait_for("(is waiting)")
         address = stack.enter_context(throttled(server.cluster, case))
         worker = [binary, "worker", "--join", address, "--name", "second", "--threads", str(case.threads), *common]
         stack.enter_context(started(worker, **({"BATON_CPU_PATH": case.path} if case.path else {})))
@@ -117,7 +118,7 @@ def main(binary: str, model: str, memory: str) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("binary")
-    parser.add_argument("model", nargs="?", default=str(PEERS / "qwen3-0.6b-q4_k_m.gguf"))
-    parser.add_argument("--memory", default="400MiB")
+    parser.add_argument("model", nargs="?", default=str(PEERS / "smollm2-135m-q8_0.gguf"))
+    parser.add_argument("--memory", default="140MiB")
     arguments = parser.parse_args()
     main(arguments.binary, arguments.model, arguments.memory)

@@ -54,5 +54,7 @@ pub(crate) fn root_cause(mut error: &dyn std::error::Error) -> String {
     while let Some(source) = error.source() {
         error = source;
     }
-    error.to_string()
+    // rustls's words for a peer that died point to its own manual.
+    let words = error.to_string();
+    if words.contains("close_notify") { "the other end went away".into() } else { words }
 }

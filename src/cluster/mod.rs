@@ -10,17 +10,20 @@ use baton_proto::ClusterKey;
 use baton_store::{Entry, Home, Store};
 use baton_worker::{Worker, system};
 use futures_util::future::{join_all, try_join_all};
+use tokio::task::JoinSet;
 
 use crate::{
     Usage, devices,
-    flags::{Devices, PlacementFlags},
+    flags::{DeviceFlags, Devices, PlacementFlags},
     terminal::{Bar, download_bar, note},
 };
+
+pub const DEFAULT_CACHE_SIZE: Bytes = Bytes::gib(100);
 
 /// An engine and its spawned workers, which end when this is dropped.
 pub struct Coordinator {
     pub engine: Engine,
-    _children: Vec<spawn::Child>,
+    _children: JoinSet<()>,
 }
 
 /// The engine's configuration for a command that ends.
@@ -40,12 +43,12 @@ impl Coordinator {
     pub async fn start(config: Config, flags: &PlacementFlags) -> Result<Coordinator> {
         let (engine, shape) = (Engine::new(config.clone()), &flags.shape);
         let has_no_devices = flags.devices.device == Some(Devices::Named(Vec::new()));
-        let mut children = Vec::new();
+        let mut children = JoinSet::new();
         match shape.spawn {
             Some(_) if has_no_devices => {
                 bail!(Usage("--spawn starts workers here, so it can't go with --device none".into()))
             }
-            Some(count) => children = spawn::start(&engine, count, &flags.devices, config.key.clone()).await?,
+            Some(count) => children = spawn::start(&engine, count, &flags.devices, &config).await?,
             None if has_no_devices || (flags.devices.device.is_none() && !shape.workers.is_empty()) => {}
             None => lend_own_devices(&engine, &config, flags).await?,
         }
@@ -124,7 +127,7 @@ async fn lend_own_devices(engine: &Engine, config: &Config, flags: &PlacementFla
 pub fn worker_config(
     name: String,
     home: &Home,
-    flags: &crate::flags::DeviceFlags,
+    flags: &DeviceFlags,
     key: Option<ClusterKey>,
 ) -> Result<baton_worker::Config> {
     Ok(baton_worker::Config {
@@ -137,5 +140,3 @@ pub fn worker_config(
         maps_files: true,
     })
 }
-
-pub const DEFAULT_CACHE_SIZE: Bytes = Bytes::gib(100);

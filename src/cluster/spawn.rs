@@ -9,16 +9,18 @@ use std::{
     io::{self, Write},
     net::SocketAddr,
     process::Stdio,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, bail};
-use baton_engine::{Engine, Origin};
+use baton_engine::{Config, Engine, Origin, Role};
 use baton_proto::{ClusterKey, Listener};
 use baton_store::Home;
 use baton_worker::{Worker, system};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     process::{self, Command},
+    task::JoinSet,
 };
 
 use super::worker_config;
@@ -27,25 +29,61 @@ use crate::flags::DeviceFlags;
 /// Baton's other variables stand for flags, which are the parent's.
 const INHERITED: [&str; 3] = ["BATON_HOME", "BATON_LOG", "BATON_CPU_PATH"];
 
-pub struct Child(process::Child);
+/// The pause before a server starts a worker again that has ended.
+const RESTART: Duration = Duration::from_secs(1);
+
+struct Child(process::Child);
+
+/// What starts one worker.
+struct Recipe {
+    name: String,
+    flags: DeviceFlags,
+    key: ClusterKey,
+    origin: Origin,
+}
 
 /// Starts `count` workers, which share the cores unless `--threads` says otherwise, and adds them to the engine.
-pub async fn start(engine: &Engine, count: usize, flags: &DeviceFlags, key: Option<ClusterKey>) -> Result<Vec<Child>> {
-    let key = key.unwrap_or_else(ClusterKey::generate);
+/// They live as long as the tasks that are returned.
+pub async fn start(engine: &Engine, count: usize, flags: &DeviceFlags, config: &Config) -> Result<JoinSet<()>> {
+    let origin = Origin::Spawned { has_own_key: config.key.is_none() };
+    let key = config.key.clone().unwrap_or_else(ClusterKey::generate);
     let flags = DeviceFlags { threads: flags.threads.or(Some((system::threads() / count).max(1))), ..flags.clone() };
     let mut children = Vec::new();
-    for number in 1..=count {
-        children.push(Child::start(&format!("worker-{number}"), &flags, &key).await?);
+    for name in (1..=count).map(|number| format!("worker-{number}")) {
+        let recipe = Recipe { name, flags: flags.clone(), key: key.clone(), origin: origin.clone() };
+        children.push((Child::start(&recipe).await?, recipe));
     }
-    for child in &mut children {
-        let channel = baton_proto::attach(&child.address().await?, Some(&key)).await?;
-        engine.admit(channel, Origin::Spawned).await?;
+    let mut keepers = JoinSet::new();
+    for (mut child, recipe) in children {
+        child.enrol(engine, &recipe).await?;
+        keepers.spawn(keep(child, recipe, engine.clone(), config.role == Role::Server));
     }
-    Ok(children)
+    Ok(keepers)
+}
+
+/// Holds a child until it ends, and then another in its place if it `restarts`.
+async fn keep(mut child: Child, recipe: Recipe, engine: Engine, restarts: bool) {
+    loop {
+        // Waiting would close the pipe that keeps it alive.
+        let _pipe = child.0.stdin.take();
+        let status = child.0.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string());
+        if !restarts {
+            return;
+        }
+        tracing::warn!("{} ended ({status}), and is started again", recipe.name);
+        tokio::time::sleep(RESTART).await;
+        let again = async {
+            child = Child::start(&recipe).await?;
+            child.enrol(&engine, &recipe).await
+        };
+        if let Err(error) = again.await {
+            return tracing::error!("could not start {} again: {error:#}", recipe.name);
+        }
+    }
 }
 
 impl Child {
-    async fn start(name: &str, flags: &DeviceFlags, key: &ClusterKey) -> Result<Child> {
+    async fn start(Recipe { name, flags, key, .. }: &Recipe) -> Result<Child> {
         let mut command = Command::new(env::current_exe().context("cannot find Baton's own program to spawn workers")?);
         command.args(["worker", "--spawned", "--name", name]).args(flags.to_arguments());
         for (variable, _) in env::vars_os() {
@@ -60,6 +98,12 @@ impl Child {
             _ = input.write_all(format!("{}\n", key.reveal()).as_bytes()).await;
         }
         Ok(Child(child))
+    }
+
+    async fn enrol(&mut self, engine: &Engine, recipe: &Recipe) -> Result<()> {
+        let channel = baton_proto::attach(&self.address().await?, Some(&recipe.key)).await?;
+        engine.admit(channel, recipe.origin.clone()).await?;
+        Ok(())
     }
 
     async fn address(&mut self) -> Result<String> {

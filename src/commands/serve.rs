@@ -22,6 +22,8 @@ use crate::{
 const STREAMS: usize = 16;
 /// How long running requests have to finish. It is within the 30 s that Kubernetes allows by default.
 const GRACE: Duration = Duration::from_secs(25);
+/// How long the errors of requests that were cut short have to reach their clients.
+const LAST_WORDS: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 pub struct Arguments {
@@ -102,10 +104,15 @@ pub async fn run(mut arguments: Arguments) -> Result<()> {
         outcome = &mut apis => return outcome,
     }
     drop(stop);
+    let mut finished = Box::pin(async { tokio::join!(apis, engine.shut_down()) });
     tokio::select! {
-        _ = tokio::time::timeout(GRACE, async { tokio::join!(apis, engine.shut_down()) }) => {}
+        (outcome, ()) = &mut finished => return outcome,
+        () = tokio::time::sleep(GRACE) => {}
         () = termination.asked() => {}
     }
+    tracing::warn!("ending the requests that are still running with an error");
+    engine.abort();
+    _ = tokio::time::timeout(LAST_WORDS, finished).await;
     Ok(())
 }
 
@@ -131,6 +138,8 @@ fn config(arguments: &Arguments, ollama: &mut OllamaEnv) -> Result<Config> {
     let usual = defaults(&arguments.placement, ollama)?;
     let keep_alive = ollama.keep_alive(arguments.keep_alive.is_some())?.or(arguments.keep_alive);
     let settings = Settings {
+        // The first model's spare cache could take the memory that the next one needs.
+        spare_cache: arguments.names.len() < 2,
         queue: arguments.queue.map_or(usual.queue, usize::from),
         keep_alive: keep_alive.unwrap_or(usual.keep_alive),
         chat_template: arguments.chat_template.as_deref().map(read_text).transpose()?,

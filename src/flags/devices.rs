@@ -62,6 +62,11 @@ impl MemoryCaps {
         covering.max_by_key(|(name, _)| name.map(|name| name.index.is_some())).map(|(_, cap)| *cap)
     }
 
+    /// The cap that names no device.
+    pub fn of_any(&self) -> Option<Bytes> {
+        self.0.iter().rfind(|(name, _)| name.is_none()).map(|(_, cap)| *cap)
+    }
+
     pub fn names(&self) -> impl Iterator<Item = DeviceName> {
         self.0.iter().filter_map(|(name, _)| *name)
     }

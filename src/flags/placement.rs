@@ -87,6 +87,7 @@ impl PlacementFlags {
             context: shape.ctx.or(defaults.context),
             streams: shape.streams.unwrap_or(defaults.streams),
             cache_tokens: shape.cache_tokens.or(defaults.cache_tokens),
+            named_workers_memory: self.devices.memory.as_ref().and_then(|caps| caps.of_any()),
             kv: shape.kv.unwrap_or(defaults.kv),
             wire_f16: shape.wire == Some(DType::F16),
             quantize: shape.quantize,

@@ -211,3 +211,24 @@ fn a_model_that_loses_its_worker_displaces_an_idle_one() {
     assert_eq!(holders(&server), ["b"]);
     assert_eq!(server.status()["models"].as_array().unwrap().len(), 1);
 }
+
+#[cfg(unix)]
+#[test]
+fn a_stream_that_a_shutdown_cuts_short_ends_with_an_error() {
+    let home = Home::new();
+    let server = home.serve(&[&fixture("llama.gguf"), "--device", "reference", "--ctx", "60000"]);
+    let stream = Stream::start(&server, &request(&[5], 59_000));
+    server.process.signal("TERM");
+    server.process.wait_for("finishing the running requests");
+    server.process.signal("TERM");
+    assert!(stream.finish().unwrap_err().contains("shutting down"));
+    server.process.finish().success();
+}
+
+#[test]
+fn a_model_whose_text_cannot_be_read_stops_the_server_at_start() {
+    let (home, mut bytes) = (Home::new(), std::fs::read(fixture("llama.gguf")).unwrap());
+    let at = bytes.windows(9).position(|window| window == b"llama-bpe").unwrap();
+    bytes[at..at + 9].copy_from_slice(b"llama-odd");
+    Process::start(&mut home.serve_command(&[&home.write("odd.gguf", bytes)])).finish().fails(1, &["llama-odd"]);
+}

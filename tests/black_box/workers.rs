@@ -40,6 +40,19 @@ fn each_worker_is_sent_its_own_tensors_once() {
 }
 
 #[test]
+fn a_named_worker_keeps_to_the_coordinators_cap_and_works_beside_a_spawned_one() {
+    let (home, model) = (Home::new(), fixture("llama.gguf"));
+    let (_worker, address) = home.worker(&[]);
+    let run = |flags: &[&str]| {
+        home.run(&[&["run", &model, "Hi", "--max-tokens", "2", "--workers", &address], flags].concat())
+    };
+    run(&["--memory", "1MiB"]).fails(1, &["needs", "1.0 MiB"]);
+    let beside = run(&["--spawn", "1", "--split", "2,2"]);
+    assert!(!beside.stderr.contains("WARN"), "{}", beside.stderr);
+    beside.success();
+}
+
+#[test]
 fn an_unreachable_worker_is_named() {
     Home::new()
         .run(&["run", &fixture("llama.gguf"), "Hi", "--workers", "127.0.0.1:1"])
@@ -85,22 +98,45 @@ fn a_weak_key_and_an_open_port_with_none_are_refused() {
 }
 
 #[cfg(target_os = "linux")]
-#[test]
-fn spawned_workers_never_show_the_key_and_end_with_a_killed_parent() {
-    let home = Home::new();
-    let key = home.run(&["key"]).success().trim().to_owned();
-    let run = endless_run(&home, &["--spawn", "2", "--split", "2,2", "--cluster-key", &key]);
-    run.wait_for("worker-2/cpu");
-    let fact = |process: &Path, name: &str| {
+mod spawned {
+    use std::{path::PathBuf, process::Command};
+
+    use super::*;
+    use crate::completion::{complete, request};
+
+    fn fact(process: &Path, name: &str) -> String {
         String::from_utf8_lossy(&fs::read(process.join(name)).unwrap_or_default()).into_owned()
-    };
-    let is_child = |process: &Path| fact(process, "status").contains(&format!("PPid:\t{}\n", run.id()));
-    let children: Vec<_> =
-        fs::read_dir("/proc").unwrap().map(|entry| entry.unwrap().path()).filter(|p| is_child(p)).collect();
-    assert_eq!(children.len(), 2);
-    assert!(
-        children.iter().all(|child| !fact(child, "cmdline").contains(&key) && !fact(child, "environ").contains(&key))
-    );
-    run.signal("KILL");
-    eventually("the workers to end", || children.iter().all(|child| fact(child, "cmdline").is_empty()).then_some(()));
+    }
+
+    /// Their folders in `/proc`.
+    fn children(parent: &Process) -> Vec<PathBuf> {
+        let processes = fs::read_dir("/proc").unwrap().map(|entry| entry.unwrap().path());
+        processes.filter(|process| fact(process, "status").contains(&format!("PPid:\t{}\n", parent.id()))).collect()
+    }
+
+    #[test]
+    fn they_never_show_the_key_and_end_with_a_killed_parent() {
+        let home = Home::new();
+        let key = home.run(&["key"]).success().trim().to_owned();
+        let run = endless_run(&home, &["--spawn", "2", "--split", "2,2", "--cluster-key", &key]);
+        run.wait_for("worker-2/cpu");
+        let children = children(&run);
+        assert_eq!(children.len(), 2);
+        assert!(children.iter().all(|child| !(fact(child, "cmdline") + &fact(child, "environ")).contains(&key)));
+        run.signal("KILL");
+        eventually("the workers to end", || {
+            children.iter().all(|child| fact(child, "cmdline").is_empty()).then_some(())
+        });
+    }
+
+    #[test]
+    fn a_server_starts_one_again_that_has_died() {
+        let home = Home::new();
+        let server = home.serve(&[&fixture("llama.gguf"), "--spawn", "2", "--split", "1,3"]);
+        let victim = children(&server.process)[0].file_name().unwrap().to_str().unwrap().to_owned();
+        assert!(Command::new("sh").args(["-c", &format!("kill -s KILL {victim}")]).status().unwrap().success());
+        server.process.wait_for("is waiting");
+        server.wait_until_ready();
+        complete(&server, &request(&[5], 4));
+    }
 }

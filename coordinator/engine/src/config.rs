@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use baton_ir::DType;
+use baton_ir::{Bytes, DType};
 use baton_planner::{Goal, Wish};
 use baton_proto::ClusterKey;
 use baton_store::{Home, KeepAlive, ModelSettings, Store};
@@ -40,6 +40,10 @@ pub struct Settings {
     /// Requests that may wait beyond those.
     pub queue: usize,
     pub cache_tokens: Option<usize>,
+    /// Whether a pool of no given size may grow beyond one context.
+    pub spare_cache: bool,
+    /// The most to use of each device of the workers that `--workers` names.
+    pub named_workers_memory: Option<Bytes>,
     pub kv: DType,
     pub wire_f16: bool,
     pub quantize: Option<DType>,
@@ -63,6 +67,8 @@ impl Default for Settings {
             streams: 1,
             queue: 128,
             cache_tokens: None,
+            spare_cache: true,
+            named_workers_memory: None,
             kv: DType::F16,
             wire_f16: false,
             quantize: None,
@@ -86,6 +92,7 @@ impl Settings {
             context: own_context.or(self.context).or(self.usual_context.map(|context| context.min(longest))),
             streams: self.streams,
             cache_tokens: self.cache_tokens,
+            spare_cache: self.spare_cache,
             kv: model.cache_type.unwrap_or(self.kv),
             wire_f16: self.wire_f16,
             rows: self.chunk.unwrap_or(STEP_ROWS.max(2 * self.streams)),

@@ -12,6 +12,7 @@ use baton_proto::{
 use baton_store::{Entry, ModelSettings, Store};
 use baton_weights::Model;
 use futures_util::{Stream, stream};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     Card, Config, Draft, EmbedRequest, Embeddings, Error, Generation, Input, MAX_EMBEDDING_INPUTS, Origin, Request,
@@ -29,6 +30,8 @@ pub(crate) struct Parts {
     pub fleet: Fleet,
     pub registry: Registry,
     pub is_starting: AtomicBool,
+    /// Cancelled when running requests are to be cut short.
+    pub abort: CancellationToken,
 }
 
 impl Engine {
@@ -39,6 +42,7 @@ impl Engine {
             fleet: Fleet::default(),
             registry: Registry::default(),
             is_starting: false.into(),
+            abort: CancellationToken::new(),
         }))
     }
 

@@ -11,7 +11,7 @@ use futures_util::future::join_all;
 use tokio::sync::mpsc;
 
 use crate::{
-    Engine, Error, Handle, Loading, Progress, Result, engine::Parts, error::blocking, lock, model::OpenModel,
+    Engine, Error, Handle, Loading, Progress, Result, Role, engine::Parts, error::blocking, lock, model::OpenModel,
     placement::Placement, registry::Record, runner, survey::Survey,
 };
 
@@ -118,6 +118,11 @@ impl Engine {
         join_all(records.iter().map(|record| record.ended())).await;
     }
 
+    /// Ends every running request with an error, and every later one.
+    pub fn abort(&self) {
+        self.0.abort.cancel();
+    }
+
     pub(crate) async fn open(&self, entry: Entry) -> Result<Arc<OpenModel>> {
         let loaded = self.0.registry.find(&entry.name).map(|handle| handle.record.model.clone());
         if let Some(model) = loaded.filter(|model| model.entry.digest == entry.digest) {
@@ -148,6 +153,11 @@ impl Engine {
             return Ok(handle);
         }
         let model = self.open(entry).await?;
+        if config.role == Role::Server {
+            // A model that could answer no request must not count as ready, nor displace another.
+            let model = model.clone();
+            blocking(move || model.tokenizer().map(drop)).await?;
+        }
         let survey = Survey::take(&self.0, &model.weights, &model.entry.settings, false).await;
         let loaded = registry.find(model.name());
         let decide = {

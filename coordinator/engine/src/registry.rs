@@ -70,7 +70,9 @@ impl Record {
 
     pub fn context_full(&self, prompt: usize) -> Error {
         let (context, trained) = (self.placement().context(), self.model.weights.info().trained_context);
+        let refused = lock(&self.live).refused.map(|(context, _)| context).filter(|context| prompt < *context);
         let help = match prompt < trained {
+            true if refused.is_some() => "shorten it, or add memory: a longer context did not fit".into(),
             true => format!("shorten it, or raise --ctx (num_ctx in Ollama's API) up to the model's {trained}"),
             false => format!("shorten it; {} was trained on up to {trained} tokens", self.model.name()),
         };

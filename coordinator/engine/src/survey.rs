@@ -33,21 +33,25 @@ pub(crate) struct Survey {
 impl Survey {
     /// Speeds are measured if there is a choice to make, or if `predict` wants them anyway.
     pub async fn take(parts: &Parts, model: &Model, own: &ModelSettings, predict: bool) -> Survey {
-        let Settings { split, spread, .. } = &parts.config.settings;
+        let settings = &parts.config.settings;
         let devices: usize = parts.fleet.members().iter().map(|member| member.report().devices.len()).sum();
-        let measure = predict || parts.config.role == Role::Server || (devices > 1 && split.is_none());
-        parts.fleet.refresh(measure).await;
+        let measure = predict || parts.config.role == Role::Server || (devices > 1 && settings.split.is_none());
+        let members = parts.fleet.refresh(measure).await;
 
         let mut survey =
             Survey { cluster: Cluster::new(Vec::new(), Vec::new()), sites: Vec::new(), absent: Vec::new() };
-        let members = parts.fleet.members();
         // A model whose graph can't be built is the planner's to report.
         let whole = model.graph(0..model.info().layers, DType::F32);
         let ops: BTreeSet<&str> = whole.iter().flat_map(|graph| &graph.ops).map(Op::name).collect();
         for member in &members {
             match hindrance(member, &ops) {
-                Some(reason) => survey.absent.push(format!("{} {reason}", member.name)),
-                None => survey.add(member, &own.devices, *spread),
+                Some(reason) => {
+                    if matches!(member.origin, Origin::Named(_)) && parts.config.role == Role::Command {
+                        tracing::warn!("worker {member} {reason}, and is left out");
+                    }
+                    survey.absent.push(format!("{} {reason}", member.name));
+                }
+                None => survey.add(member, &own.devices, settings),
             }
         }
         if measure {
@@ -112,10 +116,12 @@ impl Survey {
         self.sites.iter().any(|site| site.member.session == member.session)
     }
 
-    fn add(&mut self, member: &Arc<Member>, allowed: &[String], spread: bool) {
+    fn add(&mut self, member: &Arc<Member>, allowed: &[String], settings: &Settings) {
         let is_wanted = !matches!(member.origin, Origin::Joined | Origin::InProcess { wanted: false });
-        for device in member.report().devices {
-            let required = spread || (is_wanted && !self.has(member));
+        let cap = settings.named_workers_memory.filter(|_| matches!(member.origin, Origin::Named(_)));
+        for mut device in member.report().devices {
+            device.limit = device.limit.min(cap.unwrap_or(Bytes::MAX).0);
+            let required = settings.spread || (is_wanted && !self.has(member));
             let added = match is_allowed(allowed, &member.name, &device) {
                 true => self.add_device(member, &device, required),
                 false => Err("it is not among the model's devices".into()),

@@ -24,7 +24,7 @@ pub fn plan(model: &Model, cluster: &Cluster, wish: &Wish) -> Result<Plan, PlanE
     check(model, cluster, wish)?;
     let placer = Placer::new(model, cluster, wish, wish.kv)?;
     let (mut size, mut chains) = settle_context(&placer, cluster)?;
-    if wish.cache_tokens.is_none() {
+    if wish.cache_tokens.is_none() && wish.spare_cache {
         (size, chains) = grow_pool(&placer, cluster, size, chains)?;
     }
     let capacity = placer.capacity(size)?;

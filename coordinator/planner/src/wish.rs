@@ -42,6 +42,8 @@ pub struct Wish {
     pub streams: usize,
     /// The size of each replica's pool.
     pub cache_tokens: Option<usize>,
+    /// Whether a pool of no given size may grow beyond one context.
+    pub spare_cache: bool,
     pub kv: DType,
     pub wire_f16: bool,
     /// The most rows in a step, which is also the size of a prompt's chunks.
@@ -60,6 +62,7 @@ impl Default for Wish {
             context: None,
             streams: 1,
             cache_tokens: None,
+            spare_cache: true,
             kv: DType::F16,
             wire_f16: false,
             rows: 512,

@@ -53,7 +53,7 @@ impl Printer {
         self.end_line()?;
         if *reason == Finish::Length && !self.has_limit {
             note(format_args!(
-                "the answer was cut at {} tokens in all; --ctx makes more room",
+                "the answer was cut at {} tokens in all, by the context (--ctx) or the model's own limit (--max-tokens)",
                 usage.prompt + usage.completion
             ));
         }

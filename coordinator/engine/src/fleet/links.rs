@@ -11,7 +11,7 @@ use baton_proto::{
 };
 use tokio::sync::OnceCell;
 
-use super::Member;
+use super::{Member, Origin};
 use crate::{Error, Result, lock};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,6 +92,10 @@ impl Path {
 
 /// Has each dial the other, and keeps the faster direction.
 async fn connect(a: &Arc<Member>, b: &Arc<Member>) -> Path {
+    let has_own_key = |end: &Member| end.origin == Origin::Spawned { has_own_key: true };
+    if has_own_key(a) != has_own_key(b) {
+        return Path::Relayed { reason: "spawned workers link directly to others only with a --cluster-key".into() };
+    }
     let seconds = |(_, link): &(LinkId, Dialled)| link.latency_seconds + TYPICAL_FRAME_BYTES / link.bytes_per_second;
     let (link, dialled) = match tokio::join!(dial(a, b), dial(b, a)) {
         (Ok(there), Ok(back)) => {

@@ -25,8 +25,8 @@ const SLOWDOWN_MEMORY: Duration = Duration::from_secs(600);
 pub enum Origin {
     /// The coordinator's own devices. `wanted` says whether every plan must use them.
     InProcess { wanted: bool },
-    /// A child process. Every plan uses it.
-    Spawned,
+    /// A child process. Every plan uses it. In a cluster with no key, the children have one of their own.
+    Spawned { has_own_key: bool },
     /// Named by `--workers`. Every plan uses it.
     Named(String),
     /// It dialled the coordinator. The planner decides whether it helps.
@@ -77,7 +77,7 @@ impl Member {
 
     /// Only a worker that we started is told a path: any other may see another file there, or none.
     pub fn maps_files(&self) -> bool {
-        self.hello.maps_files && matches!(self.origin, Origin::InProcess { .. } | Origin::Spawned)
+        self.hello.maps_files && matches!(self.origin, Origin::InProcess { .. } | Origin::Spawned { .. })
     }
 
     /// Where other workers may try to reach it. The address that we dialled may be the only one that passes a NAT.

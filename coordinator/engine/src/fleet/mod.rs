@@ -64,7 +64,7 @@ impl Fleet {
         let mut members: Vec<_> = lock(&self.0.members).iter().map(|(member, _)| member.clone()).collect();
         let addresses = lock(&self.0.addresses);
         members.sort_by_key(|member| match &member.origin {
-            Origin::InProcess { .. } | Origin::Spawned => None,
+            Origin::InProcess { .. } | Origin::Spawned { .. } => None,
             Origin::Named(address) => addresses.iter().position(|known| known == address),
             Origin::Joined => Some(usize::MAX),
         });
@@ -127,7 +127,7 @@ impl Fleet {
             let fleet = self.clone();
             tokio::spawn(async move {
                 match fleet.admit(channel, Origin::Joined).await {
-                    Ok(_) => fleet.refresh(true).await,
+                    Ok(_) => drop(fleet.refresh(true).await),
                     Err(error) => tracing::warn!("refused a worker: {error}"),
                 }
             });
@@ -135,7 +135,8 @@ impl Fleet {
     }
 
     /// Gets a fresh report from each worker that can take stages. With `measure`, their speeds are known afterwards.
-    pub async fn refresh(&self, measure: bool) {
+    /// Returns the workers as they were when it began: one that joined meanwhile has not been measured.
+    pub async fn refresh(&self, measure: bool) -> Vec<Arc<Member>> {
         let _alone = if measure { Some(self.0.measuring.lock().await) } else { None };
         let members = self.members();
         let mut machines: HashMap<&str, Vec<&Arc<Member>>> = HashMap::new();
@@ -151,6 +152,7 @@ impl Fleet {
             }
         }))
         .await;
+        members
     }
 
     fn enrol(&self, name: String, hello: Hello, origin: Origin, channel: Channel<ToWorker, FromWorker>) {
