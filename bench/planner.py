@@ -3,19 +3,18 @@
 
 Both workers get the same --memory, too little for the whole model, so the proportional split is even.
 
-  planner.py BATON [MODEL] [--memory 140MiB]
+  planner.py BATON
 """
 
-import argparse
 import contextlib
 import socket
-import statistics
+import sys
 import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from harness import NO_END, PEERS, Server, events, random_ids, serving, started
+from harness import NO_END, PEERS, Server, random_ids, serving, started
 
 # A turn in the proportions that the planner assumes, which are 4,000 to 500.
 CONTEXT, PROMPT, ANSWER = 288, 256, 32
@@ -26,6 +25,8 @@ class Case:
     """How the second worker differs from the first, which has one thread."""
 
     name: str
+    model: str = "qwen3-0.6b-q4_k_m"
+    memory: str = "400MiB"
     threads: int = 1
     path: str = ""
     # One way.
@@ -35,7 +36,8 @@ class Case:
 
 CASES = [
     Case("two threads", threads=2),
-    Case("portable path", path="portable"),
+    # The portable path would take minutes over the larger model.
+    Case("portable path", "smollm2-135m-q8_0", "140MiB", path="portable"),
     Case("5 ms, 200 Mbit/s link", delay=0.005, bytes_per_second=25e6),
 ]
 
@@ -72,21 +74,21 @@ def throttled(address: str, case: Case) -> Iterator[str]:
         yield f"127.0.0.1:{listener.getsockname()[1]}"
 
 
-def token_times(server: Server, prompt: int, seed: int) -> list[float]:
-    request = {"prompt": random_ids(prompt, seed), "max_tokens": ANSWER, "logit_bias": NO_END, "logprobs": 0}
+def turn(server: Server, prompt: int, seed: int) -> float:
+    """Its seconds. The reply is not streamed, so that this process takes no core from the workers."""
+    request = {"prompt": random_ids(prompt, seed), "max_tokens": ANSWER, "logit_bias": NO_END, "stream": False}
     began = time.monotonic()
     with server.post("/v1/completions", **request) as response:
-        return [time.monotonic() - began for _ in events(response)][:ANSWER]
+        response.read()
+    return time.monotonic() - began
 
 
-def measure(
-    binary: str, model: str, memory: str, case: Case, split: list[str]
-) -> tuple[list[int], float, float, float]:
+def measure(binary: str, case: Case, split: list[str]) -> tuple[list[int], float, float, float]:
     """The layers on each worker, the predicted and the measured decode speed, and the seconds of a turn."""
-    common = ["--device", "cpu", "--memory", memory]
+    common = ["--device", "cpu", "--memory", case.memory]
     with contextlib.ExitStack() as stack:
         flags = [*common, "--threads", "1", "--ctx", str(CONTEXT), "--streams", "1", *split]
-        server = stack.enter_context(serving(binary, model, *flags))
+        server = stack.enter_context(serving(binary, str(PEERS / f"{case.model}.gguf"), *flags))
         server.process.wait_for("(is waiting)")
         address = stack.enter_context(throttled(server.cluster, case))
         worker = [binary, "worker", "--join", address, "--name", "second", "--threads", str(case.threads), *common]
@@ -97,28 +99,26 @@ def measure(
             stage["layers"][1] - stage["layers"][0]
             for stage in sorted(plan["stages"], key=lambda stage: stage["worker"] == "second")
         ]
-        short = [token_times(server, 32, seed) for seed in range(3)]
-        decode = statistics.median((len(times) - 1) / (times[-1] - times[0]) for times in short)
-        return layers, plan["predicted"]["decode"], decode, token_times(server, PROMPT, 3)[-1]
+        for seed in range(2):
+            turn(server, 48, seed)
+        decode = server.status()["models"][0]["measured"]["decode"]
+        return layers, plan["predicted"]["decode"], decode, turn(server, PROMPT, 2)
 
 
-def main(binary: str, model: str, memory: str) -> None:
+def main(binary: str) -> None:
     for case in CASES:
-        layers, predicted, measured, turn = measure(binary, model, memory, case, [])
+        layers, predicted, measured, seconds = measure(binary, case, [])
         even = [sum(layers) - sum(layers) // 2, sum(layers) // 2]
-        _, _, even_decode, even_turn = measure(binary, model, memory, case, ["--split", f"{even[0]},{even[1]}"])
+        _, _, even_decode, even_turn = measure(binary, case, ["--split", f"{even[0]},{even[1]}"])
         print(
             f"{case.name}: layers {layers}, predicted {predicted:.1f}, measured {measured:.1f} tokens/s "
-            f"({predicted / measured - 1:+.0%}), turn {turn:.2f} s; "
+            f"({predicted / measured - 1:+.0%}), turn {seconds:.2f} s; "
             f"layers {even}: {even_decode:.1f} tokens/s, turn {even_turn:.2f} s",
             flush=True,
         )
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("binary")
-    parser.add_argument("model", nargs="?", default=str(PEERS / "smollm2-135m-q8_0.gguf"))
-    parser.add_argument("--memory", default="140MiB")
-    arguments = parser.parse_args()
-    main(arguments.binary, arguments.model, arguments.memory)
+    if len(sys.argv) != 2:
+        raise SystemExit(__doc__)
+    main(sys.argv[1])
