@@ -1,13 +1,17 @@
 //! `baton serve`.
 
-use std::{io, net::SocketAddr, path::PathBuf, time::Duration};
+use std::{convert::Infallible, io, net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::{Result, anyhow, bail};
 use baton_engine::{Config, Engine, Role, Settings};
 use baton_proto::{ClusterKey, Listener, reachable_addresses};
 use baton_store::KeepAlive;
 use clap::{Args, builder::BoolishValueParser};
-use tokio::{net::TcpListener, sync::watch, task::JoinSet};
+use tokio::{
+    net::TcpListener,
+    sync::{oneshot, watch},
+    task::JoinSet,
+};
 
 use super::print;
 use crate::{
@@ -22,6 +26,8 @@ use crate::{
 const STREAMS: usize = 16;
 /// How long running requests have to finish. It is within the 30 s that Kubernetes allows by default.
 const GRACE: Duration = Duration::from_secs(25);
+/// The first request must find the models named at start, but a download must not hold up the health checks.
+const FINDING: Duration = Duration::from_secs(5);
 /// How long the errors of requests that were cut short have to reach their clients.
 const LAST_WORDS: Duration = Duration::from_secs(2);
 
@@ -89,6 +95,12 @@ pub async fn run(mut arguments: Arguments) -> Result<()> {
     let coordinator = Coordinator::start(config.clone(), &arguments.placement).await?;
     let (engine, mut termination) = (&coordinator.engine, Termination::catch()?);
     engine.set_starting(true);
+    let (pinned, all_pinned) = oneshot::channel();
+    let mut keeping = Box::pin(keep_loaded(engine, &arguments.names, pinned));
+    tokio::select! {
+        Err(error) = &mut keeping => return Err(error),
+        _ = tokio::time::timeout(FINDING, all_pinned) => {}
+    }
     let addresses = (http.local_addr()?, grpc.local_addr()?, workers.local_addr());
     engine.accept_workers(workers);
     let (stop, stopping) = watch::channel(());
@@ -100,7 +112,7 @@ pub async fn run(mut arguments: Arguments) -> Result<()> {
 
     tokio::select! {
         () = termination.asked() => tracing::info!("finishing the running requests; ask again to stop at once"),
-        Err(error) = keep_loaded(engine, &arguments.names) => return Err(error),
+        Err(error) = keeping => return Err(error),
         outcome = &mut apis => return outcome,
     }
     drop(stop);
@@ -117,7 +129,7 @@ pub async fn run(mut arguments: Arguments) -> Result<()> {
 }
 
 /// Downloads the models named at start, and keeps them loaded until one proves unable ever to run.
-async fn keep_loaded(engine: &Engine, names: &[String]) -> Result<()> {
+async fn keep_loaded(engine: &Engine, names: &[String], pinned: oneshot::Sender<()>) -> Result<Infallible> {
     let mut failures = JoinSet::new();
     for name in names {
         let entry = cluster::obtain(engine.store(), name).await?;
@@ -126,7 +138,11 @@ async fn keep_loaded(engine: &Engine, names: &[String]) -> Result<()> {
         failures.spawn(async move { engine.keep_loaded(&name).await });
     }
     engine.set_starting(false);
-    failures.join_next().await.map_or(Ok(()), |failure| Err(failure?.into()))
+    drop(pinned);
+    match failures.join_next().await {
+        Some(failure) => Err(failure?.into()),
+        None => std::future::pending().await,
+    }
 }
 
 /// What a server plans with where its flags say nothing.
