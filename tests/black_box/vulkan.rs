@@ -85,12 +85,12 @@ fn smollm_answers_on_vulkan_alone_and_split_with_a_cpu_worker() {
 }
 
 #[test]
-#[ignore = "needs a Vulkan device"]
+#[ignore = "needs lavapipe"]
 fn bench_times_each_vulkan_kernel() {
     with_home(|home| {
         let report = home.run(&["bench", "--ops", "--device", "vulkan:0", "--json"]).json();
         let kernels = report["devices"][0]["kernels"].as_array().unwrap();
-        for (name, rows) in [("matmul q4_k", 1), ("matmul f16", 256), ("attention q8_0", 8)] {
+        for (name, rows) in [("matmul q4_k", 1), ("matmul f16", 64), ("attention q8_0", 8)] {
             let line = kernels.iter().find(|line| line["kernel"] == name && line["rows"] == rows).expect(name);
             let figures = ["microseconds", "gb_per_second", "bandwidth_share"];
             assert!(figures.iter().all(|figure| line[figure].as_f64().is_some_and(|value| value > 0.0)), "{line}");

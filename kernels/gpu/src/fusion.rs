@@ -138,7 +138,8 @@ impl Fuser<'_> {
         let weight = self.graph.weight(product.weight);
         let takes_halves = weight.dtype != DType::F32 && weight.cols.is_multiple_of(GROUP);
         match self.bucket.count(self.graph.shape(product.result).rows) {
-            ..=MATVEC_ROWS => MatmulMethod::Matvec,
+            ..=1 => MatmulMethod::Matvec { rows: 1 },
+            2..=MATVEC_ROWS => MatmulMethod::Matvec { rows: MATVEC_ROWS },
             _ if takes_halves && self.variant.fragment.is_some() => MatmulMethod::Cooperative,
             _ => MatmulMethod::Tiles,
         }

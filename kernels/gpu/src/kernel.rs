@@ -71,6 +71,8 @@ pub struct Norm {
 pub enum Form {
     /// 8 bits, with a scale for each 32.
     Bytes,
+    /// 15 bits in a coarse and a fine byte, with a scale for each 32.
+    BytePairs,
     /// f16, with a scale for each row.
     Halves,
 }
@@ -84,7 +86,10 @@ pub struct Product {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MatmulMethod {
-    Matvec,
+    /// One pass over the weights for up to this many rows.
+    Matvec {
+        rows: usize,
+    },
     /// Integer dot products, or f32 for float weights.
     Tiles,
     Cooperative,
@@ -95,7 +100,11 @@ impl MatmulMethod {
     pub fn form(self, dtype: DType) -> Option<Form> {
         match self {
             MatmulMethod::Cooperative => Some(Form::Halves),
-            _ => (dtype.block_len() > 1).then_some(Form::Bytes),
+            _ if dtype.block_len() == 1 => None,
+            // A layer rounds four times, and at 8 bits that can cost one row over 2%. A single row waits for memory,
+            // which leaves time for twice the dot products.
+            MatmulMethod::Matvec { rows: 1 } => Some(Form::BytePairs),
+            _ => Some(Form::Bytes),
         }
     }
 }

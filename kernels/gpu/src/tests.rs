@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use baton_ir::{
     Activation, Batch, Capacity,
-    DType::{self, F16, F32, Q4K, Q5K, Q6K},
+    DType::{self, F16, F32, Q4K, Q5_0, Q5K, Q6K, Q8_0},
     Graph, GraphBuilder, GroupId, PageId, Pairing, Rotary, Span, State, StateKind, Weight,
     sizing::Slots,
 };
@@ -13,26 +13,34 @@ const DOT: Variant = Variant { subgroup: 32, fragment: None, wide: false, shared
 const MATRIX: Variant = Variant { fragment: Some(16), ..DOT };
 const WIDTH: usize = 4096;
 
-/// Layers of Qwen3-8B, whose v and down matrices are in the second type.
-fn layers(count: usize, [first, second]: [DType; 2]) -> Graph {
+/// The types of q, k, v, gate, up and down. The attention's output has that of q.
+type Mix = [DType; 6];
+/// The layers to which llama.cpp gives more bits. The others have one type.
+const Q4_K_M: Mix = [Q4K, Q4K, Q6K, Q4K, Q4K, Q6K];
+/// The same where the width is no multiple of 256, as in SmolLM2.
+const NARROW_Q4_K_M: Mix = [Q5_0, Q5_0, Q8_0, Q5_0, Q5_0, Q6K];
+
+/// Layers of Qwen3-8B.
+fn layers(count: usize, [q_type, k_type, v_type, gate_type, up_type, down_type]: Mix) -> Graph {
     let rotary = Rotary { head_dim: 128, pairing: Pairing::Halves, frequencies: vec![0.5; 64], magnitude: 1.0 };
     let mut g = GraphBuilder::new(&[StateKind::FullAttention]);
     let mut x = g.input(WIDTH);
     for layer in 0..count {
         let weight = |name: &str, dtype, rows, cols| Weight { name: format!("{layer}.{name}"), dtype, rows, cols };
         let h = g.rms_norm(x, &weight("norm", F32, 1, WIDTH), 1e-6);
-        let [q, k, v] = [("q", first, WIDTH), ("k", first, 1024), ("v", second, 1024)]
+        let [q, k, v] = [("q", q_type, WIDTH), ("k", k_type, 1024), ("v", v_type, 1024)]
             .map(|(name, dtype, rows)| g.matmul(h, &weight(name, dtype, rows, WIDTH), None));
         let [q, k] = [q, k].map(|x| g.rms_norm(x, &weight("head_norm", F32, 1, 128), 1e-6));
         let [q, k] = [q, k].map(|x| g.rotary(x, &rotary));
         let state = State { group: GroupId(0), dtype: F16, kv_heads: 8, key_dim: 128, value_dim: 128 };
         let h = g.attention([q, k, v], state, 0.1);
-        let h = g.matmul(h, &weight("out", first, WIDTH, WIDTH), None);
+        let h = g.matmul(h, &weight("out", q_type, WIDTH, WIDTH), None);
         x = g.add(x, h);
         let h = g.rms_norm(x, &weight("norm", F32, 1, WIDTH), 1e-6);
-        let [gate, up] = ["gate", "up"].map(|name| g.matmul(h, &weight(name, first, 12288, WIDTH), None));
+        let [gate, up] = [("gate", gate_type), ("up", up_type)]
+            .map(|(name, dtype)| g.matmul(h, &weight(name, dtype, 12288, WIDTH), None));
         let h = g.gated(gate, up, Activation::Silu);
-        let h = g.matmul(h, &weight("down", second, WIDTH, 12288), None);
+        let h = g.matmul(h, &weight("down", down_type, WIDTH, 12288), None);
         x = g.add(x, h);
     }
     g.finish(&[x]).unwrap()
@@ -48,24 +56,32 @@ fn list(graph: &Graph, spans: &[(usize, usize)], variant: Variant) -> Vec<Dispat
     dispatches(graph, &Slots::assign(graph, &capacity), Bucket::of(&batch(spans)), variant)
 }
 
+/// The most, over a short context, a long one and eight streams.
+fn decode_dispatches_a_layer(mix: Mix) -> usize {
+    const LAYERS: usize = 6;
+    let count = |spans: &[(usize, usize)]| list(&layers(LAYERS, mix), spans, MATRIX).len().div_ceil(LAYERS);
+    count(&[(5, 1)]).max(count(&[(100_000, 1)])).max(count(&[(3000, 1); 8]))
+}
+
 #[test]
 fn a_dense_decode_step_has_at_most_12_dispatches_a_layer() {
-    for (dtypes, expected) in [([Q5K, Q5K], 10), ([Q4K, Q6K], 11), ([F16, Q6K], 11)] {
-        for spans in [&[(5, 1)][..], &[(100_000, 1)], &[(3000, 1); 8]] {
-            let count = list(&layers(6, dtypes), spans, MATRIX).len();
-            assert!(count <= 6 * expected && expected <= 12, "{count} for {dtypes:?} and {spans:?}");
-        }
-    }
+    let mixes = [[Q5K; 6], Q4_K_M, NARROW_Q4_K_M, [F16, F16, Q6K, F16, F16, Q6K], [Q4K, Q5K, Q6K, Q4K, Q4K, Q6K]];
+    assert_eq!(mixes.map(decode_dispatches_a_layer), [10, 11, 11, 11, 12]);
+}
+
+#[test]
+fn three_types_among_q_k_and_v_and_two_in_gate_and_up_take_13() {
+    assert_eq!(decode_dispatches_a_layer([Q4K, Q5K, Q6K, Q4K, Q5K, Q6K]), 13);
 }
 
 #[test]
 fn a_step_without_rows_has_no_dispatch() {
-    assert_eq!(list(&layers(2, [Q4K, Q6K]), &[], DOT), []);
+    assert_eq!(list(&layers(2, Q4_K_M), &[], DOT), []);
 }
 
 #[test]
 fn only_matmuls_on_one_input_run_without_a_barrier_between_them() {
-    let waits: Vec<bool> = list(&layers(1, [Q4K, Q6K]), &[(900, 1)], DOT).iter().map(|each| each.waits).collect();
+    let waits: Vec<bool> = list(&layers(1, Q4_K_M), &[(900, 1)], DOT).iter().map(|each| each.waits).collect();
     assert_eq!(waits, [false, true, false, true, true, true, true, true, true, true, true]);
 }
 
@@ -80,7 +96,7 @@ fn a_kernel_waits_before_it_overwrites_what_another_reads() {
 
 #[test]
 fn attention_follows_the_shape_of_the_step() {
-    let graph = layers(1, [Q4K, Q4K]);
+    let graph = layers(1, [Q4K; 6]);
     let method = |spans: &[(usize, usize)], variant| {
         list(&graph, spans, variant).into_iter().find_map(|dispatch| match dispatch.kernel {
             Kernel::Attention { method, .. } => Some(method),
@@ -97,7 +113,7 @@ fn attention_follows_the_shape_of_the_step() {
 #[test]
 fn no_submission_of_a_deep_prompt_passes_the_limit() {
     let (mut pacer, mut submissions) = (Pacer::default(), vec![0.0]);
-    for Dispatch { work, .. } in list(&layers(4, [Q4K, Q6K]), &[(129_000, 512)], DOT) {
+    for Dispatch { work, .. } in list(&layers(4, Q4_K_M), &[(129_000, 512)], DOT) {
         let slices = pacer.slices(work);
         for _ in 0..slices {
             if pacer.overflows(work, slices) {

@@ -47,10 +47,15 @@ int add_dot(int sum, uvec4 a, uvec4 b) {
     return sum;
 }
 
-// Adds a group of weights times a group of activations. `w` has the scales of both sides and the offset, and `x` has
-// the scale and the sum.
-float add_group(float sum, uvec4 w_low, uvec4 w_high, vec3 w, uvec4 x_low, uvec4 x_high, vec2 x) {
-    int low = add_dot(0, w_low, x_low), high = add_dot(TWO_SCALES ? 0 : low, w_high, x_high);
+// Adds the dot products of a group's two sides. Where they share a scale, `high` includes `low`. `w` has the weights'
+// scales of both sides and their offset, and `x` has the activations' scale and sum.
+float add_scaled(float sum, int low, int high, vec3 w, vec2 x) {
     float scaled = TWO_SCALES ? fma(w.x, float(low), w.y * float(high)) : w.x * float(high);
     return fma(scaled, x.x, HAS_OFFSET ? fma(w.z, x.y, sum) : sum);
+}
+
+// Adds a group of weights times a group of activations.
+float add_group(float sum, uvec4 w_low, uvec4 w_high, vec3 w, uvec4 x_low, uvec4 x_high, vec2 x) {
+    int low = add_dot(0, w_low, x_low), high = add_dot(TWO_SCALES ? 0 : low, w_high, x_high);
+    return add_scaled(sum, low, high, w, x);
 }

@@ -9,7 +9,7 @@
 #include "reduce.glsl"
 
 const uint COPY = 0, NORM = 1, GATED_SILU = 2, ADD = 3, SELECT = 4, MERGE = 5;
-const uint UNPREPARED = 0, BYTES = 1, HALVES = 2;
+const uint UNPREPARED = 0, BYTES = 1, HALVES = 2, BYTE_PAIRS = 3;
 
 layout(constant_id = 5) const uint SOURCE = COPY;
 layout(constant_id = 6) const uint FORM = UNPREPARED;
@@ -87,9 +87,16 @@ float inverse_of(float scale) { return scale < 1e-37 ? 0.0 : 1.0 / scale; }
 
 void store_as_bytes(Address prepared, uint first, Eight values) {
     float scale = uintBitsToFloat(subgroupClusteredMax(magnitude_bits(values), 4)) / 127.0;
+    if (FORM == BYTE_PAIRS) scale /= float(1 << FINE_BITS);
     values *= inverse_of(scale);
     ivec4 low = ivec4(roundEven(values[0])), high = ivec4(roundEven(values[1])), both = low + high;
     int sum = subgroupClusteredAdd(both.x + both.y + both.z + both.w, 4);
+    if (FORM == BYTE_PAIRS) {
+        const int FINE = (1 << FINE_BITS) - 1;
+        store8(prepared, args.width + first, uvec2(to_bytes(low & FINE), to_bytes(high & FINE)));
+        low >>= FINE_BITS;
+        high >>= FINE_BITS;
+    }
     store8(prepared, first, uvec2(to_bytes(low), to_bytes(high)));
     if (first % 32 == 0) {
         store8(prepared, scales_offset(args.width) + first / 4, floatBitsToUint(vec2(scale, scale * float(sum))));
@@ -121,7 +128,7 @@ void main() {
     for (uint first = start + 8 * lane_index(); first < end; first += 8 * LANES) {
         Eight values = compute(first, factor);
         if (KEEPS_FLOATS) store_floats(float_row(args.result, row, args.width), first, end, values);
-        if (FORM == BYTES) store_as_bytes(prepared, first, values);
+        if (FORM == BYTES || FORM == BYTE_PAIRS) store_as_bytes(prepared, first, values);
         if (FORM == HALVES) store16(prepared, 2 * first, to_halves(values * inverse_of(scale)));
     }
 }

@@ -101,7 +101,11 @@ impl Arena {
     }
 
     pub fn allocated(&self) -> Bytes {
-        self.blocks.iter().map(|block| Bytes(block.whole().len as u64)).sum()
+        self.allocations().map(|whole| Bytes(whole.len as u64)).sum()
+    }
+
+    pub fn allocations(&self) -> impl Iterator<Item = Range> {
+        self.blocks.iter().map(Buffer::whole)
     }
 
     pub fn matrix(&self, id: WeightId) -> &Parted {

@@ -13,11 +13,12 @@ mod packing;
 mod profile;
 mod program;
 mod recording;
+mod residency;
 mod shader;
-#[cfg(test)]
-mod tests;
 mod tuning;
 mod upload;
+#[cfg(test)]
+mod vulkan_tests;
 mod workload;
 
 use std::{path::Path, sync::Arc};
@@ -32,6 +33,7 @@ use driver::{Gpu, Pipelines};
 pub use error::Error;
 pub use profile::{KernelTiming, Profile};
 use program::Replayer;
+use residency::Yardstick;
 
 /// Every buffer starts on a cache line of any card.
 const ALIGNMENT: u64 = 256;
@@ -41,6 +43,8 @@ const ALIGNMENT: u64 = 256;
 pub struct Vulkan {
     gpu: Arc<Gpu>,
     pipelines: Arc<Pipelines>,
+    /// `None` on unified memory, and on a card that was full when it was opened.
+    yardstick: Option<Arc<Yardstick>>,
     tuning: Tuning,
     pacer: Pacer,
     device: Device,
@@ -72,6 +76,7 @@ impl Vulkan {
         };
         Ok(Vulkan {
             pipelines: Arc::new(Pipelines::new(&gpu, cache_dir)?),
+            yardstick: if adapter.is_unified { None } else { Yardstick::new(&gpu).ok().map(Arc::new) },
             gpu,
             tuning: Tuning::only(adapter.variants[0]),
             pacer: Pacer::default(),

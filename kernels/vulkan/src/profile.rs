@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use baton_gpu::{Bucket, Kernel, MATVEC_ROWS, Source, StepClass};
+use baton_gpu::{Bucket, Kernel, MATVEC_ROWS, Source, StepClass, TILE_ROWS};
 use baton_ir::{BackendError, Bytes, DType, Program};
 
 use crate::{
@@ -16,6 +16,8 @@ use crate::{
 /// More than the largest last-level cache of any card.
 const STREAMED: Bytes = Bytes::mib(256);
 const REPEATS: usize = 3;
+/// What a software device can afford. It runs the same kernels as a long prompt.
+const SOFTWARE_PROMPT_ROWS: usize = 2 * TILE_ROWS;
 
 pub struct Profile {
     /// Bytes read and written a second by a plain copy.
@@ -40,13 +42,13 @@ pub(crate) fn measure(vulkan: &Vulkan) -> Result<Profile, BackendError> {
     let base = if is_software { Workload::TINY } else { Workload::TYPICAL };
     let streamed = if is_software { Bytes(1) } else { STREAMED };
     let mut profile = Profile { bandwidth: bandwidth(vulkan)?, context: base.context, kernels: Vec::new() };
-    let sizes = [1, MATVEC_ROWS, StepClass::Prompt.typical_rows()];
+    let prompt_rows = if is_software { SOFTWARE_PROMPT_ROWS } else { StepClass::Prompt.typical_rows() };
     for (dtype, cache) in DType::ALL.into_iter().zip(DType::CACHE.into_iter().cycle()) {
         let layer = Workload { dtype, cache, ..base };
         let bytes: Bytes = layer.graph().weights.iter().map(|weight| weight.bytes()).sum();
         let workload = Workload { layers: streamed.0.div_ceil(bytes.0) as usize, ..layer };
-        let mut program = workload.warm_up(vulkan, sizes[sizes.len() - 1])?;
-        for rows in sizes {
+        let mut program = workload.warm_up(vulkan, prompt_rows)?;
+        for rows in [1, MATVEC_ROWS, prompt_rows] {
             let batch = workload.batch(rows);
             program.run(&batch, &[])?;
             let steps = program.steps(Bucket::of(&batch));
@@ -110,15 +112,9 @@ fn bandwidth(vulkan: &Vulkan) -> Result<f64, BackendError> {
     let (buffer, timestamps) = (Buffer::new(gpu, 2 * half, Purpose::Work)?, Timestamps::new(gpu, REPEATS + 1)?);
     let mut commands = Commands::new(gpu)?;
     let copies = commands.allocate()?;
-    commands.record(copies, |recorder| {
-        recorder.timestamp(&timestamps, 0);
-        for nth in 0..REPEATS {
-            let [from, to] = [nth, nth + 1].map(|side| buffer.whole().part(side % 2 * half, half));
-            recorder.copy(from, to);
-            recorder.full_barrier();
-            recorder.timestamp(&timestamps, nth + 1);
-        }
-    })?;
+    let side = |nth: usize| buffer.whole().part(nth % 2 * half, half);
+    let to_and_fro = (0..REPEATS).map(|nth| (side(nth), side(nth + 1)));
+    commands.record(copies, |recorder| recorder.timed_copies(to_and_fro, &timestamps))?;
     commands.run([copies])?;
     let shortest = timestamps.intervals()?.into_iter().min().unwrap_or_default();
     Ok(2.0 * half as f64 / shortest.as_secs_f64())

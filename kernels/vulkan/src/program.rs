@@ -15,6 +15,7 @@ use crate::{
     exchange::Exchange,
     launch::{self, Step},
     recording::record,
+    residency,
     upload::upload,
 };
 
@@ -60,7 +61,7 @@ impl Replayer {
         }
         vulkan.pipelines.save();
         upload(gpu, graph, &mut replayer.arena, weights)?;
-        replayer.check_residency();
+        residency::check(vulkan, &replayer.arena);
         Ok(replayer)
     }
 
@@ -75,16 +76,6 @@ impl Replayer {
         self.commands.run(buffers)?;
         timestamps.intervals()
     }
-
-    fn check_residency(&self) {
-        let (adapter, excess) = (&self.vulkan.gpu.adapter, self.vulkan.gpu.budget().excess());
-        if excess > Bytes(0) {
-            tracing::warn!(
-                "{adapter} holds {excess} more than its driver now allows, and will be slow; close other programs \
-                 that use it, or lower --memory"
-            );
-        }
-    }
 }
 
 impl Program for Replayer {
@@ -92,7 +83,7 @@ impl Program for Replayer {
         batch.check(&self.graph, &self.capacity, inputs)?;
         self.vulkan.gpu.check()?;
         if self.last_step.elapsed() > IDLE {
-            self.check_residency();
+            residency::check(&self.vulkan, &self.arena);
         }
         let bucket = Bucket::of(batch);
         if !self.recorded.contains_key(&bucket) {

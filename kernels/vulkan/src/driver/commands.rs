@@ -148,6 +148,17 @@ impl Recorder<'_> {
         unsafe { self.api.cmd_pipeline_barrier(self.buffer, before, after, Default::default(), &memory, &[], &[]) }
     }
 
+    /// Copies one after another, and notes the start and then the end of each.
+    pub fn timed_copies(&self, copies: impl Iterator<Item = (Range, Range)>, timestamps: &Timestamps) {
+        self.full_barrier();
+        self.timestamp(timestamps, 0);
+        for (nth, (from, to)) in copies.enumerate() {
+            self.copy(from, to);
+            self.full_barrier();
+            self.timestamp(timestamps, nth + 1);
+        }
+    }
+
     /// Notes when everything before it has ended.
     pub fn timestamp(&self, timestamps: &Timestamps, nth: usize) {
         assert!(nth < timestamps.count);

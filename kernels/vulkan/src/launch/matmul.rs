@@ -1,6 +1,6 @@
 //! Launches the kernels that read a matrix: embed and the matmuls.
 
-use baton_gpu::{Kernel, MATVEC_ROWS, MatmulMethod, Product};
+use baton_gpu::{Kernel, MatmulMethod, Product};
 use baton_ir::{Value, WeightId};
 
 use super::{Arguments, LANE_VALUES, Launch, Launcher};
@@ -52,7 +52,7 @@ impl Launcher<'_> {
         residual: Option<Value>,
         method: MatmulMethod,
     ) -> Vec<Launch> {
-        let (weight, tiling) = (self.graph.weight(products[0].weight), self.tiling(method, self.most_rows(x)));
+        let (weight, tiling) = (self.graph.weight(products[0].weight), self.tiling(method));
         let input = method.form(weight.dtype).map_or(self.slot(x), |_| self.prepared());
         let launch = |pieces: &[(&Product, Piece)]| {
             let residual = residual.map_or(0, |residual| from_row(self.slot(residual), pieces[0].1));
@@ -63,7 +63,7 @@ impl Launcher<'_> {
                 pipeline: self.pipeline(tiling.shader, tiling.lanes, weight.dtype, &[weight.cols], &tiling.constants),
                 arguments: (0..Kernel::MOST_PRODUCTS).fold(common, |so_far, nth| self.product(so_far, pieces.get(nth))),
                 grid: match method {
-                    MatmulMethod::Matvec => [row_tiles, 1, 1],
+                    MatmulMethod::Matvec { .. } => [row_tiles, 1, 1],
                     _ => [self.most_rows(x).div_ceil(tiling.tokens), row_tiles, 1],
                 },
             }
@@ -83,11 +83,10 @@ impl Launcher<'_> {
         arguments.addresses(&addresses).counts(&[piece.rows, self.graph.weight(product.weight).rows])
     }
 
-    fn tiling(&self, method: MatmulMethod, most_tokens: usize) -> Tiling {
+    fn tiling(&self, method: MatmulMethod) -> Tiling {
         let (lanes, scale) = (SUBGROUPS * self.variant.subgroup as usize, if self.variant.wide { 2 } else { 1 });
         match (method, self.variant.fragment) {
-            (MatmulMethod::Matvec, _) => {
-                let tokens = if most_tokens == 1 { 1 } else { MATVEC_ROWS };
+            (MatmulMethod::Matvec { rows: tokens }, _) => {
                 Tiling { shader: Shader::Matvec, lanes, constants: vec![tokens], rows: TILE_ROWS, tokens }
             }
             (MatmulMethod::Cooperative, Some(edge)) => {

@@ -43,6 +43,7 @@ impl Launcher<'_> {
             None => 0,
             Some(Form::Bytes) => 1,
             Some(Form::Halves) => 2,
+            Some(Form::BytePairs) => 3,
         };
         let constants = [code as usize, form, keeps_floats.into()];
         Launch {

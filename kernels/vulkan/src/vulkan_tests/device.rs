@@ -9,7 +9,9 @@ use baton_ir::{
 
 use super::{adapter, open};
 use crate::{
-    Vulkan, tuning,
+    Vulkan,
+    arena::Arena,
+    tuning,
     workload::{Repeating, Workload},
 };
 
@@ -55,6 +57,20 @@ fn more_than_the_budget_is_refused_before_anything_is_allocated() {
     let loaded =
         vulkan.load(&graph, &Capacity { pages: vec![pages], ..Workload::TINY.capacity(1) }, &Repeating(&graph));
     assert!(matches!(loaded, Err(BackendError::OutOfMemory(_))));
+}
+
+#[test]
+#[ignore = "needs a Vulkan device"]
+fn each_allocation_on_a_card_is_timed_beside_the_yardstick() {
+    let mut card = adapter();
+    (card.largest_allocation, card.is_unified) = (Bytes::mib(16).0, false);
+    let (vulkan, graph) = (open(&card), Workload::TINY.graph());
+    let pages = Bytes::mib(40).0 as usize / (32 * graph.states[0].token_bytes());
+    let capacity = Capacity { pages: vec![pages], ..Workload::TINY.capacity(1) };
+    let arena = Arena::allocate(&vulkan.gpu, &graph, &capacity, &vulkan.device.layout).unwrap();
+    let readings = vulkan.yardstick.as_ref().unwrap().read(&vulkan.gpu, &arena).unwrap();
+    assert!(readings.iter().map(|reading| reading.size).sum::<Bytes>() >= Bytes::mib(40), "{readings:?}");
+    assert!(readings.iter().all(|reading| !reading.own.is_zero() && !reading.yardstick.is_zero()), "{readings:?}");
 }
 
 /// No driver loses a device on request, so this one is given up as it would be after a failed wait.

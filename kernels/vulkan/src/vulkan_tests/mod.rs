@@ -1,4 +1,6 @@
 //! Tests that need a driver. `.ci/vulkan` provides them, and so can any machine with a card.
+//!
+//! The module's name puts `vulkan` in theirs, by which other runs skip them.
 
 #[cfg(target_os = "linux")]
 mod amd_compiler;
