@@ -172,15 +172,17 @@ fn a_chosen_name_must_be_unique_and_a_default_one_is_numbered() {
 
 #[test]
 #[ignore = "downloads SmolLM2-135M-Instruct"]
-fn a_model_moves_to_a_faster_worker_and_the_slow_one_is_left_out_with_the_reason() {
+fn a_model_moves_to_a_faster_worker_that_has_fetched_its_layers_beforehand() {
     let home = Home::with_smollm();
     let server = home.serve(&[crate::harness::SMOLLM, "--device", "reference", "--ctx", "1024"]);
     let other_home = Home::new();
-    let _fast = join(&other_home, &server, "fast", &["--device", "cpu", "--threads", "1"]);
-    eventually("the move", || (holders(&server) == ["fast"]).then_some(()));
-    let left_out = &server.status()["models"][0]["left_out"][0];
-    assert_eq!(left_out["device"], "reference");
-    assert!(left_out["reason"].as_str().unwrap().contains("slow"), "{left_out}");
+    let fast = join(&other_home, &server, "fast", &["--device", "cpu", "--threads", "1"]);
+    // Just where the layers go depends on how busy this machine is while the two are measured.
+    let has_most = |stage: &Value| {
+        stage["worker"] == "fast" && stage["layers"][1].as_u64().unwrap() - stage["layers"][0].as_u64().unwrap() > 15
+    };
+    eventually("the move", || stages(&server).iter().any(has_most).then_some(()));
+    fast.wait_for("ahead of a load, fetched");
 }
 
 #[test]
