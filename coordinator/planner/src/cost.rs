@@ -90,7 +90,9 @@ impl StageCost {
     pub fn seconds(&self, step: Step) -> f64 {
         let matmuls = self.matmuls.iter().map(|matmuls| {
             let rows = if matmuls.rows == Rows::All { step.rows } else { step.selected };
-            if rows > 0.0 { matmuls.read_seconds.max(rows * matmuls.seconds_per_row) } else { 0.0 }
+            // One row was measured as such. On a slow device its kernel can beat the rate of a prompt's.
+            let arithmetic = if rows > 1.0 { rows * matmuls.seconds_per_row } else { 0.0 };
+            if rows > 0.0 { matmuls.read_seconds.max(arithmetic) } else { 0.0 }
         });
         let attention = (step.cached * self.seconds_per_cached).max(step.attended * self.seconds_per_attended);
         matmuls.sum::<f64>() + attention + self.overhead_seconds

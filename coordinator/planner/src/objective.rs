@@ -7,6 +7,8 @@ pub(crate) const TURN_REPLY: f64 = 500.0;
 /// The depth at which decode speed is quoted: the middle of a short reply to an empty prompt.
 const SHALLOW_DEPTH: f64 = 64.0;
 
+const SMALLEST_CHUNK: f64 = 64.0;
+
 /// What a stage, a link or a whole chain of them adds to the cost, in seconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Load {
@@ -58,7 +60,9 @@ impl Objective {
     pub fn new(wish: &Wish, context: usize, replicas: usize, stages: usize) -> Objective {
         let shrink = (context as f64 / (TURN_PROMPT + TURN_REPLY)).min(1.0);
         let (prompt, reply) = (TURN_PROMPT * shrink, TURN_REPLY * shrink);
-        let rows = prompt.min(wish.rows as f64);
+        // The scheduler cuts a shorter prompt into smaller chunks, so that it too keeps a pipeline full.
+        let most_rows = prompt.min(wish.rows as f64);
+        let rows = (wish.rows as f64 * shrink).max(SMALLEST_CHUNK).min(most_rows);
         let streams = match wish.goal {
             Goal::Latency => 1.0,
             Goal::Throughput => (wish.streams as f64 / replicas as f64).max(1.0),

@@ -104,7 +104,8 @@ impl<'a> Oracle<'a> {
         let speed = self.case.cluster.devices[stage.0].speed.as_ref().unwrap();
         let (bandwidth, rate) = (speed.matmul[0].bytes_per_second, speed.matmul[0].ops_per_second);
         let matmul = |dtype: DType, weights: usize, rows: f64| {
-            (dtype.bytes_for(weights) as f64 / bandwidth).max(2.0 * weights as f64 * rows / rate)
+            let reading = dtype.bytes_for(weights) as f64 / bandwidth;
+            if rows <= 1.0 { reading } else { reading.max(2.0 * weights as f64 * rows / rate) }
         };
         let kv_width = model.kv_heads * HEAD_DIM;
         let attention = (cached * 4.0 * kv_width as f64 / bandwidth).max(attended * 4.0 * model.width as f64 / rate);
