@@ -21,7 +21,7 @@ pub use measure::{LinkSpeed, measure};
 pub use net::{Incoming, Listener, attach, join, link};
 
 /// Releases with the same number work together. It goes up when a message's meaning changes, not when one is added.
-pub const PROTOCOL: u32 = 1;
+pub const PROTOCOL: u32 = 2;
 
 /// The messages of `baton.cluster.v1`.
 #[allow(clippy::all)]

@@ -81,7 +81,13 @@ impl StageCost {
                 | Op::Rotary { .. }
                 | Op::Gated { .. }
                 | Op::Add { .. }
-                | Op::SelectRows { .. } => {}
+                | Op::SelectRows { .. }
+                | Op::Map { .. }
+                | Op::Slice { .. }
+                | Op::Route { .. }
+                | Op::Combine { .. }
+                | Op::Convolve { .. } => {}
+                Op::ExpertMatmul { .. } | Op::DeltaRule { .. } | Op::Scan { .. } => {} // todo!(): price these
             }
         }
         cost

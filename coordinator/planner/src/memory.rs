@@ -25,6 +25,7 @@ pub(crate) fn obstacle(graph: &Graph, buffers: &[Buffer], layout: &Layout) -> Op
             }
             Role::Matrix(id) | Role::Vector(id) => (graph.weight(id).name.as_str(), ""),
             Role::State(_) => ("a layer's cache", ", unless --ctx or --cache-tokens is lower"),
+            Role::Recurrence(_) => ("a layer's recurrent state", ", unless --streams is lower"),
             Role::Slot(_) | Role::Scratch => ("a step's scratch space", ""),
         };
         (buffer.bytes > layout.largest_buffer).then(|| {

@@ -44,7 +44,7 @@ impl Plan<'_> {
         let row_op = match *op {
             Op::Input { .. } => return,
             Op::Matmul { x, weight, bias } => return self.matmul(rows, x, weight, bias, out),
-            Op::Attention { q, k, v, state, scale } => {
+            Op::Attention { q, k, v, state, scale, .. } => {
                 let attention = Attention { q: at(q), k: at(k), v: at(v), out, pages: buffers.pages(state), scale };
                 return self.jobs.push((rows, Job::Attention(attention)));
             }
@@ -54,6 +54,7 @@ impl Plan<'_> {
             Op::Rotary { x, rotary } => RowOp::Rotary { x: at(x), rotary: buffers.graph.rotary(rotary).clone(), out },
             Op::Gated { gate, up, activation } => RowOp::Gated { gate: at(gate), up: at(up), activation, out },
             Op::Add { a, b } => RowOp::Add { a: at(a), b: at(b), out },
+            _ => todo!(),
         };
         self.rowwise(rows, row_op);
     }

@@ -131,6 +131,7 @@ fn gated<S: Simd>(s: S, gate: &[f32], up: &[f32], activation: Activation, out: &
 fn activate<S: Simd>(s: S, activation: Activation, x: S::F32) -> S::F32 {
     match activation {
         Activation::Silu => s.div(x, s.add(s.splat(1.0), s.exp2(s.mul(x, s.splat(-std::f32::consts::LOG2_E))))),
+        _ => todo!(),
     }
 }
 

@@ -26,7 +26,7 @@ pub(crate) fn fuse(graph: &Graph, slots: &[usize], bucket: Bucket, variant: Vari
 
     let mut next = 0;
     for (value, op) in graph.nodes() {
-        if let Op::Attention { q, k, v, state, scale } = *op
+        if let Op::Attention { q, k, v, state, scale, .. } = *op
             && bucket.rows > 0
         {
             let LeadIn { first, kernel } = facts.lead_in(value, [q, k, v], state);
@@ -73,6 +73,7 @@ impl Fuser<'_> {
             Op::Gated { gate, up, activation } => self.rowwise(Source::Gated { gate, up, activation }, result),
             Op::Add { a, b } => self.rowwise(Source::Add(a, b), result),
             Op::SelectRows { x } => self.rowwise(Source::Select(x), result),
+            _ => todo!(),
         }
         1
     }

@@ -23,6 +23,9 @@ pub const SCRATCH_RULE: ScratchRule = ScratchRule {
     per_attention_element: 0,
     per_row: ENTRY_BYTES,
     per_table_entry: size_of::<u32>(),
+    per_chosen_expert: 0,
+    per_expert: 0,
+    per_recurrent_element: 0,
 };
 
 /// Offsets in bytes.
@@ -42,7 +45,7 @@ impl Scratch {
             let message = format!("a stage on a card can have {MOST_ROTARIES} rotary tables\nhelp: use --device cpu");
             return Err(BackendError::Unsupported(message));
         }
-        let row_bytes = sizing::widest_operands(graph).0 * SCRATCH_RULE.per_matmul_element;
+        let row_bytes = sizing::Widest::of(graph).matmul * SCRATCH_RULE.per_matmul_element;
         Ok(Scratch {
             partial_sums: 0,
             softmaxes: PARTIAL_SUM_BYTES,

@@ -1,6 +1,6 @@
 //! A ragged batch: the rows of one step, from any number of sequences.
 
-use crate::{Graph, GroupId, Op};
+use crate::{Graph, GroupId, Op, StateKind};
 
 /// Positions in one page of a state.
 pub const PAGE_TOKENS: usize = 32;
@@ -28,7 +28,7 @@ pub struct Span {
     pub tokens: Vec<u32>,
     /// The position of the first row.
     pub start: usize,
-    /// For each group, the sequence's pages from position 0 to at least the last row.
+    /// For each group, the sequence's pages from position 0 to at least the last row, as [`StateKind`] says.
     /// A page may hold anything, NaN too, past the sequence's last position.
     pub tables: Vec<Vec<PageId>>,
     /// How many rows, counted from the end, `SelectRows` keeps.
@@ -127,13 +127,14 @@ impl Batch {
         for copy in &self.copies {
             exists(copy.group.0, copy.from).and(exists(copy.group.0, copy.to))?;
         }
-        for group in 0..graph.groups.len() {
+        for (group, &kind) in graph.groups.iter().enumerate() {
             let mut written = Vec::new();
             for span in &self.spans {
-                let table = span.tables.get(group).and_then(|table| table.get(..span.end().div_ceil(PAGE_TOKENS)));
+                let table = span.tables.get(group).and_then(|table| table.get(..kind.table_len(span.end())));
                 let table = table.ok_or(BatchError::ShortTable)?;
                 table.iter().try_for_each(|&page| exists(group, page))?;
-                written.extend_from_slice(&table[span.start / PAGE_TOKENS..]);
+                let first = if kind == StateKind::Recurrent { 0 } else { span.start / PAGE_TOKENS };
+                written.extend_from_slice(&table[first..]);
             }
             written.sort_unstable();
             if let Some(pair) = written.windows(2).find(|pair| pair[0] == pair[1]) {
@@ -147,7 +148,7 @@ impl Batch {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{DType, GraphBuilder, StateKind, Weight};
+    use crate::{DType, GraphBuilder, Weight};
 
     fn check(spans: &[(&[u32], usize, &[u32])]) -> Result<(), BatchError> {
         let mut g = GraphBuilder::new(&[StateKind::FullAttention]);

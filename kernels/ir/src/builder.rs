@@ -1,7 +1,8 @@
 //! Writes a graph op by op.
 
 use crate::{
-    Activation, Graph, GraphError, GraphParts, Op, Rotary, RotaryId, State, StateId, StateKind, Value, Weight, WeightId,
+    Activation, Columns, DeltaHeads, Function, Graph, GraphError, GraphParts, GroupId, Op, Recurrence, RecurrenceId,
+    Rotary, RotaryId, Routing, ScaleGrowth, ScanHeads, State, StateId, StateKind, Value, Weight, WeightId,
 };
 
 /// Collects ops. Nothing is checked until [`GraphBuilder::finish`], so an architecture reads without a `?` per op.
@@ -40,9 +41,21 @@ impl GraphBuilder {
         self.push(Op::Rotary { x, rotary })
     }
 
-    pub fn attention(&mut self, [q, k, v]: [Value; 3], state: State, scale: f32) -> Value {
+    pub fn attention(&mut self, qkv: [Value; 3], state: State, scale: f32) -> Value {
+        self.attention_with(qkv, state, scale, None, None)
+    }
+
+    pub fn attention_with(
+        &mut self,
+        [q, k, v]: [Value; 3],
+        state: State,
+        scale: f32,
+        growth: Option<ScaleGrowth>,
+        sinks: Option<&Weight>,
+    ) -> Value {
         self.parts.states.push(state);
-        self.push(Op::Attention { q, k, v, state: StateId(self.parts.states.len() - 1), scale })
+        let (state, sinks) = (StateId(self.parts.states.len() - 1), sinks.map(|sinks| self.weight(sinks)));
+        self.push(Op::Attention { q, k, v, state, scale, growth, sinks })
     }
 
     pub fn gated(&mut self, gate: Value, up: Value, activation: Activation) -> Value {
@@ -57,6 +70,59 @@ impl GraphBuilder {
         self.push(Op::SelectRows { x })
     }
 
+    pub fn map(&mut self, x: Value, function: Function) -> Value {
+        self.push(Op::Map { x, function })
+    }
+
+    pub fn slice(&mut self, x: Value, columns: Columns) -> Value {
+        self.push(Op::Slice { x, columns })
+    }
+
+    pub fn route(&mut self, logits: Value, bias: Option<&Weight>, routing: Routing) -> Value {
+        let bias = bias.map(|bias| self.weight(bias));
+        self.push(Op::Route { logits, bias, routing })
+    }
+
+    pub fn expert_matmul(&mut self, x: Value, route: Value, weight: &Weight, bias: Option<&Weight>) -> Value {
+        let (weight, bias) = (self.weight(weight), bias.map(|bias| self.weight(bias)));
+        self.push(Op::ExpertMatmul { x, route, weight, bias })
+    }
+
+    pub fn combine(&mut self, x: Value, route: Value) -> Value {
+        self.push(Op::Combine { x, route })
+    }
+
+    pub fn convolve(&mut self, x: Value, weight: &Weight, bias: Option<&Weight>, group: GroupId) -> Value {
+        let state = self.recurrence(group, weight.elements().saturating_sub(weight.rows));
+        let (weight, bias) = (self.weight(weight), bias.map(|bias| self.weight(bias)));
+        self.push(Op::Convolve { x, weight, bias, state })
+    }
+
+    pub fn delta_rule(
+        &mut self,
+        [x, beta, step]: [Value; 3],
+        step_bias_and_rate: [&Weight; 2],
+        heads: DeltaHeads,
+        eps: f32,
+        group: GroupId,
+    ) -> Value {
+        let state = self.recurrence(group, heads.state_len());
+        let [step_bias, rate] = step_bias_and_rate.map(|weight| self.weight(weight));
+        self.push(Op::DeltaRule { x, beta, step, step_bias, rate, state, heads, eps })
+    }
+
+    pub fn scan(
+        &mut self,
+        [x, step]: [Value; 2],
+        step_bias_rate_and_skip: [&Weight; 3],
+        heads: ScanHeads,
+        group: GroupId,
+    ) -> Value {
+        let state = self.recurrence(group, heads.state_len());
+        let [step_bias, rate, skip] = step_bias_rate_and_skip.map(|weight| self.weight(weight));
+        self.push(Op::Scan { x, step, step_bias, rate, skip, state, heads })
+    }
+
     pub fn finish(mut self, outputs: &[Value]) -> Result<Graph, GraphError> {
         self.parts.outputs = outputs.to_vec();
         Graph::new(self.parts)
@@ -65,6 +131,11 @@ impl GraphBuilder {
     /// A weight that two ops use, such as a tied embedding, is stored once.
     fn weight(&mut self, weight: &Weight) -> WeightId {
         WeightId(intern(&mut self.parts.weights, weight))
+    }
+
+    fn recurrence(&mut self, group: GroupId, len: usize) -> RecurrenceId {
+        self.parts.recurrences.push(Recurrence { group, len });
+        RecurrenceId(self.parts.recurrences.len() - 1)
     }
 
     fn push(&mut self, op: Op) -> Value {

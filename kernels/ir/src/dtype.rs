@@ -12,16 +12,31 @@ pub enum DType {
     Q5_0 = 6,
     Q5_1 = 7,
     Q8_0 = 8,
+    Q2K = 10,
+    Q3K = 11,
     Q4K = 12,
     Q5K = 13,
     Q6K = 14,
+    IQ2XXS = 16,
+    IQ2XS = 17,
+    IQ3XXS = 18,
+    IQ1S = 19,
+    IQ4NL = 20,
+    IQ3S = 21,
+    IQ2S = 22,
+    IQ4XS = 23,
+    IQ1M = 29,
     BF16 = 30,
+    MXFP4 = 39,
 }
 
 impl DType {
-    pub const ALL: [DType; 11] = {
+    pub const ALL: [DType; 23] = {
         use DType::*;
-        [F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4K, Q5K, Q6K]
+        [
+            F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4K, Q5K, Q6K, Q2K, Q3K, IQ4NL, IQ4XS, MXFP4, IQ3XXS, IQ3S,
+            IQ2XXS, IQ2XS, IQ2S, IQ1S, IQ1M,
+        ]
     };
 
     /// The types that keys and values can be cached in.
@@ -41,6 +56,18 @@ impl DType {
             DType::Q4K => ("q4_k", 256, 144),
             DType::Q5K => ("q5_k", 256, 176),
             DType::Q6K => ("q6_k", 256, 210),
+            DType::Q2K => ("q2_k", 256, 84),
+            DType::Q3K => ("q3_k", 256, 110),
+            DType::IQ4NL => ("iq4_nl", 32, 18),
+            DType::IQ4XS => ("iq4_xs", 256, 136),
+            DType::MXFP4 => ("mxfp4", 32, 17),
+            DType::IQ3XXS => ("iq3_xxs", 256, 98),
+            DType::IQ3S => ("iq3_s", 256, 110),
+            DType::IQ2XXS => ("iq2_xxs", 256, 66),
+            DType::IQ2XS => ("iq2_xs", 256, 74),
+            DType::IQ2S => ("iq2_s", 256, 82),
+            DType::IQ1S => ("iq1_s", 256, 50),
+            DType::IQ1M => ("iq1_m", 256, 56),
         }
     }
 

@@ -1,6 +1,6 @@
 //! The graph: what one device computes for a batch.
 
-use crate::{Bytes, DType, GraphError, Op, Rotary, Shape, shape};
+use crate::{Bytes, DType, GraphError, Op, PAGE_TOKENS, Rotary, Shape, shape};
 
 /// The result of the op with this index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -14,6 +14,9 @@ pub struct StateId(pub usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RotaryId(pub usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RecurrenceId(pub usize);
 
 /// A group of states that share one pool of page ids. Every stage of a model numbers the groups alike.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,6 +32,10 @@ pub struct Weight {
 }
 
 impl Weight {
+    pub fn elements(&self) -> usize {
+        self.rows.saturating_mul(self.cols)
+    }
+
     pub fn row_bytes(&self) -> usize {
         self.dtype.bytes_for(self.cols)
     }
@@ -44,6 +51,30 @@ impl Weight {
 pub enum StateKind {
     /// Keys and values of every position: entry `i` of a table holds positions from `i * PAGE_TOKENS`.
     FullAttention,
+    /// The same, but a row sees only the last `tokens` positions, its own included. A table's entries before the
+    /// first position that the span sees are not read, and may name any page of the pool.
+    Window { tokens: usize },
+    /// A summary of the whole sequence, which a step updates in place. A table is one page, which counts as zero
+    /// for a span that starts at position 0, whatever it holds.
+    Recurrent,
+}
+
+impl StateKind {
+    /// The first position that a row at `position` attends to.
+    pub fn first_visible(self, position: usize) -> usize {
+        match self {
+            StateKind::Window { tokens } => (position + 1).saturating_sub(tokens),
+            StateKind::FullAttention | StateKind::Recurrent => 0,
+        }
+    }
+
+    /// The entries of a table that serves this many positions.
+    pub fn table_len(self, positions: usize) -> usize {
+        match self {
+            StateKind::Recurrent => 1,
+            StateKind::FullAttention | StateKind::Window { .. } => positions.div_ceil(PAGE_TOKENS),
+        }
+    }
 }
 
 /// One layer's paged keys and values. The order of bytes within a page is the backend's own.
@@ -62,12 +93,20 @@ impl State {
     }
 }
 
+/// What one recurrent op remembers of a sequence: `len` f32 in each page, in the backend's own order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Recurrence {
+    pub group: GroupId,
+    pub len: usize,
+}
+
 /// What a graph is made of, before anything is checked.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct GraphParts {
     pub weights: Vec<Weight>,
     pub groups: Vec<StateKind>,
     pub states: Vec<State>,
+    pub recurrences: Vec<Recurrence>,
     pub rotaries: Vec<Rotary>,
     /// In the order of execution.
     pub ops: Vec<Op>,
@@ -81,12 +120,14 @@ pub struct GraphParts {
 pub struct Graph {
     parts: GraphParts,
     shapes: Vec<Shape>,
+    /// By weight id.
+    experts: Vec<usize>,
 }
 
 impl Graph {
     pub fn new(parts: GraphParts) -> Result<Graph, GraphError> {
-        let shapes = shape::infer(&parts)?;
-        Ok(Graph { parts, shapes })
+        let (shapes, experts) = shape::infer(&parts)?;
+        Ok(Graph { parts, shapes, experts })
     }
 
     pub fn shape(&self, value: Value) -> Shape {
@@ -99,6 +140,19 @@ impl Graph {
 
     pub fn state(&self, id: StateId) -> &State {
         &self.states[id.0]
+    }
+
+    /// How many experts' matrices a weight holds, which is 1 for any other weight.
+    pub fn experts(&self, id: WeightId) -> usize {
+        self.experts[id.0]
+    }
+
+    pub fn kind_of(&self, id: StateId) -> StateKind {
+        self.groups[self.state(id).group.0]
+    }
+
+    pub fn recurrence(&self, id: RecurrenceId) -> Recurrence {
+        self.recurrences[id.0]
     }
 
     pub fn rotary(&self, id: RotaryId) -> &Rotary {

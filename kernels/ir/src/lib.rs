@@ -9,6 +9,7 @@ mod bytes;
 mod dtype;
 mod graph;
 mod op;
+mod settings;
 mod shape;
 pub mod sizing;
 
@@ -17,6 +18,11 @@ pub use batch::{Batch, BatchError, Capacity, PAGE_TOKENS, PageCopy, PageId, Span
 pub use builder::GraphBuilder;
 pub use bytes::Bytes;
 pub use dtype::DType;
-pub use graph::{Graph, GraphParts, GroupId, RotaryId, State, StateId, StateKind, Value, Weight, WeightId};
-pub use op::{Activation, Op, Pairing, Rotary};
-pub use shape::{GraphError, Rows, Shape};
+pub use graph::{
+    Graph, GraphParts, GroupId, Recurrence, RecurrenceId, RotaryId, State, StateId, StateKind, Value, Weight, WeightId,
+};
+pub use op::Op;
+pub use settings::{
+    Activation, Columns, DeltaHeads, Function, Pairing, Rotary, Routing, ScaleGrowth, ScanHeads, Scoring, Sharing,
+};
+pub use shape::{GraphError, MOST_TAPS, Rows, Shape, WIDEST_RECURRENT_HEAD};

@@ -2,7 +2,7 @@
 //!
 //! The planner sums the list and a backend allocates it, so planned and allocated bytes cannot part.
 
-use crate::{Bytes, Capacity, DType, Graph, Op, PAGE_TOKENS, Rows, StateId, Value, Weight, WeightId};
+use crate::{Bytes, Capacity, DType, Graph, Op, PAGE_TOKENS, RecurrenceId, Rows, StateId, Value, WeightId};
 
 const F32_BYTES: usize = size_of::<f32>();
 
@@ -16,7 +16,7 @@ pub struct Layout {
     /// Every buffer's size is a multiple of this.
     pub alignment: u64,
     pub largest_buffer: Bytes,
-    /// A packed matrix's rows are padded to a multiple of this.
+    /// A packed matrix's rows, and each expert's, are padded to a multiple of this.
     pub row_tile: usize,
     /// Each type that the device can read, and the bytes that one block takes once packed.
     pub packed_block_bytes: Vec<(DType, usize)>,
@@ -27,7 +27,7 @@ pub struct Layout {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ScratchRule {
     pub fixed: Bytes,
-    /// Bytes a row, for each element of the widest matmul input.
+    /// Bytes a row, for each element of the widest matmul input, an expert matmul's included.
     pub per_matmul_element: usize,
     /// Bytes a row, for each element of the widest attention query or result.
     pub per_attention_element: usize,
@@ -35,6 +35,12 @@ pub struct ScratchRule {
     pub per_row: usize,
     /// Bytes a row, for each entry of the longest page table in each group.
     pub per_table_entry: usize,
+    /// Bytes a row, for each expert that the widest route chooses.
+    pub per_chosen_expert: usize,
+    /// Bytes for each expert of the router that has most.
+    pub per_expert: usize,
+    /// Bytes a row, for each element of the widest input to a recurrent op.
+    pub per_recurrent_element: usize,
 }
 
 impl Layout {
@@ -63,9 +69,10 @@ impl Layout {
 pub enum Role {
     /// What an embed or a matmul reads, packed.
     Matrix(WeightId),
-    /// A norm's weight or a bias, as f32.
+    /// A norm's weight, a bias or the like, as f32.
     Vector(WeightId),
     State(StateId),
+    Recurrence(RecurrenceId),
     /// Holds the values that [`Slots`] gives this number, one after another in time.
     Slot(usize),
     Scratch,
@@ -80,16 +87,20 @@ pub struct Buffer {
 /// Every buffer that `graph` needs to run batches within `capacity`.
 pub fn buffers(graph: &Graph, capacity: &Capacity, layout: &Layout) -> Vec<Buffer> {
     let weights = weight_roles(graph).into_iter().map(|(id, role)| match role {
-        Role::Matrix(_) => (role, packed_bytes(graph.weight(id), layout)),
-        _ => (role, product(&[graph.weight(id).cols, F32_BYTES])),
+        Role::Matrix(_) => (role, packed_bytes(graph, id, layout)),
+        _ => (role, product(&[graph.weight(id).elements(), F32_BYTES])),
     });
     let states = graph.states.iter().enumerate().map(|(index, state)| {
         let pages = capacity.pages.get(state.group.0).copied().unwrap_or(0);
         (Role::State(StateId(index)), product(&[pages, PAGE_TOKENS, state.token_bytes()]))
     });
+    let recurrences = graph.recurrences.iter().enumerate().map(|(index, state)| {
+        let pages = capacity.pages.get(state.group.0).copied().unwrap_or(0);
+        (Role::Recurrence(RecurrenceId(index)), product(&[pages, state.len, F32_BYTES]))
+    });
     let slots = Slots::assign(graph, capacity).sizes.into_iter().enumerate().map(|(n, bytes)| (Role::Slot(n), bytes));
     let scratch = [(Role::Scratch, scratch_bytes(graph, capacity, layout.scratch))];
-    let all = weights.chain(states).chain(slots).chain(scratch);
+    let all = weights.chain(states).chain(recurrences).chain(slots).chain(scratch);
     all.map(|(role, bytes)| Buffer { role, bytes: layout.aligned(bytes) }).collect()
 }
 
@@ -107,7 +118,7 @@ impl Footprint {
         for buffer in buffers {
             match buffer.role {
                 Role::Matrix(_) | Role::Vector(_) => sum.weights += buffer.bytes,
-                Role::State(_) => sum.cache += buffer.bytes,
+                Role::State(_) | Role::Recurrence(_) => sum.cache += buffer.bytes,
                 Role::Slot(_) | Role::Scratch => sum.scratch += buffer.bytes,
             }
         }
@@ -160,43 +171,59 @@ impl Slots {
 fn weight_roles(graph: &Graph) -> Vec<(WeightId, Role)> {
     let (mut matrix, mut vector) = (vec![false; graph.weights.len()], vec![false; graph.weights.len()]);
     for op in &graph.ops {
-        match *op {
-            Op::Embed { table } => matrix[table.0] = true,
-            Op::Matmul { weight, bias, .. } => {
-                matrix[weight.0] = true;
-                bias.into_iter().for_each(|bias| vector[bias.0] = true);
-            }
-            Op::RmsNorm { weight, .. } => vector[weight.0] = true,
-            _ => {}
-        }
+        op.matrix().into_iter().for_each(|id| matrix[id.0] = true);
+        op.vectors().into_iter().for_each(|id| vector[id.0] = true);
     }
     let roles =
         |id: WeightId| [matrix[id.0].then_some((id, Role::Matrix(id))), vector[id.0].then_some((id, Role::Vector(id)))];
     (0..graph.weights.len()).map(WeightId).flat_map(roles).flatten().collect()
 }
 
-fn packed_bytes(weight: &Weight, layout: &Layout) -> Bytes {
+fn packed_bytes(graph: &Graph, id: WeightId, layout: &Layout) -> Bytes {
+    let (weight, experts) = (graph.weight(id), graph.experts(id));
     let block_bytes = layout.block_bytes(weight.dtype).unwrap_or(weight.dtype.block_bytes());
-    let rows = weight.rows.next_multiple_of(layout.row_tile.max(1));
-    product(&[rows, weight.cols / weight.dtype.block_len(), block_bytes])
+    let rows = (weight.rows / experts).next_multiple_of(layout.row_tile.max(1));
+    product(&[experts, rows, weight.cols / weight.dtype.block_len(), block_bytes])
 }
 
-/// The widest matmul input, and the widest attention query or result.
-pub fn widest_operands(graph: &Graph) -> (usize, usize) {
-    let (mut matmul, mut attention) = (0, 0);
-    for (value, op) in graph.nodes() {
-        match *op {
-            Op::Matmul { x, .. } => matmul = graph.shape(x).width.max(matmul),
-            Op::Attention { q, .. } => attention = graph.shape(q).width.max(graph.shape(value).width).max(attention),
-            _ => {}
+/// The largest of each thing that a [`ScratchRule`] grows with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Widest {
+    pub matmul: usize,
+    pub attention: usize,
+    pub chosen: usize,
+    pub experts: usize,
+    pub recurrent: usize,
+}
+
+impl Widest {
+    pub fn of(graph: &Graph) -> Widest {
+        let mut widest = Widest::default();
+        let width = |value| graph.shape(value).width;
+        for (value, op) in graph.nodes() {
+            match *op {
+                Op::Matmul { x, .. } | Op::ExpertMatmul { x, .. } => widest.matmul = widest.matmul.max(width(x)),
+                Op::Attention { q, .. } => widest.attention = widest.attention.max(width(q)).max(width(value)),
+                Op::Route { logits, routing, .. } => {
+                    widest.chosen = widest.chosen.max(routing.chosen);
+                    widest.experts = widest.experts.max(width(logits));
+                }
+                Op::Convolve { x, .. } | Op::DeltaRule { x, .. } | Op::Scan { x, .. } => {
+                    widest.recurrent = widest.recurrent.max(width(x));
+                }
+                _ => {}
+            }
         }
+        widest
     }
-    (matmul, attention)
 }
 
 fn scratch_bytes(graph: &Graph, capacity: &Capacity, rule: ScratchRule) -> Bytes {
-    let (matmul, attention) = widest_operands(graph);
+    let Widest { matmul, attention, chosen, experts, recurrent } = Widest::of(graph);
     rule.fixed
+        + product(&[experts, rule.per_expert])
+        + product(&[capacity.rows, chosen, rule.per_chosen_expert])
+        + product(&[capacity.rows, recurrent, rule.per_recurrent_element])
         + product(&[capacity.rows, matmul, rule.per_matmul_element])
         + product(&[capacity.rows, attention, rule.per_attention_element])
         + product(&[capacity.rows, rule.per_row])
@@ -210,7 +237,7 @@ fn product(factors: &[usize]) -> Bytes {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{GraphBuilder, GroupId, State, StateKind};
+    use crate::{GraphBuilder, GroupId, State, StateKind, Weight};
 
     fn capacity() -> Capacity {
         Capacity { rows: 8, selected: 1, context: 64, pages: vec![2] }

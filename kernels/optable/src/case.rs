@@ -121,7 +121,11 @@ impl Case {
 /// Tables and vectors have values near 1, and other matrices keep the magnitude of their input.
 fn draw_weight(graph: &Graph, id: WeightId, rng: &mut Rng) -> Vec<u8> {
     let weight = graph.weight(id);
-    if weight.rows == 1 || graph.ops.contains(&Op::Embed { table: id }) {
+    let is_rate = |op: &Op| matches!(*op, Op::DeltaRule { rate, .. } | Op::Scan { rate, .. } if rate == id);
+    let is_vector = graph.ops.iter().all(|op| op.matrix() != Some(id));
+    if graph.ops.iter().any(is_rate) {
+        random::decay_rates(weight.elements(), rng)
+    } else if is_vector || graph.ops.contains(&Op::Embed { table: id }) {
         random::blocks(weight.dtype, weight.rows * weight.cols, 1.0, rng)
     } else {
         random::random_weight(weight.dtype, weight.rows, weight.cols, rng.u64(..))

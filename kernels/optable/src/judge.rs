@@ -10,7 +10,10 @@ const ELSEWHERE: f64 = 1e-6;
 pub(crate) fn limits(graph: &Graph) -> Vec<f64> {
     let mut of_value: Vec<f64> = Vec::with_capacity(graph.ops.len());
     for op in &graph.ops {
-        let own = if matches!(op, Op::Matmul { .. } | Op::Attention { .. }) { AFTER_LONG_SUMS } else { ELSEWHERE };
+        let own = match op {
+            Op::Matmul { .. } | Op::ExpertMatmul { .. } | Op::Attention { .. } => AFTER_LONG_SUMS,
+            _ => ELSEWHERE,
+        };
         of_value.push(op.operands().iter().map(|operand| of_value[operand.0]).fold(own, f64::max));
     }
     graph.outputs.iter().map(|output| of_value[output.0]).collect()

@@ -44,6 +44,11 @@ pub(crate) fn activations(len: usize, rms: f32, rng: &mut Rng) -> Vec<f32> {
     values
 }
 
+/// Negative, from heads that forget at once to those that remember hundreds of positions.
+pub(crate) fn decay_rates(len: usize, rng: &mut Rng) -> Vec<u8> {
+    (0..len).flat_map(|_| (-(7.0 * rng.f32() - 5.0).exp()).to_le_bytes()).collect()
+}
+
 /// Uniform, with mean 0 and variance 1.
 fn unit(rng: &mut Rng) -> f32 {
     (2.0 * rng.f32() - 1.0) * 3f32.sqrt()
@@ -53,40 +58,69 @@ fn gain(rng: &mut Rng) -> f32 {
     0.5 + rng.f32()
 }
 
-/// The f16 fields of a block, which are the only ones where random bits won't do.
+/// The scale fields of a block, which are the only ones where random bits won't do.
 struct Scales {
-    /// The byte at which the scale lies.
-    at: usize,
+    place: Place,
     /// The root mean square of a block of random codes whose scale is 1.
     spread: f32,
     /// For a type with an offset or min after the scale: the multiple of the scale that centres the values.
     centre: Option<f32>,
 }
 
+#[derive(Clone, Copy)]
+enum Place {
+    /// An f16 at this byte.
+    Half(usize),
+    /// MXFP4's first byte.
+    Exponent,
+    /// IQ1_M's f16, in the high nibbles of the block's last four u16.
+    Nibbles,
+}
+
 impl Scales {
     fn of(dtype: DType) -> Option<Scales> {
-        let (at, spread, centre) = match dtype {
+        let (place, spread, centre) = match dtype {
             DType::F32 | DType::F16 | DType::BF16 => return None,
-            DType::Q8_0 => (0, 74.0, None),
-            DType::Q4_0 => (0, 4.6, None),
-            DType::Q4_1 => (0, 4.6, Some(-7.5)),
-            DType::Q5_0 => (0, 9.2, None),
-            DType::Q5_1 => (0, 9.2, Some(-15.5)),
-            DType::Q4K => (0, 258.0, Some(7.5)),
-            DType::Q5K => (0, 527.0, Some(15.5)),
-            DType::Q6K => (208, 1367.0, None),
+            DType::Q8_0 => (Place::Half(0), 74.0, None),
+            DType::Q4_0 => (Place::Half(0), 4.6, None),
+            DType::Q4_1 => (Place::Half(0), 4.6, Some(-7.5)),
+            DType::Q5_0 => (Place::Half(0), 9.2, None),
+            DType::Q5_1 => (Place::Half(0), 9.2, Some(-15.5)),
+            DType::Q4K => (Place::Half(0), 258.0, Some(7.5)),
+            DType::Q5K => (Place::Half(0), 527.0, Some(15.5)),
+            DType::Q6K => (Place::Half(208), 1367.0, None),
+            DType::Q2K => (Place::Half(80), 13.9, Some(1.5)),
+            DType::Q3K => (Place::Half(108), 43.4, None),
+            DType::IQ4NL => (Place::Half(0), 67.4, None),
+            DType::IQ4XS => (Place::Half(0), 1246.0, None),
+            DType::MXFP4 => (Place::Exponent, 6.1, None),
+            DType::IQ3XXS => (Place::Half(0), 152.0, None),
+            DType::IQ3S => (Place::Half(0), 150.0, None),
+            DType::IQ2XXS | DType::IQ2XS | DType::IQ2S => (Place::Half(0), 55.0, None),
+            DType::IQ1S => (Place::Half(0), 7.3, None),
+            DType::IQ1M => (Place::Nibbles, 7.3, None),
         };
-        Some(Scales { at, spread, centre })
+        Some(Scales { place, spread, centre })
     }
 
     fn draw(&self, block: &mut [u8], rms: f32, rng: &mut Rng) {
         let sign = if rng.bool() { 1.0 } else { -1.0 };
         let scale = sign * gain(rng) * rms / self.spread;
-        let mut store =
-            |at: usize, value: f32| block[at..at + 2].copy_from_slice(&half::f16::from_f32(value).to_le_bytes());
-        store(self.at, scale);
-        if let Some(centre) = self.centre {
-            store(self.at + 2, scale * centre * (0.9 + 0.2 * rng.f32()));
+        let bits = |value: f32| half::f16::from_f32(value).to_bits();
+        match self.place {
+            Place::Half(at) => {
+                let mut store = |at: usize, value: f32| block[at..at + 2].copy_from_slice(&bits(value).to_le_bytes());
+                store(at, scale);
+                if let Some(centre) = self.centre {
+                    store(at + 2, scale * centre * (0.9 + 0.2 * rng.f32()));
+                }
+            }
+            Place::Exponent => block[0] = (scale.abs().log2().round() + 128.0) as u8,
+            Place::Nibbles => {
+                for (nth, byte) in block[49..].iter_mut().step_by(2).enumerate() {
+                    *byte = *byte & 0xF | ((bits(scale) >> (4 * nth)) as u8) << 4;
+                }
+            }
         }
     }
 }

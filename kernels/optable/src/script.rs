@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use baton_ir::{Batch, Capacity, GroupId, PAGE_TOKENS, PageCopy, PageId, Span};
+use baton_ir::{Batch, Capacity, GroupId, PAGE_TOKENS, PageCopy, PageId, Span, StateKind};
 use fastrand::Rng;
 
 const SHUFFLE_SEED: u64 = 1;
@@ -29,6 +29,7 @@ struct Sequence {
 /// Steps whose tokens and inputs are still to be drawn.
 pub(crate) struct Script {
     pub steps: Vec<(Batch, Feed)>,
+    kinds: Vec<StateKind>,
     pages: Vec<usize>,
     free: Vec<Vec<PageId>>,
     sequences: Vec<Sequence>,
@@ -37,8 +38,12 @@ pub(crate) struct Script {
 }
 
 impl Script {
-    /// `pages` has the size of each group's pool.
+    /// `pages` has the size of each group's pool. They are all of full attention.
     pub fn new(pages: &[usize]) -> Script {
+        Script::of_kinds(&vec![StateKind::FullAttention; pages.len()], pages)
+    }
+
+    pub fn of_kinds(kinds: &[StateKind], pages: &[usize]) -> Script {
         let mut rng = Rng::with_seed(SHUFFLE_SEED);
         let shuffled = |&count: &usize| {
             let mut ids: Vec<PageId> = (0..count as u32).map(PageId).collect();
@@ -47,6 +52,7 @@ impl Script {
         };
         Script {
             steps: vec![],
+            kinds: kinds.to_vec(),
             pages: pages.to_vec(),
             free: pages.iter().map(shuffled).collect(),
             sequences: vec![],
@@ -84,11 +90,12 @@ impl Script {
     }
 
     /// A sequence that starts with the first `len` positions of another. It shares the first `shared` pages, and the
-    /// next step copies the rest.
+    /// next step copies the rest. A recurrent state is always copied, and must be the parent's latest.
     pub fn fork(&mut self, parent: SequenceId, len: usize, shared: usize) -> SequenceId {
         let mut tables = self.sequences[parent.0].tables.clone();
         for (group, table) in tables.iter_mut().enumerate() {
-            table.truncate(len.div_ceil(PAGE_TOKENS));
+            table.truncate(self.kinds[group].table_len(len));
+            let shared = if self.kinds[group] == StateKind::Recurrent { 0 } else { shared };
             for page in &mut table[shared..] {
                 let to = take_page(&mut self.free[group]);
                 self.next_copies.push(PageCopy { group: GroupId(group), from: mem::replace(page, to), to });
@@ -112,6 +119,13 @@ impl Script {
     pub fn step_selecting(&mut self, spans: &[(SequenceId, usize, usize)]) {
         let spans = spans.iter().map(|&(sequence, rows, selected)| self.grow(sequence, rows, selected)).collect();
         self.steps.push((Batch { copies: mem::take(&mut self.next_copies), spans }, self.next_feed));
+    }
+
+    /// A step on inputs that are no numbers.
+    pub fn poisoned_step(&mut self, spans: &[(SequenceId, usize)]) {
+        let feed = mem::replace(&mut self.next_feed, Feed::Poison);
+        self.step(spans);
+        self.next_feed = feed;
     }
 
     /// Fills every free page with values that spoil any result that reads them. The pools must be of one size.
@@ -146,12 +160,17 @@ impl Script {
     fn grow(&mut self, sequence: SequenceId, rows: usize, selected: usize) -> Span {
         let Sequence { len, tables } = &mut self.sequences[sequence.0];
         let start = mem::replace(len, *len + rows);
-        for (table, free) in tables.iter_mut().zip(&mut self.free) {
-            while table.len() * PAGE_TOKENS < *len {
+        let mut span = Span { tokens: vec![0; rows], start, tables: vec![], selected };
+        for ((table, free), kind) in tables.iter_mut().zip(&mut self.free).zip(&self.kinds) {
+            while table.len() < kind.table_len(*len) {
                 table.push(take_page(free));
             }
+            // A page that is still free is still poisoned, so reading behind the window shows.
+            let mut sent = table.clone();
+            sent[..kind.first_visible(start) / PAGE_TOKENS].fill_with(|| free[0]);
+            span.tables.push(sent);
         }
-        Span { tokens: vec![0; rows], start, tables: tables.clone(), selected }
+        span
     }
 }
 

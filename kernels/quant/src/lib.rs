@@ -2,7 +2,9 @@
 //!
 //! Internal to Baton: nothing here is a stable interface.
 
+pub mod codebooks;
 mod floats;
+mod grid_blocks;
 mod small_blocks;
 mod super_blocks;
 
@@ -29,6 +31,18 @@ pub fn dequantize(dtype: DType, bytes: &[u8], out: &mut [f32]) {
         DType::Q4K => each_block(bytes, out, super_blocks::decode_q4_k),
         DType::Q5K => each_block(bytes, out, super_blocks::decode_q5_k),
         DType::Q6K => each_block(bytes, out, super_blocks::decode_q6_k),
+        DType::Q2K => each_block(bytes, out, super_blocks::decode_q2_k),
+        DType::Q3K => each_block(bytes, out, super_blocks::decode_q3_k),
+        DType::IQ4NL => each_block(bytes, out, small_blocks::decode_iq4_nl),
+        DType::IQ4XS => each_block(bytes, out, super_blocks::decode_iq4_xs),
+        DType::MXFP4 => each_block(bytes, out, small_blocks::decode_mxfp4),
+        DType::IQ3XXS => each_block(bytes, out, grid_blocks::decode_iq3_xxs),
+        DType::IQ3S => each_block(bytes, out, grid_blocks::decode_iq3_s),
+        DType::IQ2XXS => each_block(bytes, out, grid_blocks::decode_iq2_xxs),
+        DType::IQ2XS => each_block(bytes, out, grid_blocks::decode_iq2_xs),
+        DType::IQ2S => each_block(bytes, out, grid_blocks::decode_iq2_s),
+        DType::IQ1S => each_block(bytes, out, grid_blocks::decode_iq1_s),
+        DType::IQ1M => each_block(bytes, out, grid_blocks::decode_iq1_m),
     }
 }
 
@@ -53,6 +67,15 @@ const _: () = assert!(cfg!(target_endian = "little"), "floats are copied in GGUF
 fn assert_same_blocks(dtype: DType, bytes: usize, values: usize) {
     let agree = values.is_multiple_of(dtype.block_len()) && bytes == dtype.bytes_for(values);
     assert!(agree, "{bytes} bytes of {dtype} don't hold {values} values");
+}
+
+/// The low nibble of a byte comes first.
+fn nibble(bytes: &[u8], nth: usize) -> u8 {
+    bytes[nth / 2] >> (nth % 2 * 4) & 0xF
+}
+
+fn u16_at(bytes: &[u8], at: usize) -> u16 {
+    u16::from_le_bytes([bytes[at], bytes[at + 1]])
 }
 
 fn each_block<From, To, const FROM: usize, const TO: usize>(

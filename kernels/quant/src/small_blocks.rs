@@ -1,4 +1,4 @@
-//! Blocks of 32 values with one f16 scale.
+//! Blocks of 32 values with one scale, which is f16 in all but MXFP4.
 //!
 //! | type | bytes, in order | value |
 //! |---|---|---|
@@ -7,12 +7,14 @@
 //! | Q4_1 | scale, offset, 16 of nibbles | `scale * code + offset` |
 //! | Q5_0 | scale, 4 of fifth bits, 16 of nibbles | `scale * (code - 16)` |
 //! | Q5_1 | scale, offset, 4 of fifth bits, 16 of nibbles | `scale * code + offset` |
+//! | IQ4_NL | scale, 16 of nibbles | `scale * IQ4[code]` |
+//! | MXFP4 | an exponent byte `e`, 16 of nibbles | `2^(e - 128) * FP4_DOUBLED[code]` |
 //!
 //! Nibble byte `i` holds code `i` in its low half and code `i + 16` in its high half.
 
 use half::f16;
 
-use crate::floats::f16_at;
+use crate::{codebooks, floats::f16_at};
 
 const LEN: usize = 32;
 const HALF: usize = LEN / 2;
@@ -42,6 +44,21 @@ pub(crate) fn decode_q5_0(block: &[u8; 22], out: &mut [f32; LEN]) {
 pub(crate) fn decode_q5_1(block: &[u8; 24], out: &mut [f32; LEN]) {
     let (scale, offset) = (f16_at(block, 0), f16_at(block, 2));
     *out = five_bit_codes(&block[4..]).map(|code| scale * f32::from(code) + offset);
+}
+
+pub(crate) fn decode_iq4_nl(block: &[u8; 18], out: &mut [f32; LEN]) {
+    *out = look_up(f16_at(block, 0), &codebooks::IQ4, &block[2..]);
+}
+
+pub(crate) fn decode_mxfp4(block: &[u8; 17], out: &mut [f32; LEN]) {
+    let exponent = u32::from(block[0]);
+    // The two smallest scales are subnormal.
+    let bits = if exponent < 2 { 1 << (21 + exponent) } else { (exponent - 1) << 23 };
+    *out = look_up(f32::from_bits(bits), &codebooks::FP4_DOUBLED, &block[1..]);
+}
+
+pub(crate) fn look_up(scale: f32, levels: &[i8; 16], nibbles: &[u8]) -> [f32; LEN] {
+    four_bit_codes(nibbles).map(|code| scale * f32::from(levels[usize::from(code)]))
 }
 
 #[inline]

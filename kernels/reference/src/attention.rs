@@ -2,7 +2,7 @@
 //!
 //! A page holds its positions in order. A position holds the keys of all KV heads, and then their values.
 
-use baton_ir::{Batch, PAGE_TOKENS, PageId, State};
+use baton_ir::{Batch, PAGE_TOKENS, PageId, ScaleGrowth, State, StateKind};
 use baton_quant::{dequantize, quantize};
 
 use crate::matmul::dot;
@@ -13,6 +13,15 @@ const WIDEST_HEAD: usize = 512;
 pub(crate) struct Cache<'a> {
     pub state: &'a State,
     pub pool: &'a mut [u8],
+}
+
+/// Which positions a query sees, and how it scores them.
+#[derive(Clone, Copy)]
+pub(crate) struct Scores<'a> {
+    pub kind: StateKind,
+    pub scale: f32,
+    pub growth: Option<ScaleGrowth>,
+    pub sinks: Option<&'a [f32]>,
 }
 
 /// Where a row of the batch stands in its sequence.
@@ -41,30 +50,33 @@ impl Cache<'_> {
         }
     }
 
-    pub fn attend(&self, batch: &Batch, q: &[f32], q_width: usize, scale: f32, out: &mut [f32]) {
+    pub fn attend(&self, batch: &Batch, q: &[f32], q_width: usize, scores: Scores, out: &mut [f32]) {
         let &State { kv_heads, key_dim, value_dim, .. } = self.state;
         let heads = q_width / key_dim;
         let rows = q.chunks_exact(q_width).zip(out.chunks_exact_mut(heads * value_dim));
         for (place, (q, out)) in places(batch, self.state).zip(rows) {
             for (head, (q, out)) in q.chunks_exact(key_dim).zip(out.chunks_exact_mut(value_dim)).enumerate() {
-                self.attend_head(place, head / (heads / kv_heads), q, scale, out);
+                self.attend_head(place, head, head / (heads / kv_heads), q, scores, out);
             }
         }
     }
 
     /// The mean of the values up to `last`, weighted by the softmax of their keys' scores.
     /// Each score is computed twice, so that none needs storing.
-    fn attend_head(&self, last: Place, kv_head: usize, q: &[f32], scale: f32, out: &mut [f32]) {
+    fn attend_head(&self, last: Place, head: usize, kv_head: usize, q: &[f32], scores: Scores, out: &mut [f32]) {
         let &State { kv_heads, key_dim, value_dim, .. } = self.state;
         let (key, value) = (&mut [0.0; WIDEST_HEAD][..key_dim], &mut [0.0; WIDEST_HEAD][..value_dim]);
-        let visible = (0..=last.position).map(|position| Place { position, ..last });
+        let scale = scores.scale * scores.growth.map_or(1.0, |growth| growth.factor(last.position));
+        let sink = scores.sinks.map_or(f32::NEG_INFINITY, |sinks| sinks[head]);
+        let visible =
+            (scores.kind.first_visible(last.position)..=last.position).map(|position| Place { position, ..last });
         let mut score = |place: Place| {
             self.read(place, kv_head * key_dim, key);
             scale * dot(q, key)
         };
-        let highest = visible.clone().map(&mut score).fold(f32::NEG_INFINITY, f32::max);
+        let highest = visible.clone().map(&mut score).fold(sink, f32::max);
 
-        let mut total = 0.0;
+        let mut total = (sink - highest).exp();
         out.fill(0.0);
         for place in visible {
             let weight = (score(place) - highest).exp();

@@ -5,9 +5,11 @@
 //! Internal to Baton: nothing here is a stable interface.
 
 mod attention;
+mod experts;
 mod matmul;
 mod memory;
 mod program;
+mod recurrent;
 mod rowwise;
 
 use baton_ir::{Backend, BackendError, Capacity, Device, DeviceKind, Graph, Program, WeightSource, sizing::Layout};

@@ -1,6 +1,6 @@
 //! The ops that read a matrix: embed and matmul.
 
-use baton_ir::{Batch, Weight};
+use baton_ir::{Batch, DType};
 use baton_quant::dequantize;
 
 /// A weight row is decoded this many values at a time, which is whole blocks of every type.
@@ -8,22 +8,25 @@ const PIECE: usize = 1024;
 /// A dot product keeps this many sums, which rounds less than one long sum and runs several times as fast.
 const PARTIAL_SUMS: usize = 16;
 
+#[derive(Clone, Copy)]
 pub(crate) struct Matrix<'a> {
-    pub weight: &'a Weight,
+    pub dtype: DType,
+    pub rows: usize,
+    pub cols: usize,
     pub bytes: &'a [u8],
 }
 
 impl Matrix<'_> {
     pub fn embed(&self, batch: &Batch, out: &mut [f32]) {
         let tokens = batch.spans.iter().flat_map(|span| &span.tokens);
-        for (&token, out) in tokens.zip(out.chunks_exact_mut(self.weight.cols)) {
-            dequantize(self.weight.dtype, self.row(token as usize), out);
+        for (&token, out) in tokens.zip(out.chunks_exact_mut(self.cols)) {
+            dequantize(self.dtype, self.row(token as usize), out);
         }
     }
 
     /// Weight rows are the outer loop, so that each is decoded once for the whole batch.
     pub fn multiply(&self, x: &[f32], bias: Option<&[f32]>, out: &mut [f32]) {
-        let &Weight { dtype, rows, cols, .. } = self.weight;
+        let &Matrix { dtype, rows, cols, .. } = self;
         if out.is_empty() {
             return;
         }
@@ -45,8 +48,14 @@ impl Matrix<'_> {
         }
     }
 
+    /// One of `count` equal matrices that stand one below another.
+    pub fn part(&self, index: usize, count: usize) -> Matrix<'_> {
+        let len = self.bytes.len() / count;
+        Matrix { rows: self.rows / count, bytes: &self.bytes[index * len..][..len], ..*self }
+    }
+
     fn row(&self, row: usize) -> &[u8] {
-        let row_bytes = self.weight.row_bytes();
+        let row_bytes = self.dtype.bytes_for(self.cols);
         &self.bytes[row * row_bytes..][..row_bytes]
     }
 }

@@ -15,6 +15,7 @@ pub(crate) struct Memory {
     /// By weight id. Empty for a weight that is no vector.
     pub vectors: Vec<Vec<f32>>,
     pub states: Vec<Vec<u8>>,
+    pub recurrences: Vec<Vec<f32>>,
     pub slots: Vec<Vec<f32>>,
 }
 
@@ -26,13 +27,19 @@ impl Memory {
         source: &dyn WeightSource,
     ) -> Result<Memory, BackendError> {
         let weights = graph.weights.len();
-        let mut memory =
-            Memory { matrices: vec![vec![]; weights], vectors: vec![vec![]; weights], states: vec![], slots: vec![] };
+        let mut memory = Memory {
+            matrices: vec![vec![]; weights],
+            vectors: vec![vec![]; weights],
+            states: vec![],
+            recurrences: vec![],
+            slots: vec![],
+        };
         for Buffer { role, bytes } in sizing::buffers(graph, capacity, layout) {
             match role {
                 Role::Matrix(id) => memory.matrices[id.0] = zeroed(bytes)?,
                 Role::Vector(id) => memory.vectors[id.0] = zeroed(bytes)?,
                 Role::State(_) => memory.states.push(zeroed(bytes)?),
+                Role::Recurrence(_) => memory.recurrences.push(zeroed(bytes)?),
                 Role::Slot(_) => memory.slots.push(zeroed(bytes)?),
                 // The plain layout asks for none.
                 Role::Scratch => {}
@@ -43,7 +50,11 @@ impl Memory {
     }
 
     pub fn allocated(&self) -> Bytes {
-        total(&self.matrices) + total(&self.vectors) + total(&self.states) + total(&self.slots)
+        total(&self.matrices)
+            + total(&self.vectors)
+            + total(&self.states)
+            + total(&self.recurrences)
+            + total(&self.slots)
     }
 
     fn fill(&mut self, graph: &Graph, id: WeightId, source: &dyn WeightSource) -> Result<(), BackendError> {
@@ -57,7 +68,7 @@ impl Memory {
                     matrix[first * row_bytes..end * row_bytes].copy_from_slice(bytes);
                 }
                 if !vector.is_empty() {
-                    baton_quant::dequantize(weight.dtype, bytes, vector);
+                    baton_quant::dequantize(weight.dtype, bytes, &mut vector[first * weight.cols..end * weight.cols]);
                 }
             };
             let read = source.read(id, first..end, &mut keep);

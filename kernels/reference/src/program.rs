@@ -2,9 +2,18 @@
 
 use std::{mem, ops::Range};
 
-use baton_ir::{BackendError, Batch, Bytes, Capacity, Graph, Op, Program, Rows, Value, WeightId, sizing::Slots};
+use baton_ir::{
+    BackendError, Batch, Bytes, Capacity, Graph, Op, Program, Rows, Value, Weight, WeightId, sizing::Slots,
+};
 
-use crate::{attention::Cache, matmul::Matrix, memory::Memory, rowwise};
+use crate::{
+    attention::{Cache, Scores},
+    experts::{self, Experts},
+    matmul::Matrix,
+    memory::Memory,
+    recurrent::{Decay, Pool},
+    rowwise,
+};
 
 pub(crate) struct Interpreter {
     graph: Graph,
@@ -41,29 +50,66 @@ impl Interpreter {
                 cache.copy_page(copy.from, copy.to);
             }
         }
+        for (&recurrence, pages) in self.graph.recurrences.iter().zip(&mut self.memory.recurrences) {
+            let mut pool = Pool { recurrence, pages };
+            for copy in batch.copies.iter().filter(|copy| copy.group == recurrence.group) {
+                pool.copy_page(copy.from, copy.to);
+            }
+        }
     }
 
     fn compute(&mut self, result: Value, batch: &Batch, out: &mut [f32]) {
-        let (graph, Memory { matrices, vectors, states, slots }) = (&self.graph, &mut self.memory);
+        let (graph, Memory { matrices, vectors, states, recurrences, slots }) = (&self.graph, &mut self.memory);
         let value = |value: Value| &slots[self.slot_of_value[value.0]][..self.len_of_value[value.0]];
-        let matrix = |id: WeightId| Matrix { weight: graph.weight(id), bytes: &matrices[id.0] };
+        let matrix = |id: WeightId| {
+            let &Weight { dtype, rows, cols, .. } = graph.weight(id);
+            Matrix { dtype, rows, cols, bytes: &matrices[id.0] }
+        };
         let vector = |id: WeightId| vectors[id.0].as_slice();
+        let decay = |step, bias, rate| Decay { steps: value(step), bias: vector(bias), rates: vector(rate) };
+        let chosen = |route| graph.shape(route).width / 2;
         let width = graph.shape(result).width;
         match graph.ops[result.0] {
             // `run` has put it in its slot.
             Op::Input { .. } => {}
             Op::Embed { table } => matrix(table).embed(batch, out),
             Op::Matmul { x, weight, bias } => matrix(weight).multiply(value(x), bias.map(vector), out),
-            Op::RmsNorm { x, weight, eps } => rowwise::rms_norm(value(x), vector(weight), eps, out),
+            Op::RmsNorm { x, weight, eps } => {
+                rowwise::rms_norm(value(x), vector(weight), graph.weight(weight).cols, eps, out)
+            }
             Op::Rotary { x, rotary } => rowwise::rotate(value(x), width, graph.rotary(rotary), batch, out),
-            Op::Attention { q, k, v, state, scale } => {
+            Op::Attention { q, k, v, state, scale, growth, sinks } => {
                 let mut cache = Cache { state: graph.state(state), pool: &mut states[state.0] };
                 cache.store(batch, value(k), value(v));
-                cache.attend(batch, value(q), graph.shape(q).width, scale, out);
+                let scores = Scores { kind: graph.kind_of(state), scale, growth, sinks: sinks.map(vector) };
+                cache.attend(batch, value(q), graph.shape(q).width, scores, out);
             }
             Op::Gated { gate, up, activation } => rowwise::gated(value(gate), value(up), activation, out),
             Op::Add { a, b } => rowwise::add(value(a), value(b), out),
             Op::SelectRows { x } => rowwise::select_rows(value(x), width, batch, out),
+            Op::Map { x, function } => rowwise::map(value(x), function, out),
+            Op::Slice { x, columns } => rowwise::slice(value(x), columns, out),
+            Op::Route { logits, bias, routing } => {
+                experts::route(value(logits), graph.shape(logits).width, bias.map(vector), routing, out)
+            }
+            Op::ExpertMatmul { x, route, weight, bias } => {
+                let experts =
+                    Experts { count: graph.experts(weight), matrices: matrix(weight), biases: bias.map(vector) };
+                experts.multiply(value(x), graph.shape(x).width, value(route), chosen(route), out);
+            }
+            Op::Combine { x, route } => experts::combine(value(x), value(route), chosen(route), width, out),
+            Op::Convolve { x, weight, bias, state } => {
+                let mut pool = Pool { recurrence: graph.recurrence(state), pages: &mut recurrences[state.0] };
+                pool.convolve(batch, value(x), vector(weight), bias.map(vector), out);
+            }
+            Op::DeltaRule { x, beta, step, step_bias, rate, state, heads, eps } => {
+                let mut pool = Pool { recurrence: graph.recurrence(state), pages: &mut recurrences[state.0] };
+                pool.delta_rule(batch, [x, beta].map(value), decay(step, step_bias, rate), heads, eps, out);
+            }
+            Op::Scan { x, step, step_bias, rate, skip, state, heads } => {
+                let mut pool = Pool { recurrence: graph.recurrence(state), pages: &mut recurrences[state.0] };
+                pool.scan(batch, value(x), decay(step, step_bias, rate), vector(skip), heads, out);
+            }
         }
     }
 

@@ -1,11 +1,11 @@
 //! The ops in which a row of the result comes from one row of each operand.
 
-use baton_ir::{Activation, Batch, Pairing, Rotary};
+use baton_ir::{Activation, Batch, Columns, Function, Pairing, Rotary};
 
 use crate::matmul::dot;
 
-pub(crate) fn rms_norm(x: &[f32], weight: &[f32], eps: f32, out: &mut [f32]) {
-    for (x, out) in x.chunks_exact(weight.len()).zip(out.chunks_exact_mut(weight.len())) {
+pub(crate) fn rms_norm(x: &[f32], weight: &[f32], len: usize, eps: f32, out: &mut [f32]) {
+    for ((x, out), weight) in x.chunks_exact(len).zip(out.chunks_exact_mut(len)).zip(weight.chunks_exact(len).cycle()) {
         let scale = 1.0 / (dot(x, x) / x.len() as f32 + eps).sqrt();
         zip_with(x, weight, out, |x, weight| x * scale * weight);
     }
@@ -30,9 +30,46 @@ pub(crate) fn rotate(x: &[f32], width: usize, rotary: &Rotary, batch: &Batch, ou
 }
 
 pub(crate) fn gated(gate: &[f32], up: &[f32], activation: Activation, out: &mut [f32]) {
-    zip_with(gate, up, out, |gate, up| match activation {
-        Activation::Silu => gate / (1.0 + (-gate).exp()) * up,
-    });
+    let served = up.len() / gate.len().max(1);
+    for (index, (&up, out)) in up.iter().zip(out).enumerate() {
+        let gate = gate[index / served];
+        *out = match activation {
+            Activation::Silu => silu(gate) * up,
+            Activation::Gelu => {
+                let inner = std::f32::consts::FRAC_2_PI.sqrt() * (gate + 0.044715 * gate * gate * gate);
+                0.5 * gate * (1.0 + inner.tanh()) * up
+            }
+            Activation::Sigmoid => sigmoid(gate) * up,
+            Activation::ClampedSwish { alpha, limit } => {
+                let gate = gate.min(limit);
+                gate * sigmoid(alpha * gate) * (up.min(limit).max(-limit) + 1.0)
+            }
+        };
+    }
+}
+
+pub(crate) fn sigmoid(x: f32) -> f32 {
+    1.0 / (1.0 + (-x).exp())
+}
+
+pub(crate) fn silu(x: f32) -> f32 {
+    x / (1.0 + (-x).exp())
+}
+
+pub(crate) fn map(x: &[f32], function: Function, out: &mut [f32]) {
+    for (&x, out) in x.iter().zip(out) {
+        *out = match function {
+            Function::Scale(factor) => factor * x,
+            Function::SoftCap(cap) => cap * (x / cap).tanh(),
+            Function::ReluSquared => x.max(0.0) * x,
+        };
+    }
+}
+
+pub(crate) fn slice(x: &[f32], Columns { period, start, len }: Columns, out: &mut [f32]) {
+    for (x, out) in x.chunks_exact(period).zip(out.chunks_exact_mut(len)) {
+        out.copy_from_slice(&x[start..][..len]);
+    }
 }
 
 pub(crate) fn add(a: &[f32], b: &[f32], out: &mut [f32]) {

@@ -95,6 +95,7 @@ impl Arena {
             Role::Matrix(id) => self.matrices[id.0] = parted,
             Role::Vector(id) => self.vectors[id.0] = parted,
             Role::State(_) => self.states.push(parted),
+            Role::Recurrence(_) => todo!(),
             Role::Slot(_) => self.of_slot.push(parted.parts[0]),
             Role::Scratch => self.scratch = parted,
         }

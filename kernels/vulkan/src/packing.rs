@@ -17,6 +17,7 @@ fn fields(dtype: DType) -> &'static [usize] {
         DType::Q4K => &[16, 128],
         DType::Q5K => &[16, 32, 128],
         DType::Q6K => &[128, 64, 16, 2],
+        _ => todo!(),
     }
 }
 

@@ -1,12 +1,13 @@
 use baton_ir::{
-    Activation, Bytes, Capacity, DType, Graph, GraphBuilder, GroupId, Op, Pairing, Rotary, State, StateKind, Weight,
+    Activation, Bytes, Capacity, Columns, DType, DeltaHeads, Function, Graph, GraphBuilder, GroupId, Op, Pairing,
+    Rotary, Routing, ScaleGrowth, ScanHeads, Scoring, Sharing, State, StateKind, Weight,
     sizing::{Layout, ScratchRule},
 };
 use baton_proto::cluster;
 
 fn graph_of_every_op() -> Graph {
     let weight = |name: &str, dtype, rows| Weight { name: name.into(), dtype, rows, cols: 64 };
-    let mut g = GraphBuilder::new(&[StateKind::FullAttention]);
+    let mut g = GraphBuilder::new(&[StateKind::Window { tokens: 9 }, StateKind::Recurrent, StateKind::FullAttention]);
     let (x, embedded) = (g.input(64), g.embed(&weight("table", DType::Q8_0, 10)));
     let sum = g.add(x, embedded);
     let v = g.rms_norm(sum, &weight("norm", DType::F32, 1), 1e-5);
@@ -14,8 +15,23 @@ fn graph_of_every_op() -> Graph {
     let q =
         g.rotary(k, &Rotary { head_dim: 32, pairing: Pairing::Halves, frequencies: vec![1.0, 0.1], magnitude: 1.5 });
     let state = State { group: GroupId(0), dtype: DType::Q4_0, kv_heads: 2, key_dim: 32, value_dim: 32 };
-    let attended = g.attention([q, k, v], state, 0.25);
-    let gated = g.gated(attended, x, Activation::Silu);
+    let vector = |name: &str, cols| Weight { name: name.into(), dtype: DType::F32, rows: 1, cols };
+    let growth = Some(ScaleGrowth { rate: 0.1, period: 16 });
+    let attended = g.attention_with([q, k, v], state, 0.25, growth, Some(&vector("sinks", 2)));
+    let capped = g.map(attended, Function::SoftCap(30.0));
+    let each_head = g.slice(capped, Columns { period: 32, start: 3, len: 2 });
+    let routing = Routing { chosen: 2, scoring: Scoring::Sigmoid, normalise: true, scale: 2.5 };
+    let route = g.route(each_head, Some(&vector("router", 4)), routing);
+    let experts = g.expert_matmul(x, route, &weight("experts", DType::MXFP4, 256), Some(&vector("biases", 256)));
+    let combined = g.combine(experts, route);
+    let taps = Weight { rows: 64, ..vector("taps", 4) };
+    let convolved = g.convolve(combined, &taps, Some(&vector("offsets", 64)), GroupId(1));
+    let [bias, rate, skip] = ["step", "rate", "skip"].map(|name| vector(name, 4));
+    let heads = DeltaHeads { key_heads: 2, value_heads: 4, key_dim: 6, value_dim: 10, sharing: Sharing::Cyclic };
+    g.delta_rule([convolved, each_head, route], [&bias, &rate], heads, 1e-6, GroupId(1));
+    let heads = ScanHeads { heads: 4, head_dim: 6, groups: 2, state_dim: 10 };
+    g.scan([convolved, each_head], [&bias, &rate, &skip], heads, GroupId(1));
+    let gated = g.gated(attended, x, Activation::ClampedSwish { alpha: 1.7, limit: 7.0 });
     let selected = g.select_rows(gated);
     g.finish(&[gated, selected]).unwrap()
 }
@@ -45,6 +61,9 @@ fn a_layout_keeps_only_the_block_types_known_here() {
         per_attention_element: 3,
         per_row: 4,
         per_table_entry: 5,
+        per_chosen_expert: 6,
+        per_expert: 7,
+        per_recurrent_element: 8,
     };
     let layout = Layout { alignment: 64, row_tile: 16, scratch, ..Layout::plain() };
     let mut sent = cluster::Layout::from(&layout);

@@ -85,6 +85,9 @@ fn vary_devices(rng: &mut Rng, cluster: &mut Cluster) {
                     per_attention_element: 2,
                     per_row: 32,
                     per_table_entry: 4,
+                    per_chosen_expert: 8,
+                    per_expert: 4,
+                    per_recurrent_element: 2,
                 };
                 device.layout = Layout { alignment: 4096, row_tile: 48, scratch, ..Layout::plain() };
             }

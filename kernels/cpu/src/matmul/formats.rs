@@ -68,6 +68,7 @@ pub fn with_format<W: WithFormat>(dtype: DType, action: W) -> Option<W::Output> 
         DType::Q4K => action.call::<KQuant<4>>(),
         DType::Q5K => action.call::<KQuant<5>>(),
         DType::Q6K => action.call::<Q6K>(),
+        _ => todo!(),
     })
 }
 

@@ -2,9 +2,10 @@
 
 use baton_ir::{
     DType::{self, F16, F32, Q4_0, Q8_0},
-    GraphBuilder, GroupId, State, StateKind, Value,
+    GraphBuilder, GroupId, ScaleGrowth, State, StateKind, Value,
 };
 
+use super::vector;
 use crate::{Case, script::Script};
 
 /// The standard deviation of the scores. Much less, and the result is a plain mean that hides a wrong key.
@@ -28,6 +29,57 @@ fn heads(cache: DType, kv_heads: usize, group: usize, key_dim: usize, value_dim:
 
 pub(super) fn quick() -> Vec<Case> {
     DType::CACHE.map(|cache| single("short", heads(cache, 1, 2, 32, 32), USUAL_SPREAD, short())).into()
+}
+
+pub(super) fn quick_windows() -> Vec<Case> {
+    vec![windowed(heads(F16, 1, 2, 32, 32), 5, true, false)]
+}
+
+pub(super) fn windows() -> Vec<Case> {
+    let mut cases = Vec::new();
+    for (cache, window) in DType::CACHE.into_iter().zip([32, 128, 77, 33]) {
+        cases.push(windowed(heads(cache, 2, 4, 64, 64), window, true, false));
+    }
+    cases.extend([1, 600].map(|window| windowed(heads(F16, 1, 2, 32, 32), window, window > 1, window > 1)));
+    cases.push(windowed(heads(F16, 1, 2, 256, 256), 40, false, false));
+    cases.push(windowed(heads(F32, 2, 3, 20, 13), 8, true, false));
+    cases.extend([(ragged(1), "ragged"), (deep(), "deep")].map(|(script, name)| with_sinks_and_growth(script, name)));
+    cases
+}
+
+/// Each table's entries behind the window name a poisoned page.
+fn windowed(heads: Heads, tokens: usize, has_sinks: bool, is_deep: bool) -> Case {
+    let kinds = [StateKind::Window { tokens }];
+    let mut g = GraphBuilder::new(&kinds);
+    let (operands, state) = operands(&mut g, GroupId(0), heads);
+    let sinks = has_sinks.then(|| vector("sinks", F32, heads.kv_heads * heads.group));
+    let y = g.attention_with(operands, state, USUAL_SPREAD / (heads.key_dim as f32).sqrt(), None, sinks.as_ref());
+
+    let prompt = if is_deep { 1100 } else { tokens + 61 };
+    let mut script = Script::of_kinds(&kinds, &[prompt / 32 + 8]);
+    script.poison_pages();
+    let [a, b] = [0; 2].map(|position| script.begin_at(position));
+    script.step(&[(a, prompt / 2), (b, 3)]);
+    script.step(&[(a, prompt - prompt / 2)]);
+    script.step(&[(a, 1)]);
+    let fork = script.fork(a, prompt, prompt / 32);
+    script.step(&[(b, 1), (fork, 1), (a, 1)]);
+    script.step(&[(fork, 35), (b, 9), (a, 3)]);
+    let Heads { cache, kv_heads, group, key_dim, .. } = heads;
+    Case::new(
+        format!("attention {cache} in a window of {tokens}, {kv_heads}x{group} heads of {key_dim}"),
+        g,
+        &[y],
+        script,
+    )
+}
+
+fn with_sinks_and_growth(script: Script, name: &str) -> Case {
+    let mut g = GraphBuilder::new(&[StateKind::FullAttention]);
+    let (operands, state) = operands(&mut g, GroupId(0), heads(F16, 1, 3, 32, 32));
+    let growth = Some(ScaleGrowth { rate: 0.3, period: 24 });
+    let y = g.attention_with(operands, state, 0.2, growth, Some(&vector("sinks", F16, 3)));
+    Case::new(format!("attention {name}, with sinks and a growing scale"), g, &[y], script)
 }
 
 pub(super) fn thorough() -> Vec<Case> {
@@ -64,10 +116,14 @@ fn several_states() -> Case {
 }
 
 fn attend(g: &mut GraphBuilder, state_group: GroupId, heads: Heads, spread: f32) -> Value {
+    let (operands, state) = operands(g, state_group, heads);
+    g.attention(operands, state, spread / (heads.key_dim as f32).sqrt())
+}
+
+fn operands(g: &mut GraphBuilder, state_group: GroupId, heads: Heads) -> ([Value; 3], State) {
     let Heads { cache, kv_heads, group, key_dim, value_dim } = heads;
     let operands = [kv_heads * group * key_dim, kv_heads * key_dim, kv_heads * value_dim].map(|width| g.input(width));
-    let state = State { group: state_group, dtype: cache, kv_heads, key_dim, value_dim };
-    g.attention(operands, state, spread / (key_dim as f32).sqrt())
+    (operands, State { group: state_group, dtype: cache, kv_heads, key_dim, value_dim })
 }
 
 fn short() -> Script {

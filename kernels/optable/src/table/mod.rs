@@ -1,8 +1,10 @@
 //! The cases, one file for each family of ops.
 
 mod attention;
+mod experts;
 mod layers;
 mod matmul;
+mod recurrent;
 mod rowwise;
 
 use baton_ir::{DType, Weight};
@@ -17,10 +19,24 @@ pub(crate) fn quick() -> Vec<Case> {
 }
 
 pub(crate) fn whole() -> Vec<Case> {
-    [quick(), matmul::thorough(), rowwise::thorough(), attention::thorough(), layers::thorough()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        quick(),
+        attention::quick_windows(),
+        rowwise::quick_functions(),
+        experts::quick(),
+        recurrent::quick(),
+        attention::windows(),
+        rowwise::more_functions(),
+        experts::thorough(),
+        recurrent::thorough(),
+        matmul::thorough(),
+        rowwise::thorough(),
+        attention::thorough(),
+        layers::thorough(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 fn matrix(name: &str, dtype: DType, rows: usize, cols: usize) -> Weight {

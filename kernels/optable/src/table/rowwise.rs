@@ -1,8 +1,8 @@
-//! Norm, rotary, gated activation, add and row selection.
+//! Norm, rotary, activations, add, and the selection of rows and columns.
 
-use baton_ir::{Activation, DType, GraphBuilder, Pairing, Rotary};
+use baton_ir::{Activation, Columns, DType, Function, GraphBuilder, Pairing, Rotary};
 
-use super::{AWKWARD_ROWS, vector};
+use super::{AWKWARD_ROWS, matrix, vector};
 use crate::{Case, script::Script};
 
 const PAIRINGS: [Pairing; 2] = [Pairing::Adjacent, Pairing::Halves];
@@ -25,6 +25,40 @@ pub(super) fn thorough() -> Vec<Case> {
         cases.push(rotate(2, Rotary { magnitude: 1.14, ..rotary(pairing, 128, 64) }));
     }
     cases
+}
+
+pub(super) fn quick_functions() -> Vec<Case> {
+    vec![functions(37), slices(), norm_by_groups(3, 20)]
+}
+
+pub(super) fn more_functions() -> Vec<Case> {
+    vec![functions(1), functions(64), functions(1543), norm_by_groups(8, 512), norm_by_groups(2, 32)]
+}
+
+fn functions(width: usize) -> Case {
+    let mut g = GraphBuilder::new(&[]);
+    let (a, b, single) = (g.input(width), g.input(width), g.input(1));
+    let activations = [Activation::Gelu, Activation::Sigmoid, Activation::ClampedSwish { alpha: 1.702, limit: 7.0 }];
+    let mut outputs = Vec::from(activations.map(|activation| g.gated(a, b, activation)));
+    outputs.push(g.gated(single, b, Activation::Sigmoid));
+    outputs.extend([Function::Scale(11.3), Function::SoftCap(30.0), Function::ReluSquared].map(|f| g.map(a, f)));
+    let script = Script::of_rows(&[9, 17, 70]).at_magnitudes(17, &[5.0, 100.0, 0.0]);
+    Case::new(format!("activations and functions, width {width}"), g, &outputs, script)
+}
+
+fn slices() -> Case {
+    let mut g = GraphBuilder::new(&[]);
+    let x = g.input(192);
+    let runs = [(192, 0, 192), (192, 37, 101), (64, 32, 32), (2, 1, 1), (12, 3, 5), (192, 191, 1)];
+    let outputs = runs.map(|(period, start, len)| g.slice(x, Columns { period, start, len }));
+    Case::new("slices", g, &outputs, Script::of_rows(&[1, 3, 33]))
+}
+
+fn norm_by_groups(groups: usize, len: usize) -> Case {
+    let mut g = GraphBuilder::new(&[]);
+    let x = g.input(groups * len);
+    let y = g.rms_norm(x, &matrix("weight", DType::F32, groups, len), 1e-5);
+    Case::new(format!("rms_norm with a weight for each of {groups} groups of {len}"), g, &[y], Script::of_rows(&[1, 9]))
 }
 
 pub(super) fn rotary(pairing: Pairing, head_dim: usize, pairs: usize) -> Rotary {

@@ -27,6 +27,7 @@ impl Launcher<'_> {
             Source::Gated { gate, up, activation: Activation::Silu } => {
                 (Code::GatedSilu, self.slot(gate), self.slot(up))
             }
+            Source::Gated { .. } => todo!(),
             Source::Add(a, b) => (Code::Add, self.slot(a), self.slot(b)),
             Source::Select(x) => (Code::Select, self.slot(x), 0),
             Source::Merge { .. } => (Code::Merge, self.scratch(offsets.partial_sums), self.scratch(offsets.softmaxes)),

@@ -1,6 +1,11 @@
 //! Infers each value's shape, and refuses a graph whose ids or shapes don't agree.
 
-use crate::{DType, GraphParts, Op, Rotary, State, StateId, Value, Weight, WeightId};
+mod experts;
+mod recurrent;
+
+pub use recurrent::{MOST_TAPS, WIDEST_RECURRENT_HEAD};
+
+use crate::{Columns, DType, GraphParts, Op, Rotary, State, StateId, StateKind, Value, Weight, WeightId};
 
 /// No side of a tensor is longer, which keeps products of sides far from overflow.
 const LONGEST_SIDE: usize = 1 << 24;
@@ -33,10 +38,13 @@ fn is_side(len: usize) -> bool {
     (1..=LONGEST_SIDE).contains(&len)
 }
 
-pub(crate) fn infer(parts: &GraphParts) -> Result<Vec<Shape>, GraphError> {
+/// Each value's shape, and the number of experts in each weight.
+pub(crate) fn infer(parts: &GraphParts) -> Result<(Vec<Shape>, Vec<usize>), GraphError> {
+    parts.groups.iter().try_for_each(check_group).map_err(GraphError)?;
+    recurrent::check_recurrences(parts).map_err(GraphError)?;
     parts.weights.iter().try_for_each(check_weight).map_err(GraphError)?;
     parts.rotaries.iter().try_for_each(check_rotary).map_err(GraphError)?;
-    parts.states.iter().try_for_each(|state| check_state(state, parts.groups.len())).map_err(GraphError)?;
+    parts.states.iter().try_for_each(|state| check_state(state, &parts.groups)).map_err(GraphError)?;
     let mut known = Inference { parts, shapes: Vec::with_capacity(parts.ops.len()) };
     for (index, op) in parts.ops.iter().enumerate() {
         let shape = known.result_of(op).map_err(|cause| GraphError(format!("{} (op {index}): {cause}", op.name())))?;
@@ -44,7 +52,15 @@ pub(crate) fn infer(parts: &GraphParts) -> Result<Vec<Shape>, GraphError> {
     }
     require(!parts.outputs.is_empty(), || "the graph has no output".into()).map_err(GraphError)?;
     parts.outputs.iter().try_for_each(|output| known.value(*output).map(drop)).map_err(GraphError)?;
-    Ok(known.shapes)
+    let experts = known.experts_of_weights().map_err(GraphError)?;
+    Ok((known.shapes, experts))
+}
+
+fn check_group(kind: &StateKind) -> Checked<()> {
+    match *kind {
+        StateKind::Window { tokens } => require(is_side(tokens), || format!("{tokens} is an impossible window")),
+        StateKind::FullAttention | StateKind::Recurrent => Ok(()),
+    }
 }
 
 fn check_weight(Weight { name, dtype, rows, cols }: &Weight) -> Checked<()> {
@@ -61,8 +77,9 @@ fn check_rotary(Rotary { head_dim, frequencies, .. }: &Rotary) -> Checked<()> {
     })
 }
 
-fn check_state(&State { group, dtype, kv_heads, key_dim, value_dim }: &State, groups: usize) -> Checked<()> {
-    require(group.0 < groups, || format!("state group {} does not exist", group.0))?;
+fn check_state(&State { group, dtype, kv_heads, key_dim, value_dim }: &State, groups: &[StateKind]) -> Checked<()> {
+    let is_paged = groups.get(group.0).is_some_and(|kind| *kind != StateKind::Recurrent);
+    require(is_paged, || format!("there is no group {} of keys and values", group.0))?;
     require(DType::CACHE.contains(&dtype), || format!("{dtype} is not a cache type"))?;
     require(is_side(kv_heads), || format!("attention cannot have {kv_heads} KV heads"))?;
     for dim in [key_dim, value_dim] {
@@ -82,15 +99,13 @@ struct Inference<'a> {
 impl Inference<'_> {
     fn result_of(&self, op: &Op) -> Checked<Shape> {
         match *op {
-            Op::Input { width } => {
-                require(is_side(width), || format!("{width} is an impossible width"))?;
-                Ok(Shape { rows: Rows::All, width })
-            }
+            Op::Input { width } => of_all_rows(width),
             Op::Embed { table } => Ok(Shape { rows: Rows::All, width: self.weight(table)?.cols }),
             Op::Matmul { x, weight, bias } => self.matmul(self.value(x)?, self.weight(weight)?, bias),
             Op::RmsNorm { x, weight, .. } => {
-                let (x, Weight { name, cols, .. }) = (self.value(x)?, self.vector(weight)?);
-                require(x.width.is_multiple_of(*cols), || format!("{name} has {cols} elements for {}", x.width))?;
+                let (x, weight) = (self.value(x)?, self.weight(weight)?);
+                let len = weight.elements();
+                require(x.width.is_multiple_of(len), || format!("{} has {len} elements for {}", weight.name, x.width))?;
                 Ok(x)
             }
             Op::Rotary { x, rotary } => {
@@ -99,34 +114,52 @@ impl Inference<'_> {
                 require(width.is_multiple_of(head_dim), || format!("{width} is not whole heads of {head_dim}"))?;
                 self.value(x)
             }
-            Op::Attention { q, k, v, state, .. } => self.attention([q, k, v], state),
+            Op::Attention { q, k, v, state, growth, sinks, .. } => {
+                require(growth.is_none_or(|growth| is_side(growth.period)), || "its scale has no period".into())?;
+                self.attention([q, k, v], state, sinks)
+            }
+            Op::Gated { gate, up, .. } if self.value(gate)? == (Shape { width: 1, ..self.value(up)? }) => {
+                self.value(up)
+            }
             Op::Gated { gate: a, up: b, .. } | Op::Add { a, b } => {
                 let (a, b) = (self.value(a)?, self.value(b)?);
                 require(a == b, || format!("its operands differ in shape, with widths {} and {}", a.width, b.width))?;
                 Ok(a)
             }
             Op::SelectRows { x } => Ok(Shape { rows: Rows::Selected, width: self.width_of_all_rows(x)? }),
+            Op::Map { x, .. } => self.value(x),
+            Op::Slice { x, columns } => slice(self.value(x)?, columns),
+            Op::Route { logits, bias, routing } => self.route(logits, bias, routing),
+            Op::ExpertMatmul { x, route, weight, bias } => self.expert_matmul(x, route, weight, bias),
+            Op::Combine { x, route } => self.combine(x, route),
+            Op::Convolve { x, weight, bias, state } => self.convolve(x, weight, bias, state),
+            Op::DeltaRule { x, beta, step, step_bias, rate, state, heads, .. } => {
+                self.each_head(heads.value_heads, &[beta, step], &[step_bias, rate])?;
+                self.delta_rule(x, state, heads)
+            }
+            Op::Scan { x, step, step_bias, rate, skip, state, heads } => {
+                self.each_head(heads.heads, &[step], &[step_bias, rate, skip])?;
+                self.scan(x, state, heads)
+            }
         }
     }
 
     fn matmul(&self, x: Shape, weight: &Weight, bias: Option<WeightId>) -> Checked<Shape> {
         let Weight { name, rows, cols, .. } = weight;
         require(x.width == *cols, || format!("{name} is {rows} x {cols}, and its input has width {}", x.width))?;
-        if let Some(bias) = bias {
-            let bias = self.vector(bias)?;
-            require(bias.cols == *rows, || format!("{} has {} elements for {rows} rows", bias.name, bias.cols))?;
-        }
+        self.vector(bias, *rows)?;
         Ok(Shape { width: *rows, ..x })
     }
 
-    fn attention(&self, [q, k, v]: [Value; 3], state: StateId) -> Checked<Shape> {
+    fn attention(&self, [q, k, v]: [Value; 3], state: StateId, sinks: Option<WeightId>) -> Checked<Shape> {
         let &State { kv_heads, key_dim, value_dim, .. } =
             self.parts.states.get(state.0).ok_or("its state does not exist")?;
         let (q, k, v) = (self.width_of_all_rows(q)?, self.width_of_all_rows(k)?, self.width_of_all_rows(v)?);
         require(k == kv_heads * key_dim && v == kv_heads * value_dim && q.is_multiple_of(k), || {
             format!("q, k and v have widths {q}, {k} and {v} for {kv_heads} KV heads of {key_dim} and {value_dim}")
         })?;
-        Ok(Shape { rows: Rows::All, width: q / key_dim * value_dim })
+        self.vector(sinks, q / key_dim)?;
+        of_all_rows(q / key_dim * value_dim)
     }
 
     fn value(&self, value: Value) -> Checked<Shape> {
@@ -143,12 +176,23 @@ impl Inference<'_> {
         self.parts.weights.get(id.0).ok_or_else(|| format!("weight {} does not exist", id.0))
     }
 
-    /// A norm's weight or a bias: one row, of any type in the file.
-    fn vector(&self, id: WeightId) -> Checked<&Weight> {
-        let weight = self.weight(id)?;
-        require(weight.rows == 1, || format!("{} has {} rows and must be a vector", weight.name, weight.rows))?;
-        Ok(weight)
+    /// A bias or the like, if there is one: `len` elements, of any type and shape in the file.
+    fn vector(&self, id: Option<WeightId>, len: usize) -> Checked<()> {
+        let Some(weight) = id.map(|id| self.weight(id)).transpose()? else { return Ok(()) };
+        require(weight.elements() == len, || format!("{} has {} elements for {len}", weight.name, weight.elements()))
     }
+}
+
+fn of_all_rows(width: usize) -> Checked<Shape> {
+    require(is_side(width), || format!("{width} is an impossible width"))?;
+    Ok(Shape { rows: Rows::All, width })
+}
+
+fn slice(x: Shape, Columns { period, start, len }: Columns) -> Checked<Shape> {
+    require(len > 0 && start.saturating_add(len) <= period && x.width.is_multiple_of(period), || {
+        format!("a width of {} has no {len} elements from {start} in each {period}", x.width)
+    })?;
+    Ok(Shape { width: x.width / period * len, ..x })
 }
 
 #[cfg(test)]

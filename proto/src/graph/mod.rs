@@ -1,8 +1,11 @@
 //! Converts graphs, capacities and layouts to their wire form and back.
 
-use baton_ir::{self as ir, DType, GroupId, RotaryId, StateId, Value, WeightId, sizing};
+mod ops;
 
-use crate::cluster::{self, op};
+use baton_ir::{self as ir, DType, GroupId, Value, sizing};
+use ops::{read_op, write_op};
+
+use crate::cluster;
 
 /// A message that does not describe a valid graph, capacity or layout.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -26,10 +29,18 @@ impl From<&ir::Graph> for cluster::Graph {
     fn from(graph: &ir::Graph) -> cluster::Graph {
         let group = |kind: &ir::StateKind| match kind {
             ir::StateKind::FullAttention => cluster::StateKind::FullAttention as i32,
+            ir::StateKind::Window { .. } => cluster::StateKind::Window as i32,
+            ir::StateKind::Recurrent => cluster::StateKind::Recurrent as i32,
         };
+        let window =
+            |kind: &ir::StateKind| if let ir::StateKind::Window { tokens } = kind { narrow(*tokens) } else { 0 };
+        let recurrence =
+            |state: &ir::Recurrence| cluster::Recurrence { group: narrow(state.group.0), len: narrow(state.len) };
         cluster::Graph {
             weights: graph.weights.iter().map(write_weight).collect(),
             groups: graph.groups.iter().map(group).collect(),
+            windows: graph.groups.iter().map(window).collect(),
+            recurrences: graph.recurrences.iter().map(recurrence).collect(),
             states: graph.states.iter().map(write_state).collect(),
             rotaries: graph.rotaries.iter().map(write_rotary).collect(),
             ops: graph.ops.iter().map(|op| cluster::Op { kind: Some(write_op(op)) }).collect(),
@@ -42,13 +53,21 @@ impl TryFrom<&cluster::Graph> for ir::Graph {
     type Error = Malformed;
 
     fn try_from(graph: &cluster::Graph) -> Result<ir::Graph, Malformed> {
-        let group = |&kind: &i32| match cluster::StateKind::try_from(kind).unwrap_or_default() {
+        let window = |index: usize| graph.windows.get(index).map_or(0, |&tokens| tokens as usize);
+        let recurrence = |state: &cluster::Recurrence| ir::Recurrence {
+            group: GroupId(state.group as usize),
+            len: state.len as usize,
+        };
+        let group = |(index, &kind): (usize, &i32)| match cluster::StateKind::try_from(kind).unwrap_or_default() {
             cluster::StateKind::FullAttention => Ok(ir::StateKind::FullAttention),
+            cluster::StateKind::Window => Ok(ir::StateKind::Window { tokens: window(index) }),
+            cluster::StateKind::Recurrent => Ok(ir::StateKind::Recurrent),
             cluster::StateKind::Unspecified => Err(unknown("a kind of state")),
         };
         let parts = ir::GraphParts {
             weights: graph.weights.iter().map(read_weight).collect::<Result<_, _>>()?,
-            groups: graph.groups.iter().map(group).collect::<Result<_, _>>()?,
+            groups: graph.groups.iter().enumerate().map(group).collect::<Result<_, _>>()?,
+            recurrences: graph.recurrences.iter().map(recurrence).collect(),
             states: graph.states.iter().map(read_state).collect::<Result<_, _>>()?,
             rotaries: graph.rotaries.iter().map(read_rotary).collect::<Result<_, _>>()?,
             ops: graph.ops.iter().map(read_op).collect::<Result<_, _>>()?,
@@ -115,57 +134,6 @@ fn read_rotary(rotary: &cluster::Rotary) -> Result<ir::Rotary, Malformed> {
     })
 }
 
-fn write_op(op: &ir::Op) -> op::Kind {
-    let value = |value: Value| narrow(value.0);
-    let id = |weight: WeightId| narrow(weight.0);
-    match *op {
-        ir::Op::Input { width } => op::Kind::Input(op::Input { width: narrow(width) }),
-        ir::Op::Embed { table } => op::Kind::Embed(op::Embed { table: id(table) }),
-        ir::Op::Matmul { x, weight, bias } => {
-            op::Kind::Matmul(op::Matmul { x: value(x), weight: id(weight), bias: bias.map(id) })
-        }
-        ir::Op::RmsNorm { x, weight, eps } => op::Kind::RmsNorm(op::RmsNorm { x: value(x), weight: id(weight), eps }),
-        ir::Op::Rotary { x, rotary } => op::Kind::Rotate(op::Rotate { x: value(x), rotary: narrow(rotary.0) }),
-        ir::Op::Attention { q, k, v, state, scale } => {
-            op::Kind::Attention(op::Attention { q: value(q), k: value(k), v: value(v), state: narrow(state.0), scale })
-        }
-        ir::Op::Gated { gate, up, activation } => {
-            let activation = match activation {
-                ir::Activation::Silu => cluster::Activation::Silu.into(),
-            };
-            op::Kind::Gated(op::Gated { gate: value(gate), up: value(up), activation })
-        }
-        ir::Op::Add { a, b } => op::Kind::Add(op::Add { a: value(a), b: value(b) }),
-        ir::Op::SelectRows { x } => op::Kind::SelectRows(op::SelectRows { x: value(x) }),
-    }
-}
-
-fn read_op(op: &cluster::Op) -> Result<ir::Op, Malformed> {
-    let value = |index: u32| Value(index as usize);
-    let id = |index: u32| WeightId(index as usize);
-    Ok(match op.kind.ok_or_else(|| unknown("an op"))? {
-        op::Kind::Input(op::Input { width }) => ir::Op::Input { width: width as usize },
-        op::Kind::Embed(op::Embed { table }) => ir::Op::Embed { table: id(table) },
-        op::Kind::Matmul(op::Matmul { x, weight, bias }) => {
-            ir::Op::Matmul { x: value(x), weight: id(weight), bias: bias.map(id) }
-        }
-        op::Kind::RmsNorm(op::RmsNorm { x, weight, eps }) => ir::Op::RmsNorm { x: value(x), weight: id(weight), eps },
-        op::Kind::Rotate(op::Rotate { x, rotary }) => ir::Op::Rotary { x: value(x), rotary: RotaryId(rotary as usize) },
-        op::Kind::Attention(op::Attention { q, k, v, state, scale }) => {
-            ir::Op::Attention { q: value(q), k: value(k), v: value(v), state: StateId(state as usize), scale }
-        }
-        op::Kind::Gated(gated) => {
-            let activation = match gated.activation() {
-                cluster::Activation::Silu => ir::Activation::Silu,
-                cluster::Activation::Unspecified => return Err(unknown("an activation")),
-            };
-            ir::Op::Gated { gate: value(gated.gate), up: value(gated.up), activation }
-        }
-        op::Kind::Add(op::Add { a, b }) => ir::Op::Add { a: value(a), b: value(b) },
-        op::Kind::SelectRows(op::SelectRows { x }) => ir::Op::SelectRows { x: value(x) },
-    })
-}
-
 impl From<&ir::Capacity> for cluster::Capacity {
     fn from(capacity: &ir::Capacity) -> cluster::Capacity {
         cluster::Capacity {
@@ -209,6 +177,9 @@ impl From<&sizing::Layout> for cluster::Layout {
             scratch_per_attention_element: narrow(layout.scratch.per_attention_element),
             scratch_per_row: narrow(layout.scratch.per_row),
             scratch_per_table_entry: narrow(layout.scratch.per_table_entry),
+            scratch_per_chosen_expert: narrow(layout.scratch.per_chosen_expert),
+            scratch_per_expert: narrow(layout.scratch.per_expert),
+            scratch_per_recurrent_element: narrow(layout.scratch.per_recurrent_element),
         }
     }
 }
@@ -234,6 +205,9 @@ impl TryFrom<&cluster::Layout> for sizing::Layout {
                 per_attention_element: layout.scratch_per_attention_element as usize,
                 per_row: layout.scratch_per_row as usize,
                 per_table_entry: layout.scratch_per_table_entry as usize,
+                per_chosen_expert: layout.scratch_per_chosen_expert as usize,
+                per_expert: layout.scratch_per_expert as usize,
+                per_recurrent_element: layout.scratch_per_recurrent_element as usize,
             },
         })
     }

@@ -1,0 +1,137 @@
+//! What sets one use of an op apart from another: activations, rotary tables, routing rules and head counts.
+
+/// The function of a gated activation.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Activation {
+    /// `gate * sigmoid(gate) * up`.
+    Silu,
+    /// `gelu(gate) * up`, in the approximation by tanh.
+    Gelu,
+    /// `sigmoid(gate) * up`.
+    Sigmoid,
+    /// `g * sigmoid(alpha * g) * (u + 1)`, where `g` is the gate up to `limit`, and `u` is `up` within `±limit`.
+    ClampedSwish { alpha: f32, limit: f32 },
+}
+
+/// A function of one element.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Function {
+    /// `factor * x`.
+    Scale(f32),
+    /// `cap * tanh(x / cap)`.
+    SoftCap(f32),
+    /// `max(x, 0)^2`.
+    ReluSquared,
+}
+
+/// The elements `start..start + len` of each run of `period`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Columns {
+    pub period: usize,
+    pub start: usize,
+    pub len: usize,
+}
+
+/// Sharpens attention at far positions.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ScaleGrowth {
+    pub rate: f32,
+    pub period: usize,
+}
+
+impl ScaleGrowth {
+    /// What multiplies the scale of a query at this position.
+    pub fn factor(self, position: usize) -> f32 {
+        1.0 + self.rate * (1.0 + (position / self.period) as f32).ln()
+    }
+}
+
+/// How a router's logits choose experts and weigh them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Routing {
+    /// Experts for each row.
+    pub chosen: usize,
+    pub scoring: Scoring,
+    /// Whether the chosen scores are divided by their sum, plus 1e-20.
+    pub normalise: bool,
+    /// Multiplies the weights last.
+    pub scale: f32,
+}
+
+impl Routing {
+    pub const MOST_EXPERTS: usize = 1024;
+    pub const MOST_CHOSEN: usize = 32;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scoring {
+    /// Over all the experts.
+    Softmax,
+    Sigmoid,
+}
+
+/// The heads of a gated delta rule. Each value head has a state of `key_dim` by `value_dim`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DeltaHeads {
+    pub key_heads: usize,
+    pub value_heads: usize,
+    pub key_dim: usize,
+    pub value_dim: usize,
+    pub sharing: Sharing,
+}
+
+impl DeltaHeads {
+    /// The head of queries and keys that a value head uses.
+    pub fn key_head(self, value_head: usize) -> usize {
+        match self.sharing {
+            Sharing::Consecutive => value_head / (self.value_heads / self.key_heads),
+            Sharing::Cyclic => value_head % self.key_heads,
+        }
+    }
+
+    pub fn state_len(self) -> usize {
+        self.value_heads.saturating_mul(self.key_dim).saturating_mul(self.value_dim)
+    }
+}
+
+/// Which value heads share a key head.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sharing {
+    Consecutive,
+    Cyclic,
+}
+
+/// The heads of a selective scan. Each has a state of `head_dim` by `state_dim`, and consecutive ones share a group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ScanHeads {
+    pub heads: usize,
+    pub head_dim: usize,
+    pub groups: usize,
+    pub state_dim: usize,
+}
+
+impl ScanHeads {
+    pub fn state_len(self) -> usize {
+        self.heads.saturating_mul(self.head_dim).saturating_mul(self.state_dim)
+    }
+}
+
+/// A rotary embedding, which the layers of a graph share.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rotary {
+    pub head_dim: usize,
+    pub pairing: Pairing,
+    /// Pair `i` turns by the f32 product `position as f32 * frequencies[i]`. Elements past the pairs are unchanged.
+    pub frequencies: Vec<f32>,
+    /// Multiplies both sine and cosine, as YaRN needs.
+    pub magnitude: f32,
+}
+
+/// Which two elements of a head form pair `i` of `n`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pairing {
+    /// `2i` and `2i + 1`.
+    Adjacent,
+    /// `i` and `i + n`.
+    Halves,
+}

@@ -1,0 +1,116 @@
+//! Convolution, the delta rule and the scan. Every page is poisoned first, so a state that is not cleared shows.
+
+use baton_ir::{
+    DType::{F16, F32},
+    DeltaHeads, GraphBuilder, GroupId, ScanHeads, Sharing, State, StateKind, Value,
+};
+
+use super::{matrix, vector};
+use crate::{Case, script::Script};
+
+const KINDS: [StateKind; 1] = [StateKind::Recurrent];
+const GROUP: GroupId = GroupId(0);
+
+pub(super) fn quick() -> Vec<Case> {
+    vec![
+        alone("convolve 21 by 4", short(), |g| convolve(g, 21, 4, true)),
+        alone("delta_rule, small", short(), |g| delta_rule(g, [1, 2, 16, 16], Sharing::Consecutive)),
+        alone("scan, small", short(), |g| scan(g, [2, 8, 1, 16])),
+    ]
+}
+
+pub(super) fn thorough() -> Vec<Case> {
+    let mut cases = vec![beside_attention()];
+    for (width, taps) in [(1, 2), (75, 3), (64, 4), (1031, 4), (32, 8)] {
+        let name = format!("convolve {width} by {taps}");
+        cases.push(alone(&name, ragged(&KINDS), |g| convolve(g, width, taps, taps != 4)));
+    }
+    let (consecutive, cyclic) = (Sharing::Consecutive, Sharing::Cyclic);
+    for (shape, sharing) in
+        [([2, 4, 32, 32], consecutive), ([2, 6, 20, 13], cyclic), ([1, 2, 128, 128], cyclic), ([1, 1, 256, 72], cyclic)]
+    {
+        cases.push(alone(&format!("delta_rule {shape:?}"), ragged(&KINDS), |g| delta_rule(g, shape, sharing)));
+    }
+    for shape in [[4, 16, 2, 32], [6, 13, 3, 20], [2, 64, 1, 128], [1, 80, 1, 256]] {
+        cases.push(alone(&format!("scan {shape:?}"), ragged(&KINDS), |g| scan(g, shape)));
+    }
+    cases
+}
+
+fn alone(name: &str, script: Script, op: impl FnOnce(&mut GraphBuilder) -> Value) -> Case {
+    let mut g = GraphBuilder::new(&KINDS);
+    let y = op(&mut g);
+    Case::new(name, g, &[y], script)
+}
+
+/// A copy reaches every recurrence of its group, and the groups' tables are of unlike lengths.
+fn beside_attention() -> Case {
+    let kinds = [StateKind::Recurrent, StateKind::FullAttention];
+    let mut g = GraphBuilder::new(&kinds);
+    let mut outputs = vec![convolve(&mut g, 40, 4, false), scan(&mut g, [2, 8, 1, 16])];
+    let x = g.input(32);
+    let state = State { group: GroupId(1), dtype: F16, kv_heads: 1, key_dim: 32, value_dim: 32 };
+    outputs.extend([g.attention([x; 3], state, 0.1), delta_rule(&mut g, [1, 2, 16, 16], Sharing::Cyclic)]);
+    Case::new("recurrent ops beside attention", g, &outputs, ragged(&kinds))
+}
+
+fn convolve(g: &mut GraphBuilder, width: usize, taps: usize, is_biased: bool) -> Value {
+    let x = g.input(width);
+    let bias = is_biased.then(|| vector("convolution.bias", F32, width));
+    g.convolve(x, &matrix("convolution", F32, width, taps), bias.as_ref(), GROUP)
+}
+
+fn delta_rule(
+    g: &mut GraphBuilder,
+    [key_heads, value_heads, key_dim, value_dim]: [usize; 4],
+    sharing: Sharing,
+) -> Value {
+    let operands =
+        [2 * key_heads * key_dim + value_heads * value_dim, value_heads, value_heads].map(|width| g.input(width));
+    let [bias, rate] = ["delta.bias", "delta.rate"].map(|name| vector(name, F32, value_heads));
+    g.delta_rule(
+        operands,
+        [&bias, &rate],
+        DeltaHeads { key_heads, value_heads, key_dim, value_dim, sharing },
+        1e-6,
+        GROUP,
+    )
+}
+
+/// Files keep these weights as columns.
+fn scan(g: &mut GraphBuilder, [heads, head_dim, groups, state_dim]: [usize; 4]) -> Value {
+    let operands = [heads * head_dim + 2 * groups * state_dim, heads].map(|width| g.input(width));
+    let [bias, rate, skip] = ["scan.bias", "scan.rate", "scan.skip"].map(|name| matrix(name, F32, heads, 1));
+    g.scan(operands, [&bias, &rate, &skip], ScanHeads { heads, head_dim, groups, state_dim }, GROUP)
+}
+
+fn short() -> Script {
+    let mut script = Script::of_kinds(&KINDS, &[3]);
+    script.poison_pages();
+    let [a, b] = [0; 2].map(|position| script.begin_at(position));
+    script.step(&[(a, 19), (b, 2)]);
+    let fork = script.fork(a, 19, 0);
+    script.step(&[(b, 1), (fork, 1), (a, 1)]);
+    script
+}
+
+/// At a magnitude of 30 the exponential in a softplus overflows, and a head forgets all in one step.
+fn ragged(kinds: &[StateKind]) -> Script {
+    let pages = if kinds.len() == 1 { 4 } else { 16 };
+    let mut script = Script::of_kinds(kinds, &vec![pages; kinds.len()]);
+    script.poison_pages();
+    let [a, b, c] = [0; 3].map(|position| script.begin_at(position));
+    script.step(&[(a, 1)]);
+    script.step(&[(b, 31), (a, 131), (c, 2)]);
+    script.step(&[(b, 1)]);
+    let fork = script.fork(a, 132, 4);
+    script.step(&[(a, 1), (b, 1), (c, 1), (fork, 1)]);
+    script.step(&[(fork, 64), (c, 3), (b, 2)]);
+    script.rewind(b, 0);
+    script.step(&[(b, 5), (fork, 1)]);
+    if kinds.len() == 1 {
+        script.feed(30.0);
+        script.step(&[(c, 35), (a, 1)]);
+    }
+    script
+}
