@@ -4,21 +4,33 @@
 //! Internal to Baton: nothing here is a stable interface.
 
 mod bucket;
+mod cache_file;
 mod dispatch;
 mod fusion;
+mod headroom;
 mod kernel;
 mod lead_in;
+pub mod packing;
+pub mod profile;
+pub mod residency;
 mod scratch;
+mod slices;
 mod step_table;
 #[cfg(test)]
 mod tests;
+pub mod tuner;
 mod variant;
 mod work;
+mod workload;
 
 pub use bucket::{Bucket, MATVEC_ROWS, StepClass, TILE_ROWS};
+pub use cache_file::CacheFile;
 pub use dispatch::{Dispatch, dispatches};
+pub use headroom::{drives_display, headroom};
 pub use kernel::{AttentionMethod, CacheWrite, Form, HeadOps, Kernel, MatmulMethod, Norm, Product, Source};
 pub use scratch::{SCRATCH_RULE, Scratch};
+pub use slices::Slice;
 pub use step_table::StepTable;
 pub use variant::{Tuning, Variant};
 pub use work::{Pacer, Work};
+pub use workload::{Repeating, Workload};

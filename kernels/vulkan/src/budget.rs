@@ -1,14 +1,8 @@
 //! Which of a device's memory to use, and how much of it.
 
-use std::{fs, path::Path};
-
 use ash::vk::MemoryPropertyFlags as Flags;
 use baton_ir::Bytes;
 
-/// A card that drives a display leaves this much to the desktop, but no more than an eighth of its memory.
-const DISPLAY_HEADROOM: Bytes = Bytes::gib(1);
-/// For the driver's own needs: pipelines and command buffers.
-const DRIVER_HEADROOM: Bytes = Bytes::mib(64);
 const MAPPABLE: Flags = Flags::from_raw(Flags::HOST_VISIBLE.as_raw() | Flags::HOST_COHERENT.as_raw());
 /// Types with any other flag are slow, or for images.
 const ORDINARY: Flags = Flags::from_raw(MAPPABLE.as_raw() | Flags::DEVICE_LOCAL.as_raw() | Flags::HOST_CACHED.as_raw());
@@ -80,8 +74,7 @@ impl Budget {
     }
 
     fn headroom(&self) -> Bytes {
-        let for_display = DISPLAY_HEADROOM.min(Bytes(self.sum(|heap| heap.size).0 / 8));
-        DRIVER_HEADROOM + if self.drives_display { for_display } else { Bytes(0) }
+        baton_gpu::headroom(self.sum(|heap| heap.size), self.drives_display)
     }
 
     /// Over the heaps that kernels work in.
@@ -95,14 +88,6 @@ impl Budget {
         let heaps = self.types.iter().filter(|(_, flags)| flags.contains(with)).map(|(heap, _)| *heap);
         heaps.max_by_key(|&heap| self.heaps[heap].size)
     }
-}
-
-/// `card` is its folder in sysfs. Where that cannot tell, as on Windows, the answer is yes.
-pub(crate) fn drives_display(card: &Path) -> bool {
-    let children = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    let nodes = card.join("drm");
-    let mut statuses = children(&nodes).flat_map(|node| children(&node)).map(|connector| connector.join("status"));
-    !nodes.is_dir() || statuses.any(|status| fs::read_to_string(status).is_ok_and(|text| text.trim() == "connected"))
 }
 
 #[cfg(test)]
@@ -152,14 +137,6 @@ mod tests {
 
     #[test]
     fn a_card_with_a_display_keeps_headroom() {
-        let card = tempfile::tempdir().unwrap();
-        assert!(drives_display(card.path()), "unknown counts as a display");
-        for (connector, status, expected) in [("DP-1", "disconnected\n", false), ("HDMI-A-1", "connected\n", true)] {
-            let folder = card.path().join(format!("drm/card1/card1-{connector}"));
-            fs::create_dir_all(&folder).unwrap();
-            fs::write(folder.join("status"), status).unwrap();
-            assert_eq!(drives_display(card.path()), expected);
-        }
         assert_eq!(Budget { drives_display: true, ..card_of_16_gb(12_000, 2000) }.free(), Bytes::mib(9936 - 1024));
     }
 }

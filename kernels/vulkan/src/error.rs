@@ -1,6 +1,7 @@
 //! Why there is no device to run on, and what a driver's failure means.
 
 use ash::vk;
+use baton_gpu::tuner::TuningError;
 use baton_ir::BackendError;
 
 const INSTALL_HELP: &str = if cfg!(windows) {
@@ -18,10 +19,8 @@ pub enum Error {
     NoDevice,
     #[error("{device} lacks {missing}\nhelp: update its driver, or leave it out with --device")]
     Lacks { device: String, missing: String },
-    #[error("no kernel variant works on {device}: {cause}\nhelp: update its driver, or leave it out with --device")]
-    NoVariant { device: String, cause: String },
-    #[error("{variable} is `{value}`, which {device} cannot run\nhelp: unset it, or set it to one of: {known}")]
-    UnknownVariant { variable: &'static str, value: String, device: String, known: String },
+    #[error(transparent)]
+    Tuning(#[from] TuningError),
     #[error(transparent)]
     Driver(#[from] BackendError),
 }

@@ -3,27 +3,24 @@
 //! Internal to Baton: nothing here is a stable interface.
 
 mod arena;
+mod bandwidth;
 mod budget;
-mod cache_file;
 mod driver;
 mod error;
 mod exchange;
 mod launch;
-mod packing;
-mod profile;
 mod program;
 mod recording;
 mod residency;
 mod shader;
-mod tuning;
 mod upload;
 #[cfg(test)]
 mod vulkan_tests;
-mod workload;
 
 use std::{path::Path, sync::Arc};
 
-use baton_gpu::{Pacer, SCRATCH_RULE, Tuning};
+pub use baton_gpu::profile::{KernelTiming, Profile};
+use baton_gpu::{Pacer, SCRATCH_RULE, Tuning, packing, profile, tuner::Tuner};
 use baton_ir::{
     Backend, BackendError, Bytes, Capacity, DType, Device, DeviceKind, DeviceMemory, Graph, Program, WeightSource,
     sizing::Layout,
@@ -31,7 +28,6 @@ use baton_ir::{
 pub use driver::{Adapter, adapters};
 use driver::{Gpu, Pipelines};
 pub use error::Error;
-pub use profile::{KernelTiming, Profile};
 use program::Replayer;
 use residency::Yardstick;
 
@@ -55,13 +51,22 @@ impl Vulkan {
     /// kept in `cache_dir`.
     pub fn open(adapter: &Adapter, cache_dir: &Path) -> Result<Vulkan, Error> {
         let untuned = Vulkan::untuned(adapter, cache_dir)?;
-        let tuning = tuning::find(&untuned, cache_dir)?;
-        Ok(untuned.with(tuning))
+        let tuner = Tuner {
+            device: adapter.to_string(),
+            variants: &adapter.variants,
+            variable: "BATON_VULKAN_VARIANT",
+            file: adapter.cache_file(cache_dir, "tuning"),
+            is_software: adapter.is_software,
+            backend: &|variant| untuned.with(Tuning::only(variant)),
+        };
+        Ok(untuned.with(tuner.find()?))
     }
 
     /// Times every kernel on made-up layers, with the card's own clock.
     pub fn profile(&self) -> Result<Profile, BackendError> {
-        profile::measure(self)
+        profile::measure(bandwidth::bandwidth(self)?, self.gpu.adapter.is_software, |graph, capacity, weights| {
+            Replayer::load(self, graph, capacity, weights)
+        })
     }
 
     fn untuned(adapter: &Adapter, cache_dir: &Path) -> Result<Vulkan, Error> {

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use baton_gpu::Bucket;
+use baton_gpu::{Bucket, Kernel, Work, profile::Timed, residency::IDLE};
 use baton_ir::{BackendError, Batch, Bytes, Capacity, Graph, Program, WeightSource};
 
 use crate::{
@@ -18,9 +18,6 @@ use crate::{
     residency,
     upload::upload,
 };
-
-/// After a pause of this length, other programs may have pushed our memory off the card.
-const IDLE: Duration = Duration::from_secs(30);
 
 pub(crate) struct Replayer {
     /// First, since it must be dropped before all that its commands use.
@@ -68,13 +65,15 @@ impl Replayer {
     pub fn steps(&self, bucket: Bucket) -> Vec<Step> {
         launch::steps(&self.graph, &self.arena, bucket, self.vulkan.tuning.of(bucket.class()))
     }
+}
 
-    /// Runs the kernels of the latest step once more, and times each.
-    pub fn time_again(&mut self, steps: &[Step]) -> Result<Vec<Duration>, BackendError> {
+impl Timed for Replayer {
+    fn time_again(&mut self, bucket: Bucket) -> Result<Vec<(Kernel, Work, Duration)>, BackendError> {
+        let steps = self.steps(bucket);
         let timestamps = Timestamps::new(&self.vulkan.gpu, steps.len() + 1)?;
-        let buffers = record(&self.vulkan, &self.commands, steps, Some(&timestamps))?;
+        let buffers = record(&self.vulkan, &self.commands, &steps, Some(&timestamps))?;
         self.commands.run(buffers)?;
-        timestamps.intervals()
+        Ok(steps.into_iter().zip(timestamps.intervals()?).map(|(step, time)| (step.kernel, step.work, time)).collect())
     }
 }
 

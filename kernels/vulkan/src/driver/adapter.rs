@@ -3,16 +3,16 @@
 use std::{ffi::CStr, fmt, path::Path, sync::Arc};
 
 use ash::{ext, khr, vk};
-use baton_gpu::Variant;
+use baton_gpu::{CacheFile, Variant};
 
 use super::instance::Instance;
 use crate::{
     Error,
-    budget::{self, Budget, Heap},
-    cache_file::CacheFile,
+    budget::{Budget, Heap},
+    shader::Shader,
 };
 
-const PCI_DEVICES: &str = "/sys/bus/pci/devices";
+const CACHE_FOLDER: &str = "vulkan-v1";
 const SUBGROUPS: [u32; 5] = [4, 8, 16, 32, 64];
 const MOST_LANES: u32 = 256;
 const LEAST_SHARED_BYTES: u32 = 32 << 10;
@@ -50,7 +50,8 @@ impl Adapter {
     }
 
     pub(crate) fn cache_file(&self, cache_dir: &Path, kind: &str) -> CacheFile {
-        CacheFile::new(cache_dir, &format!("{} {}", self.card, self.name), &self.driver, kind)
+        let (device, shaders) = (format!("{} {}", self.card, self.name), Shader::ALL.map(Shader::spirv));
+        CacheFile::new(cache_dir.join(CACHE_FOLDER), &device, &self.driver, &shaders, kind)
     }
 
     pub(super) fn examine(instance: &Arc<Instance>, handle: vk::PhysicalDevice) -> Adapter {
@@ -105,7 +106,7 @@ impl Adapter {
         self.has_budget = has(ext::memory_budget::NAME);
         self.has_one_subgroup_size = v13.min_subgroup_size == v13.max_subgroup_size;
         self.largest_allocation = v11.max_memory_allocation_size.min(v13.max_buffer_size);
-        self.drives_display = !self.is_software && budget::drives_display(&Path::new(PCI_DEVICES).join(&self.card));
+        self.drives_display = !self.is_software && baton_gpu::drives_display(&self.card);
         let is_integrated = self.is_software || basics.device_type == vk::PhysicalDeviceType::INTEGRATED_GPU;
         self.is_unified = is_integrated && self.budget().is_mappable();
 

@@ -8,10 +8,11 @@ use std::{
 };
 
 use ash::vk;
+use baton_gpu::CacheFile;
 use baton_ir::BackendError;
 
 use super::Gpu;
-use crate::{cache_file::CacheFile, error::failed, shader::Specialised};
+use crate::{error::failed, shader::Specialised};
 
 /// The push constants that every device has.
 const ARGUMENT_BYTES: u32 = 128;

@@ -3,7 +3,7 @@
 
 use std::{collections::HashSet, env, path::PathBuf, process::Command};
 
-use baton_gpu::{Bucket, Variant};
+use baton_gpu::{Bucket, Variant, Workload};
 use baton_ir::{Activation, Capacity, DType, Graph, GraphBuilder, Weight};
 
 use super::{adapter, open};
@@ -11,7 +11,6 @@ use crate::{
     arena::Arena,
     launch,
     shader::{Shader, Specialised},
-    workload::Workload,
 };
 
 /// A folder with Debian's `mesa-vulkan-drivers` and `mesa-drm-shim` unpacked in it.

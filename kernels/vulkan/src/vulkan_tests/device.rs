@@ -1,19 +1,14 @@
 //! What goes wrong with cards in the field.
 
 use ash::vk;
-use baton_gpu::StepClass;
+use baton_gpu::{Repeating, StepClass, Workload, tuner};
 use baton_ir::{
-    Backend, BackendError, Batch, Bytes, Capacity, DType, GraphBuilder, GroupId, PageCopy, PageId, Program, Span,
-    State, StateKind, Weight,
+    Backend, BackendError, Batch, Bytes, Capacity, DType, GraphBuilder, GroupId, PageCopy, PageId, Span, State,
+    StateKind, Weight,
 };
 
 use super::{adapter, open};
-use crate::{
-    Vulkan,
-    arena::Arena,
-    tuning,
-    workload::{Repeating, Workload},
-};
+use crate::{Vulkan, arena::Arena};
 
 /// The table is 7 MiB and the cache 10, and each passes through staging in more than one go.
 #[test]
@@ -90,6 +85,6 @@ fn a_lost_device_fails_its_steps_and_loads() {
 #[ignore = "needs a Vulkan device"]
 fn a_variant_can_be_timed() {
     let vulkan = open(&adapter());
-    let time = tuning::time(&vulkan, vulkan.gpu.adapter.variants[0], StepClass::Decode, Workload::TINY).unwrap();
+    let time = tuner::time(&vulkan, StepClass::Decode, Workload::TINY).unwrap();
     assert!(!time.is_zero() && time.as_secs() < 60, "{time:?}");
 }

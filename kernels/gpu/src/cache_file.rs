@@ -1,18 +1,14 @@
-//! Keeps what was compiled or measured for a device: a hash of the driver, the shaders and the contents, and then those.
+//! Keeps what was compiled or measured for a device: a hash of the driver, the kernels and the contents, and then those.
 //!
 //! Drivers are known to crash on a damaged pipeline cache, so none is handed over unchecked.
 
 use std::{
     fs,
     io::{self, Write},
-    path::{Path, PathBuf},
+    path::PathBuf,
 };
 
-use crate::shader::Shader;
-
-const FOLDER: &str = "vulkan-v1";
-
-pub(crate) struct CacheFile {
+pub struct CacheFile {
     folder: PathBuf,
     name: String,
     key: blake3::Hash,
@@ -20,14 +16,14 @@ pub(crate) struct CacheFile {
 
 impl CacheFile {
     /// A new `driver` or build overwrites the old one's file for the `device`.
-    pub fn new(cache_dir: &Path, device: &str, driver: &str, kind: &str) -> CacheFile {
+    pub fn new(folder: PathBuf, device: &str, driver: &str, kernels: &[&[u8]], kind: &str) -> CacheFile {
         let mut key = blake3::Hasher::new();
         key.update(driver.as_bytes()).update(env!("CARGO_PKG_VERSION").as_bytes());
-        for shader in Shader::ALL {
-            key.update(shader.spirv());
+        for code in kernels {
+            key.update(code);
         }
         let name = format!("{:.16}.{kind}", blake3::hash(device.as_bytes()).to_hex().as_str());
-        CacheFile { folder: cache_dir.join(FOLDER), name, key: key.finalize() }
+        CacheFile { folder, name, key: key.finalize() }
     }
 
     pub fn read(&self) -> Option<Vec<u8>> {
@@ -60,7 +56,8 @@ mod tests {
     #[test]
     fn a_damaged_file_or_another_drivers_is_not_read() {
         let home = tempfile::tempdir().unwrap();
-        let [old, new] = ["Mesa 25.0", "Mesa 26.1"].map(|driver| CacheFile::new(home.path(), "card", driver, "test"));
+        let [old, new] =
+            ["Mesa 25.0", "Mesa 26.1"].map(|driver| CacheFile::new(home.path().into(), "card", driver, &[], "test"));
         old.write(b"pipelines");
         assert_eq!((old.read(), new.read()), (Some(b"pipelines".to_vec()), None));
         let path = old.folder.join(&old.name);

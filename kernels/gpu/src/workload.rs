@@ -3,17 +3,15 @@
 use std::{io, ops::Range};
 
 use baton_ir::{
-    Activation, BackendError, Batch, Capacity, DType, Graph, GraphBuilder, GroupId, PAGE_TOKENS, PageId, Pairing,
-    Program, Rotary, Span, State, StateKind, Value, Weight, WeightId, WeightSource,
+    Activation, Backend, BackendError, Batch, Capacity, DType, Graph, GraphBuilder, GroupId, PAGE_TOKENS, PageId,
+    Pairing, Program, Rotary, Span, State, StateKind, Value, Weight, WeightId, WeightSource,
 };
-
-use crate::{Vulkan, program::Replayer};
 
 const VOCABULARY: usize = 256;
 const EPS: f32 = 1e-6;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Workload {
+pub struct Workload {
     pub layers: usize,
     pub width: usize,
     pub head_dim: usize,
@@ -82,16 +80,16 @@ impl Workload {
     }
 
     /// Loads it for steps of up to `rows` rows, and runs one such step.
-    pub fn warm_up(&self, vulkan: &Vulkan, rows: usize) -> Result<Replayer, BackendError> {
+    pub fn warm_up(&self, backend: &dyn Backend, rows: usize) -> Result<Box<dyn Program>, BackendError> {
         let graph = self.graph();
-        let mut program = Replayer::load(vulkan, &graph, &self.capacity(rows), &Repeating(&graph))?;
+        let mut program = backend.load(&graph, &self.capacity(rows), &Repeating(&graph))?;
         program.run(&self.batch(rows), &[])?;
         Ok(program)
     }
 }
 
 /// Weights whose rows are all alike, which are quick to draw.
-pub(crate) struct Repeating<'a>(pub &'a Graph);
+pub struct Repeating<'a>(pub &'a Graph);
 
 impl WeightSource for Repeating<'_> {
     fn read(&self, weight: WeightId, rows: Range<usize>, visit: &mut dyn FnMut(&[u8])) -> io::Result<()> {

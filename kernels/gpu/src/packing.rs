@@ -3,9 +3,9 @@
 
 use baton_ir::DType;
 
-pub(crate) const TILE_ROWS: usize = 8;
+pub const TILE_ROWS: usize = 8;
 
-/// The lengths of a block's fields, which the type's decoder in `formats.glsl` reads. Floats stay as they are.
+/// The lengths of a block's fields, which the type's decoder in each backend reads. Floats stay as they are.
 fn fields(dtype: DType) -> &'static [usize] {
     match dtype {
         DType::F32 | DType::F16 | DType::BF16 => &[],
@@ -23,7 +23,7 @@ fn fields(dtype: DType) -> &'static [usize] {
 
 /// `packed` is whole tiles, and is written once from start to end, which suits uncached memory. Rows that the last
 /// tile lacks become zero.
-pub(crate) fn pack(dtype: DType, row_bytes: usize, rows: &[u8], packed: &mut [u8]) {
+pub fn pack(dtype: DType, row_bytes: usize, rows: &[u8], packed: &mut [u8]) {
     let tile_bytes = TILE_ROWS * row_bytes;
     for (rows, mut tile) in rows.chunks(tile_bytes).zip(packed.chunks_exact_mut(tile_bytes)) {
         if fields(dtype).is_empty() {
