@@ -37,9 +37,8 @@ pub fn open(flags: &DeviceFlags, cache_dir: &Path) -> Result<Vec<LentDevice>> {
         bail!(Usage(format!("--memory names {name}, which is not among the devices in use")));
     }
     let lend = |(name, backend): Opened| LentDevice {
-        id: name.to_string(),
-        backend,
         memory: caps.and_then(|caps| caps.of(name)),
+        ..LentDevice::new(name.to_string(), backend)
     };
     Ok(opened.into_iter().map(lend).collect())
 }

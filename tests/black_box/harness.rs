@@ -61,9 +61,16 @@ pub struct Outcome {
 }
 
 impl Home {
-    /// An empty home.
+    /// A home with nothing but the measured speeds, which all homes share: measuring takes a second.
     pub fn new() -> Home {
-        Home { folder: tempfile::tempdir().unwrap() }
+        let home = Home { folder: tempfile::tempdir().unwrap() };
+        #[cfg(unix)]
+        {
+            let speeds = Path::new(env!("CARGO_TARGET_TMPDIR")).join("speeds");
+            [&speeds, &home.path("cache")].into_iter().try_for_each(std::fs::create_dir_all).unwrap();
+            std::os::unix::fs::symlink(speeds, home.path("cache/speeds-v1")).unwrap();
+        }
+        home
     }
 
     /// A home whose store has [`SMOLLM`], which is downloaded once and kept with the build.

@@ -32,7 +32,7 @@ fn each_worker_is_sent_its_own_tensors_once() {
 
     assert_eq!(answer("2,2"), (2, alone.clone()));
     let file = fs::metadata(fixture("llama.gguf")).unwrap().len();
-    for held in homes.each_ref().map(|home| bytes_under(&home.path("cache"))) {
+    for held in homes.each_ref().map(|home| bytes_under(&home.path("cache/tensors-v1"))) {
         assert!(file * 4 / 10 < held && held < file * 6 / 10, "a worker holds {held} of {file} bytes");
     }
     assert_eq!(answer("2,2"), (0, alone.clone()));

@@ -4,16 +4,17 @@ use std::{
     collections::HashMap,
     path::Path,
     sync::{Arc, Mutex},
+    time::SystemTime,
 };
 
-use baton_ir::{Backend, Bytes, DeviceKind, DeviceMemory};
-use baton_proto::cluster::{self, Pool, Speed};
+use baton_ir::{Backend, BackendError, Bytes, DeviceKind, DeviceMemory};
+use baton_proto::cluster::{self, Pool};
 
 use crate::{
     error::Fault,
     lock,
     session::SessionId,
-    speed::{self, SpeedFile},
+    speed::{self, Measurement, SpeedFile},
     system,
 };
 
@@ -24,6 +25,8 @@ pub struct LentDevice {
     pub backend: Arc<dyn Backend>,
     /// The most that stages may hold on it together.
     pub memory: Option<Bytes>,
+    /// What plans should say beside its description, such as that it is a fallback.
+    pub remarks: Vec<String>,
 }
 
 pub(crate) struct Device {
@@ -33,55 +36,86 @@ pub(crate) struct Device {
     memory: Bytes,
     unusable: Option<String>,
     held: Mutex<HashMap<SessionId, Bytes>>,
-    speed: Mutex<Option<Speed>>,
+    speed: Mutex<Option<Measurement>>,
     speed_file: SpeedFile,
 }
 
-impl Device {
-    /// Runs the self-test.
-    pub fn new(LentDevice { id, backend, memory }: LentDevice, cache_dir: &Path) -> Device {
-        let unusable = baton_optable::self_test(backend.as_ref()).err().map(|failures| failures.to_string());
-        if let Some(reason) = &unusable {
-            tracing::error!("{id} computes wrongly and will not be used: {reason}");
-        }
-        let device = backend.device();
-        let description = match (device.kind, system::processor()) {
+impl LentDevice {
+    pub fn new(id: String, backend: Arc<dyn Backend>) -> LentDevice {
+        LentDevice { id, backend, memory: None, remarks: Vec::new() }
+    }
+
+    /// The product's name, and what was chosen at run time.
+    pub fn description(&self) -> String {
+        let device = self.backend.device();
+        match (device.kind, system::processor()) {
             (DeviceKind::Cpu | DeviceKind::Reference, processor) if !processor.is_empty() => {
                 format!("{processor}, {}", device.description)
             }
             _ => device.description.clone(),
-        };
-        let speed_file = SpeedFile::new(cache_dir, &format!("{id}, {description}"));
+        }
+    }
+
+    /// The memory that it draws on, and the most of it that stages may hold.
+    pub fn pool(&self) -> (Pool, Bytes) {
+        let (pool, reach) = pool_of(self.backend.memory(), Bytes(0), &system::memory());
+        (pool, self.memory.map_or(reach, |cap| cap.min(reach)))
+    }
+
+    /// Measures it now, and leaves the result for the workers that lend it.
+    pub fn measure(&self, cache_dir: &Path) -> Result<Measurement, BackendError> {
+        measure_into(&self.speed_file(cache_dir), self.backend.as_ref(), true)
+    }
+
+    fn speed_file(&self, cache_dir: &Path) -> SpeedFile {
+        SpeedFile::new(cache_dir, &format!("{}, {}", self.id, self.description()))
+    }
+}
+
+fn measure_into(file: &SpeedFile, backend: &dyn Backend, is_alone: bool) -> Result<Measurement, BackendError> {
+    let (pool, _) = pool_of(backend.memory(), Bytes(0), &system::memory());
+    let measurement = speed::measure(backend, Bytes(pool.free / 2), is_alone)?;
+    if let Err(error) = file.write(&measurement) {
+        tracing::debug!("could not keep the speed of {}: {error}", backend.device().description);
+    }
+    Ok(measurement)
+}
+
+impl Device {
+    /// Runs the self-test.
+    pub fn new(lent: LentDevice, cache_dir: &Path) -> Device {
+        let (description, speed_file) = (lent.description(), lent.speed_file(cache_dir));
+        let LentDevice { id, backend, memory, remarks } = lent;
+        let unusable = baton_optable::self_test(backend.as_ref()).err().map(|failures| failures.to_string());
+        if let Some(reason) = &unusable {
+            tracing::error!("{id} computes wrongly and will not be used: {reason}");
+        }
         Device {
             id,
-            description,
+            description: [vec![description], remarks].concat().join("; "),
             backend,
             memory: memory.unwrap_or(Bytes::MAX),
             unusable,
             held: Mutex::default(),
-            speed: Mutex::new(speed_file.read()),
+            speed: Mutex::new(speed_file.read(SystemTime::now())),
             speed_file,
         }
     }
 
-    /// Blocks for a second or two, unless the speed is known. A measurement that running stages may have disturbed
-    /// is not kept on disk.
-    pub fn measure(&self, is_quiet: bool) -> Result<(), Fault> {
-        if self.unusable.is_some() || lock(&self.speed).is_some() {
+    /// Blocks for a second or two, unless the speed is known. One that has run out serves on while the worker has
+    /// stages, which would disturb a new measurement.
+    pub fn measure(&self, is_alone: bool) -> Result<(), Fault> {
+        let now = SystemTime::now();
+        if self.unusable.is_some() || lock(&self.speed).as_ref().is_some_and(|known| known.holds(now) || !is_alone) {
             return Ok(());
         }
         // A like worker on this machine may have measured since this one started. Sharing its figures keeps noise from
         // making the two look unlike.
-        if let Some(speed) = self.speed_file.read() {
-            *lock(&self.speed) = Some(speed);
-            return Ok(());
-        }
-        let room = Bytes(self.pool(&system::memory()).0.free / 2);
-        let speed = Fault::catch(|| Ok(speed::measure(self.backend.as_ref(), room)?))?;
-        if is_quiet && let Err(error) = self.speed_file.write(&speed) {
-            tracing::debug!("could not keep the speed of {}: {error}", self.id);
-        }
-        *lock(&self.speed) = Some(speed);
+        let measurement = match self.speed_file.read(now) {
+            Some(shared) => shared,
+            None => Fault::catch(|| Ok(measure_into(&self.speed_file, self.backend.as_ref(), is_alone)?))?,
+        };
+        *lock(&self.speed) = Some(measurement);
         Ok(())
     }
 
@@ -103,7 +137,7 @@ impl Device {
             limit: limit.0,
             allocated: allocated.0,
             layout: Some((&device.layout).into()),
-            speed: lock(&self.speed).clone(),
+            speed: lock(&self.speed).as_ref().map(|known| known.speed.clone()),
         }
     }
 

@@ -22,6 +22,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use device::LentDevice;
 pub use error::Error;
+pub use speed::Measurement;
 pub use state::set_paused;
 pub use worker::{Config, Worker};
 

@@ -234,8 +234,8 @@ impl Shared {
     /// Blocks.
     pub fn measure(&self) -> Result<(), Fault> {
         let _alone = lock(&self.measuring);
-        let is_quiet = *self.stage_count.borrow() == 0;
-        self.devices.iter().try_for_each(|device| device.measure(is_quiet))
+        let is_alone = *self.stage_count.borrow() == 0;
+        self.devices.iter().try_for_each(|device| device.measure(is_alone))
     }
 
     pub fn check_ready(&self) -> Result<(), Fault> {

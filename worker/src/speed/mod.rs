@@ -5,12 +5,14 @@
 
 mod file;
 mod probe;
+mod quiet;
 
 use baton_ir::{
     Activation, Backend, BackendError, Bytes, DType, Graph, GraphBuilder, GroupId, PAGE_TOKENS, Pairing, Rotary, State,
     StateKind, Value, Weight,
 };
 use baton_proto::cluster::{Speed, speed};
+pub use file::Measurement;
 pub(crate) use file::SpeedFile;
 use probe::Probe;
 
@@ -39,8 +41,13 @@ const SMALL_EXPANSION: usize = 3;
 const LAYER_TYPE: DType = DType::Q8_0;
 const MOST_LAYERS: usize = 32;
 
-/// It takes no more memory than about `room`.
-pub(crate) fn measure(backend: &dyn Backend, room: Bytes) -> Result<Speed, BackendError> {
+/// It takes no more memory than about `room`. `is_alone` says that no stage of this process may disturb it.
+pub(crate) fn measure(backend: &dyn Backend, room: Bytes, is_alone: bool) -> Result<Measurement, BackendError> {
+    let (speed, was_quiet) = quiet::watch(|| rates(backend, room));
+    Ok(Measurement::new(speed?, was_quiet && is_alone))
+}
+
+fn rates(backend: &dyn Backend, room: Bytes) -> Result<Speed, BackendError> {
     let bench = Bench { backend, streamed: STREAMED.min(room) };
     let mut speed = Speed::default();
     for dtype in MATMUL_TYPES.into_iter().filter(|&dtype| backend.device().layout.block_bytes(dtype).is_some()) {

@@ -2,7 +2,7 @@
 
 mod cgroup;
 
-use std::{collections::HashSet, fs, path::Path, sync::LazyLock, thread};
+use std::{collections::HashSet, env, fs, path::Path, sync::LazyLock, thread};
 
 use baton_proto::cluster::Pool;
 use cgroup::Cgroups;
@@ -31,12 +31,18 @@ pub fn host_name() -> String {
 }
 
 /// Equal for all processes under one kernel, in containers too.
-pub(crate) fn machine() -> &'static str {
+pub fn machine() -> &'static str {
     static MACHINE: LazyLock<String> = LazyLock::new(|| {
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id");
         boot.map_or_else(|_| host_name(), |id| id.trim().into())
     });
     &MACHINE
+}
+
+/// Tells this binary from any other. Builds of one version differ too, with the compiler's flags.
+pub fn build() -> String {
+    let binary = env::current_exe().and_then(fs::metadata).ok().map(|file| (file.len(), file.modified().ok()));
+    format!("{} {binary:?}", crate::VERSION)
 }
 
 /// The product name, or nothing where the system has none.

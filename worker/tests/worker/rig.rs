@@ -32,7 +32,7 @@ impl Rig {
             cache_dir: home.path().join("cache"),
             state_dir: Some(home.path().join("state")),
             cache_size: Bytes::gib(1),
-            devices: vec![LentDevice { id: DEVICE.into(), backend: Arc::new(Reference::new()), memory: None }],
+            devices: vec![LentDevice::new(DEVICE.into(), Arc::new(Reference::new()))],
             key: None,
             maps_files: false,
         };
