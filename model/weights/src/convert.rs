@@ -1,6 +1,7 @@
 //! Rewrites the tensors that are not stored as graphs need them.
 
 use std::{
+    collections::HashSet,
     fs::File,
     io::{Seek, SeekFrom, Write},
     ops::Range,
@@ -8,25 +9,26 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
-use baton_ir::{Bytes, DType};
+use baton_ir::{Bytes, DType, Graph, Op, Value};
 use rayon::prelude::*;
 
 use crate::{
     Error, Metadata, Result, info,
-    source::{Folder, SourceFile},
-    tensor::{Interleave, Tensor, Tensors},
+    source::Folder,
+    tensor::{Rewrite, Run, Tensor, Tensors},
 };
 
 /// What a thread converts at a time, which bounds the memory in use.
 const PIECE_ELEMENTS: usize = 1 << 20;
 const ALIGNMENT: u64 = 64;
 
-/// Gives each matrix the type that `--quantize target` asks for.
-pub(crate) fn choose_types(metadata: &Metadata, tensors: &mut Tensors, target: DType) -> Result<()> {
+/// Gives each matrix the type that `--quantize target` asks for. `graph` is the whole model's.
+pub(crate) fn choose_types(metadata: &Metadata, graph: &Graph, tensors: &mut Tensors, target: DType) -> Result<()> {
     if !matches!(target, DType::Q8_0 | DType::Q4_0) {
         return Err(Error::unsupported(format!("Baton cannot quantise to {target}"), "use q8_0 or q4_0"));
     }
-    if tensors.weights().any(|weight| weight.dtype.block_len() > 1) {
+    // Experts that were trained in MXFP4 are the original weights, and stay as they are.
+    if tensors.weights().any(|weight| weight.dtype.block_len() > 1 && weight.dtype != DType::MXFP4) {
         let present = info::quantization(metadata, tensors);
         if present.eq_ignore_ascii_case(target.name()) {
             return Ok(());
@@ -37,13 +39,22 @@ pub(crate) fn choose_types(metadata: &Metadata, tensors: &mut Tensors, target: D
         ));
     }
     let head = tensors.head()?.name.clone();
-    for Tensor { weight, .. } in tensors.iter_mut() {
-        if weight.rows > 1 && weight.cols.is_multiple_of(target.block_len()) {
+    let matrices = quantisable(graph);
+    for Tensor { weight, .. } in tensors.iter_mut().filter(|tensor| matrices.contains(&*tensor.weight.name)) {
+        if weight.rows > 1 && weight.dtype.block_len() == 1 && weight.cols.is_multiple_of(target.block_len()) {
             // The head's rounding errors reach the logits undamped, so it keeps eight bits.
             weight.dtype = if weight.name == head { DType::Q8_0 } else { target };
         }
     }
     Ok(())
+}
+
+/// Every matrix but the routers, where a small error changes which experts run.
+fn quantisable(graph: &Graph) -> HashSet<&str> {
+    let routed_by = |op: &Op| if let Op::Route { logits, .. } = *op { Some(logits) } else { None };
+    let routers: HashSet<Value> = graph.ops.iter().filter_map(routed_by).collect();
+    let matrices = graph.nodes().filter(|(value, _)| !routers.contains(value)).filter_map(|(_, op)| op.matrix());
+    matrices.map(|id| graph.weight(id).name.as_str()).collect()
 }
 
 /// The whole blocks of `bytes`, as numbers.
@@ -78,9 +89,15 @@ impl<'a> Conversion<'a> {
         self.len
     }
 
-    /// Everything but the source's contents that decides the result.
+    /// Everything but the source's contents that decides the result. It keys the cache, so its wording must not change.
     pub fn recipe(&self) -> String {
-        format!("{:?}", self.places)
+        let describe = |(Tensor { weight, stored, runs, rewrite }, place): (&Tensor, u64)| {
+            let Run { file, offset, .. } = &runs[0];
+            let more = if runs.len() > 1 { format!(", runs: {runs:?}") } else { String::new() };
+            let origin = format!("stored: {stored:?}, file: {file:?}, offset: {offset}, interleave: {rewrite:?}");
+            format!("(Tensor {{ weight: {weight:?}, {origin}{more} }}, {place})")
+        };
+        format!("[{}]", Vec::from_iter(self.places().map(describe)).join(", "))
     }
 
     pub fn write(
@@ -109,18 +126,16 @@ impl<'a> Conversion<'a> {
 /// Ranges of rows that never cut through a head.
 fn pieces(tensor: &Tensor) -> impl Iterator<Item = Range<usize>> + use<> {
     let rows = tensor.weight.rows;
-    let head_dim = tensor.interleave.map_or(1, |interleave| interleave.head_dim);
+    let head_dim = if let Some(Rewrite::Interleave { head_dim, .. }) = tensor.rewrite { head_dim } else { 1 };
     let step = PIECE_ELEMENTS.div_ceil(tensor.weight.cols).next_multiple_of(head_dim);
     (0..rows).step_by(step).map(move |start| start..rows.min(start + step))
 }
 
 fn convert(folder: &Folder, tensor: &Tensor, rows: Range<usize>) -> Result<Vec<u8>> {
-    let at = |row: usize| tensor.offset + (row * tensor.stored_row_bytes()) as u64;
-    let mut bytes = SourceFile::require(folder, &tensor.file)?.read(at(rows.start)..at(rows.end))?;
-    if let Some(order) = tensor.interleave {
-        // An output is a row of a matrix, and an element of a bias.
-        let output_bytes = if tensor.weight.rows > 1 { tensor.stored_row_bytes() } else { tensor.stored.bytes_for(1) };
-        bytes = interleave(&bytes, output_bytes, order);
+    let at = |row: usize| (row * tensor.stored_row_bytes()) as u64;
+    let mut bytes = tensor.read(folder, at(rows.start)..at(rows.end))?;
+    if let Some(Rewrite::Interleave { head_dim, rotated }) = tensor.rewrite {
+        bytes = interleave(&bytes, tensor.output_bytes(), head_dim, rotated);
     }
     if tensor.stored == tensor.weight.dtype {
         return Ok(bytes);
@@ -131,7 +146,7 @@ fn convert(folder: &Folder, tensor: &Tensor, rows: Range<usize>) -> Result<Vec<u
     Ok(blocks)
 }
 
-fn interleave(bytes: &[u8], output_bytes: usize, Interleave { head_dim, rotated }: Interleave) -> Vec<u8> {
+fn interleave(bytes: &[u8], output_bytes: usize, head_dim: usize, rotated: usize) -> Vec<u8> {
     let mut reordered = Vec::with_capacity(bytes.len());
     for head in bytes.chunks_exact(head_dim * output_bytes) {
         for place in 0..head_dim {

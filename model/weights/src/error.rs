@@ -27,6 +27,10 @@ impl Error {
         Error::Damaged { message: message.into(), help: "download or convert the model again".into() }
     }
 
+    pub(crate) fn disagreeing(how: impl Display) -> Error {
+        Error::damaged(format!("the model's shapes do not agree: {how}"))
+    }
+
     pub(crate) fn unsupported(message: impl Into<String>, help: impl Into<String>) -> Error {
         Error::Unsupported { message: message.into(), help: help.into() }
     }

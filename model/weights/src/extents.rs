@@ -47,7 +47,8 @@ pub(crate) struct LocalFiles {
 
 impl LocalFiles {
     pub fn new(folder: Folder, tensors: &Tensors) -> Result<LocalFiles> {
-        let names: BTreeSet<&str> = tensors.iter().map(|tensor| tensor.file.as_str()).collect();
+        let names: BTreeSet<&str> =
+            tensors.iter().flat_map(|tensor| &tensor.runs).map(|run| run.file.as_str()).collect();
         let stamps = names.into_iter().map(|name| Stamp::of(&folder.path(name))).collect::<Result<_>>()?;
         Ok(LocalFiles { folder, stamps })
     }
@@ -60,8 +61,8 @@ impl LocalFiles {
     ) -> Result<Extents> {
         self.check_unchanged()?;
         let (converted, in_place): (Vec<&Tensor>, Vec<&Tensor>) = tensors.iter().partition(|t| t.needs_conversion());
-        let in_place = in_place.into_iter().map(|tensor| entry(tensor, self.folder.path(&tensor.file), tensor.offset));
-        let mut by_name: HashMap<_, _> = in_place.collect();
+        let as_stored = |tensor: &Tensor| entry(tensor, self.folder.path(&tensor.runs[0].file), tensor.runs[0].offset);
+        let mut by_name: HashMap<_, _> = in_place.into_iter().map(as_stored).collect();
         if converted.is_empty() {
             return Ok(Extents { by_name, _lease: None });
         }

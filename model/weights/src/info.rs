@@ -9,7 +9,28 @@ use crate::{
 };
 
 /// The values of `general.file_type` that stand for a mix of block types, which the tensors alone do not name.
-const MIXES: [(u64, &str); 4] = [(14, "Q4_K_S"), (15, "Q4_K_M"), (16, "Q5_K_S"), (17, "Q5_K_M")];
+const MIXES: [(u64, &str); 20] = [
+    (10, "Q2_K"),
+    (11, "Q3_K_S"),
+    (12, "Q3_K_M"),
+    (13, "Q3_K_L"),
+    (14, "Q4_K_S"),
+    (15, "Q4_K_M"),
+    (16, "Q5_K_S"),
+    (17, "Q5_K_M"),
+    (19, "IQ2_XXS"),
+    (20, "IQ2_XS"),
+    (21, "Q2_K_S"),
+    (22, "IQ3_XS"),
+    (23, "IQ3_XXS"),
+    (24, "IQ1_S"),
+    (26, "IQ3_S"),
+    (27, "IQ3_M"),
+    (28, "IQ2_S"),
+    (29, "IQ2_M"),
+    (30, "IQ4_XS"),
+    (31, "IQ1_M"),
+];
 
 /// GGUF's names for the values of `pooling_type`, in order.
 pub(crate) const POOLING_TYPES: [&str; 5] = ["none", "mean", "cls", "last", "rank"];

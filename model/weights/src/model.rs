@@ -6,12 +6,12 @@ use baton_ir::{Bytes, DType, Graph, Weight};
 
 use crate::{
     Error, Extents, Metadata, ModelInfo, Result, Source,
-    arch::{Architecture, Keys, Shape},
+    arch::{self, Architecture, Keys, Shape},
     convert,
     extents::LocalFiles,
     gguf::Gguf,
     hub::Hub,
-    source::{Folder, SourceFile},
+    source::Folder,
     tensor::Tensors,
 };
 
@@ -50,9 +50,10 @@ impl Model {
     pub fn from_source(source: &dyn Source, entry: &str, quantize: Option<DType>) -> Result<Model> {
         let read = if Hub::is_named_by(entry) { read_hub(source) } else { read_gguf(source, entry) };
         let (metadata, architecture, shape, mut tensors) = read?;
-        architecture.check(&shape, &tensors)?;
+        arch::rearrange(&shape, &mut tensors)?;
+        let graph = architecture.check(&shape, &tensors)?;
         if let Some(target) = quantize {
-            convert::choose_types(&metadata, &mut tensors, target)?;
+            convert::choose_types(&metadata, &graph, &mut tensors, target)?;
         }
         let info = ModelInfo::new(Keys { metadata: &metadata, architecture: architecture.name }, &shape, &tensors)?;
         Ok(Model { metadata, architecture, shape, tensors, info, files: None })
@@ -100,7 +101,7 @@ type Contents = (Metadata, &'static Architecture, Shape, Tensors);
 /// Comes before the tensors, so that a refusal names the architecture and not the first odd tensor.
 fn read_shape(metadata: &Metadata) -> Result<(&'static Architecture, Shape)> {
     let architecture = Architecture::of(metadata)?;
-    Ok((architecture, Shape::read(Keys { metadata, architecture: architecture.name }, architecture.pairing)?))
+    Ok((architecture, architecture.shape(metadata)?))
 }
 
 fn read_gguf(source: &dyn Source, entry: &str) -> Result<Contents> {
@@ -110,7 +111,7 @@ fn read_gguf(source: &dyn Source, entry: &str) -> Result<Contents> {
     if let Some(factors) = tensors.remove(ROTARY_FACTORS) {
         // At most one row is read, and no more than a head could use.
         let len = factors.stored_row_bytes().min(shape.key_dim * size_of::<f32>());
-        let bytes = SourceFile::require(source, &factors.file)?.read(factors.offset..factors.offset + len as u64)?;
+        let bytes = factors.read(source, 0..len as u64)?;
         shape.divide_frequencies(&convert::decode(factors.stored, &bytes))?;
     }
     Ok((gguf.into_metadata(), architecture, shape, tensors))
@@ -119,8 +120,8 @@ fn read_gguf(source: &dyn Source, entry: &str) -> Result<Contents> {
 fn read_hub(source: &dyn Source) -> Result<Contents> {
     let hub = Hub::open(source)?;
     let (architecture, mut shape) = read_shape(&hub.model_keys()?)?;
-    let tensors = hub.tensors(&shape.rotary)?;
-    if let Some(factors) = hub.rotary_factors(&shape.rotary)? {
+    let tensors = hub.tensors(shape.rotary.as_ref())?;
+    if let Some(factors) = hub.rotary_factors(shape.rotary.as_ref())? {
         shape.divide_frequencies(&factors)?;
     }
     Ok((hub.metadata()?, architecture, shape, tensors))

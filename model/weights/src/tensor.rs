@@ -1,10 +1,10 @@
 //! A model's tensors: where each is stored, and what it must become.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 use baton_ir::{DType, Weight};
 
-use crate::{Error, Result, download_faults, source::SourceFile};
+use crate::{Error, Result, Source, download_faults, source::SourceFile};
 
 pub(crate) const EMBEDDING: &str = "token_embd.weight";
 pub(crate) const OUTPUT: &str = "output.weight";
@@ -14,16 +14,24 @@ pub(crate) struct Tensor {
     /// As graphs name it, with the type that it has after conversion.
     pub weight: Weight,
     pub stored: DType,
-    pub file: String,
-    pub offset: u64,
-    pub interleave: Option<Interleave>,
+    /// Its stored bytes are these, one after another. There is at least one.
+    pub runs: Vec<Run>,
+    pub rewrite: Option<Rewrite>,
 }
 
-/// Reorders a projection's outputs, so that the rotary pair `i` and `i + rotated / 2` of each head becomes adjacent.
+/// A range of a file.
+#[derive(Clone, Debug)]
+pub(crate) struct Run {
+    pub file: String,
+    pub offset: u64,
+    pub len: u64,
+}
+
+/// How stored contents differ from GGUF's.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Interleave {
-    pub head_dim: usize,
-    pub rotated: usize,
+pub(crate) enum Rewrite {
+    /// Reorders a projection's outputs, so that each head's rotary pair `i` and `i + rotated / 2` becomes adjacent.
+    Interleave { head_dim: usize, rotated: usize },
 }
 
 impl Tensor {
@@ -37,19 +45,67 @@ impl Tensor {
             return Err(Error::damaged(message));
         };
         let weight = Weight { name, dtype, rows: elements / cols, cols };
-        Ok(Tensor { weight, stored: dtype, file: file.name.to_owned(), offset, interleave: None })
+        let runs = vec![Run { file: file.name.to_owned(), offset, len: weight.bytes().0 }];
+        Ok(Tensor { weight, stored: dtype, runs, rewrite: None })
+    }
+
+    /// Matrices of one type and shape, one below another.
+    pub fn stack(name: String, parts: Vec<Tensor>) -> Result<Tensor> {
+        let first = parts[0].clone();
+        let form = |tensor: &Tensor| (tensor.stored, tensor.weight.rows, tensor.weight.cols);
+        if let Some(odd) = parts.iter().find(|part| form(part) != form(&first)) {
+            let (odd, first) = (&odd.weight.name, &first.weight.name);
+            return Err(Error::lacking(format_args!("experts of unlike types or shapes ({first} and {odd})")));
+        }
+        let weight = Weight { name, rows: first.weight.rows.saturating_mul(parts.len()), ..first.weight };
+        Ok(Tensor { weight, runs: parts.into_iter().flat_map(|part| part.runs).collect(), ..first })
+    }
+
+    /// Some of a projection's outputs, as a tensor of their own.
+    pub fn gather(&self, name: String, outputs: impl IntoIterator<Item = Range<usize>>) -> Tensor {
+        let (each, mut count, mut runs) = (self.output_bytes() as u64, 0, Vec::new());
+        for range in outputs {
+            count += range.len();
+            runs.extend(self.runs_of(range.start as u64 * each..range.end as u64 * each));
+        }
+        let (rows, cols) = if self.is_bias() { (1, count) } else { (count, self.weight.cols) };
+        Tensor { weight: Weight { name, rows, cols, ..self.weight }, runs, ..*self }
+    }
+
+    /// An output is a row of a matrix, and an element of a bias.
+    pub fn outputs(&self) -> usize {
+        if self.is_bias() { self.weight.cols } else { self.weight.rows }
+    }
+
+    pub fn output_bytes(&self) -> usize {
+        if self.is_bias() { self.stored.block_bytes() } else { self.stored_row_bytes() }
+    }
+
+    /// Reads a range of its stored bytes, as far as it has them.
+    pub fn read(&self, source: &dyn Source, range: Range<u64>) -> Result<Vec<u8>> {
+        let read = |run: Run| SourceFile::require(source, &run.file)?.read(run.offset..run.offset + run.len);
+        Ok(self.runs_of(range).map(read).collect::<Result<Vec<_>>>()?.concat())
     }
 
     pub fn stored_row_bytes(&self) -> usize {
         self.stored.bytes_for(self.weight.cols)
     }
 
-    pub fn stored_bytes(&self) -> u64 {
-        (self.weight.rows * self.stored_row_bytes()) as u64
+    pub fn needs_conversion(&self) -> bool {
+        self.stored != self.weight.dtype || self.rewrite.is_some() || self.runs.len() > 1
     }
 
-    pub fn needs_conversion(&self) -> bool {
-        self.stored != self.weight.dtype || self.interleave.is_some()
+    fn is_bias(&self) -> bool {
+        self.weight.rows == 1 && self.stored.block_len() == 1
+    }
+
+    fn runs_of(&self, range: Range<u64>) -> impl Iterator<Item = Run> {
+        let mut passed = 0;
+        self.runs.iter().filter_map(move |run| {
+            let [start, end] = [range.start, range.end].map(|at| at.saturating_sub(passed).min(run.len));
+            passed += run.len;
+            (start < end).then(|| Run { file: run.file.clone(), offset: run.offset + start, len: end - start })
+        })
     }
 }
 
@@ -60,7 +116,7 @@ pub(crate) struct Tensors(BTreeMap<String, Tensor>);
 impl Tensors {
     /// Adds one file's tensors, and refuses a file that is too short for them.
     pub fn add_file(&mut self, file: &SourceFile, tensors: Vec<Tensor>) -> Result<()> {
-        let end = tensors.iter().map(|tensor| tensor.offset.saturating_add(tensor.stored_bytes())).max();
+        let end = tensors.iter().flat_map(|tensor| &tensor.runs).map(|run| run.offset.saturating_add(run.len)).max();
         download_faults::require_size(file, end.unwrap_or(0))?;
         for tensor in tensors {
             if let Some(twin) = self.0.insert(tensor.weight.name.clone(), tensor) {
@@ -74,12 +130,28 @@ impl Tensors {
         self.0.remove(name)
     }
 
+    pub fn take(&mut self, name: &str) -> Result<Tensor> {
+        self.remove(name).ok_or_else(|| lacks(name))
+    }
+
+    pub fn remove_under(&mut self, prefix: &str) {
+        self.0.retain(|name, _| !name.starts_with(prefix));
+    }
+
+    /// Adds a tensor that was made of others.
+    pub fn insert(&mut self, tensor: Tensor) -> Result<()> {
+        match self.0.insert(tensor.weight.name.clone(), tensor) {
+            Some(twin) => Err(Error::damaged(format!("the model holds {} in two forms", twin.weight.name))),
+            None => Ok(()),
+        }
+    }
+
     pub fn find(&self, name: &str) -> Option<&Weight> {
         self.0.get(name).map(|tensor| &tensor.weight)
     }
 
     pub fn get(&self, name: &str) -> Result<&Weight> {
-        self.find(name).ok_or_else(|| Error::damaged(format!("the model lacks the tensor {name}")))
+        self.find(name).ok_or_else(|| lacks(name))
     }
 
     /// The matrix that gives the logits. A model with tied embeddings has none of its own.
@@ -98,4 +170,8 @@ impl Tensors {
     pub fn weights(&self) -> impl Iterator<Item = &Weight> {
         self.iter().map(|tensor| &tensor.weight)
     }
+}
+
+fn lacks(name: &str) -> Error {
+    Error::damaged(format!("the model lacks the tensor {name}"))
 }

@@ -18,15 +18,27 @@ impl<'a> Keys<'a> {
         self.metadata.get(&self.name(key))
     }
 
-    /// A whole number. Some writers repeat it for every layer.
+    /// A whole number. Some writers repeat it for every layer, with zero for the layers that it does not concern.
     pub fn count(&self, key: &str) -> Result<Option<usize>> {
-        self.read(key, "one whole number for all layers", |name| {
-            let count = match self.metadata.ints(name) {
-                Some([first, rest @ ..]) if rest.iter().all(|other| other == first) => (*first).try_into().ok()?,
-                _ => self.metadata.uint(name)?,
-            };
-            u32::try_from(count).ok().map(|count| count as usize)
+        self.read(key, "one whole number for all layers", |name| match self.metadata.ints(name) {
+            Some(list) => {
+                let most = *list.iter().max()?;
+                as_count(most).filter(|_| list.iter().all(|count| [0, most].contains(count)))
+            }
+            None => as_count(self.metadata.uint(name)?),
         })
+    }
+
+    /// A whole number for each layer, which the model must give: one for all, or a list of numbers or flags.
+    pub fn each_layer(&self, key: &str, layers: usize) -> Result<Vec<usize>> {
+        let list = self.read(key, &format!("a whole number for each of {layers} layers"), |name| {
+            match self.metadata.get(name)? {
+                MetaValue::Ints(list) => list.get(..layers)?.iter().copied().map(as_count).collect(),
+                MetaValue::Bools(list) => Some(list.get(..layers)?.iter().copied().map(usize::from).collect()),
+                _ => Some(vec![as_count(self.metadata.uint(name)?)?; layers]),
+            }
+        })?;
+        list.ok_or_else(|| self.missing(key))
     }
 
     /// A count above zero, which the model must give where there is no `default`.
@@ -44,6 +56,10 @@ impl<'a> Keys<'a> {
         Ok(number.filter(|number| *number > 0.0))
     }
 
+    pub fn flag(&self, key: &str) -> Result<Option<bool>> {
+        self.read(key, "true or false", |name| self.metadata.bool(name))
+    }
+
     pub fn text(&self, key: &str) -> Result<Option<&'a str>> {
         self.read(key, "a string", |name| self.metadata.string(name))
     }
@@ -57,4 +73,9 @@ impl<'a> Keys<'a> {
         let wrong = || Error::damaged(format!("the model's {name} is not {expected}"));
         self.metadata.get(&name).map(|_| getter(&name).ok_or_else(wrong)).transpose()
     }
+}
+
+/// Small enough that the product of two cannot overflow.
+fn as_count(number: impl TryInto<u32>) -> Option<usize> {
+    number.try_into().ok().map(|count| count as usize)
 }

@@ -1,14 +1,24 @@
 //! Llama 1 to 3 and the models built like them: pre-norm layers of rotary attention and SwiGLU.
+//! Mixtral has experts in place of each MLP.
 
-use baton_ir::{Activation, GraphBuilder, Value};
+use baton_ir::{GraphBuilder, Pairing, Scoring, Value};
 
-use super::Layer;
+use super::{Architecture, Layer, experts::Weights, shape::EXPERTS};
 use crate::Result;
 
-pub(super) fn layer(g: &mut GraphBuilder, w: &Layer, x: Value) -> Result<Value> {
+pub(super) const LLAMA: Architecture = Architecture {
+    name: "llama",
+    hub_names: &["llama", "mistral"],
+    pairing: Some(Pairing::Adjacent),
+    follows: &[EXPERTS],
+    read: |keys, shape| shape.read_experts(keys, Scoring::Softmax, Weights::Normalised),
+    layer,
+};
+
+fn layer(g: &mut GraphBuilder, w: &Layer, x: Value) -> Result<Value> {
     let h = w.norm(g, "attn_norm", x)?;
     let qkv = w.qkv(g, h)?;
     let h = w.attention(g, qkv)?;
     let x = g.add(x, h);
-    w.add_gated_mlp(g, x, Activation::Silu)
+    w.add_swiglu(g, x)
 }

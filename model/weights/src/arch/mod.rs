@@ -1,28 +1,48 @@
 //! Architectures: each is a function from a layer's tensors to ops.
 
 mod blocks;
+mod experts;
+mod gemma3;
+mod glm4moe;
+mod gpt_oss;
 mod keys;
+mod layouts;
 mod llama;
+mod minimax_m2;
+mod mistral3;
+mod nemotron_h;
 mod qwen2;
 mod qwen3;
+mod qwen35;
+mod qwen3next;
 mod rotary;
 mod shape;
 
 use std::{collections::HashSet, ops::Range};
 
-use baton_ir::{DType, Graph, GraphBuilder, Pairing, StateKind, Value};
+use baton_ir::{DType, Function, Graph, GraphBuilder, Pairing, Value};
 
 use self::blocks::{Layer, norm_weight};
-pub(crate) use self::{keys::Keys, shape::Shape};
+pub(crate) use self::{keys::Keys, layouts::rearrange, shape::Shape};
 use crate::{
     Error, Metadata, Result,
     tensor::{EMBEDDING, Tensors},
 };
 
-const ARCHITECTURES: [Architecture; 3] = [
-    Architecture { name: "llama", hub_names: &["llama", "mistral"], pairing: Pairing::Adjacent, layer: llama::layer },
-    Architecture { name: "qwen2", hub_names: &["qwen2"], pairing: Pairing::Halves, layer: qwen2::layer },
-    Architecture { name: "qwen3", hub_names: &["qwen3"], pairing: Pairing::Halves, layer: qwen3::layer },
+const ARCHITECTURES: [&Architecture; 13] = [
+    &llama::LLAMA,
+    &qwen2::QWEN2,
+    &qwen3::QWEN3,
+    &qwen3::QWEN3_MOE,
+    &gemma3::GEMMA3,
+    &mistral3::MISTRAL3,
+    &gpt_oss::GPT_OSS,
+    &qwen3next::QWEN3_NEXT,
+    &qwen35::QWEN35,
+    &qwen35::QWEN35_MOE,
+    &nemotron_h::NEMOTRON_H_MOE,
+    &glm4moe::GLM4_MOE,
+    &minimax_m2::MINIMAX_M2,
 ];
 
 #[derive(Debug)]
@@ -31,8 +51,12 @@ pub(crate) struct Architecture {
     pub name: &'static str,
     /// Values of `model_type` in config.json.
     hub_names: &'static [&'static str],
-    /// Of the rotary embedding, in GGUF's layout. Safetensors always pair halves.
-    pub pairing: Pairing,
+    /// Of the rotary embedding, if there is one, in GGUF's layout. Safetensors always pair halves.
+    pairing: Option<Pairing>,
+    /// Those of the keys in [`shape::OPTIONAL`] that `read` follows. The others are refused.
+    follows: &'static [&'static str],
+    /// Changes what differs from a plain transformer's shape.
+    read: fn(Keys, &mut Shape) -> Result<()>,
     layer: fn(&mut GraphBuilder, &Layer, Value) -> Result<Value>,
 }
 
@@ -43,7 +67,7 @@ impl Architecture {
         }
         let name = metadata.string("general.architecture");
         let name = name.ok_or_else(|| Error::damaged("the model does not name its architecture"))?;
-        ARCHITECTURES.iter().find(|known| known.name == name).ok_or_else(|| {
+        ARCHITECTURES.into_iter().find(|known| known.name == name).ok_or_else(|| {
             let known = ARCHITECTURES.map(|known| known.name).join(", ");
             Error::unsupported(
                 format!("the model has the architecture `{name}`, which Baton does not support"),
@@ -53,26 +77,29 @@ impl Architecture {
     }
 
     pub fn of_hub_name(model_type: &str) -> Option<&'static Architecture> {
-        ARCHITECTURES.iter().find(|known| known.hub_names.contains(&model_type))
+        ARCHITECTURES.into_iter().find(|known| known.hub_names.contains(&model_type))
+    }
+
+    pub fn shape(&self, metadata: &Metadata) -> Result<Shape> {
+        let keys = Keys { metadata, architecture: self.name };
+        let mut shape = Shape::read(keys, self.pairing, self.follows)?;
+        (self.read)(keys, &mut shape)?;
+        Ok(shape)
     }
 
     pub fn graph(&self, shape: &Shape, tensors: &Tensors, layers: Range<usize>, kv: DType) -> Result<Graph> {
-        let mut g = GraphBuilder::new(&[StateKind::FullAttention]);
-        let mut x = if layers.start == 0 { g.embed(tensors.get(EMBEDDING)?) } else { g.input(shape.width) };
+        let groups = &shape.groups();
+        let mut g = GraphBuilder::new(groups);
+        let mut x = if layers.start == 0 { embed(&mut g, shape, tensors)? } else { g.input(shape.width) };
         for index in layers.clone() {
-            x = (self.layer)(&mut g, &Layer { index, shape, tensors, kv }, x)?;
+            x = (self.layer)(&mut g, &Layer { index, shape, tensors, groups, kv }, x)?;
         }
-        let mut outputs = vec![x];
-        if layers.end == shape.layers {
-            let hidden = g.rms_norm(x, norm_weight(tensors, "output_norm.weight", shape.width)?, shape.eps);
-            let selected = g.select_rows(hidden);
-            outputs = vec![hidden, g.matmul(selected, tensors.head()?, tensors.find("output.bias"))];
-        }
-        g.finish(&outputs).map_err(|cause| Error::damaged(format!("the model's shapes do not agree: {cause}")))
+        let outputs = if layers.end == shape.layers { head(&mut g, shape, tensors, x)? } else { vec![x] };
+        g.finish(&outputs).map_err(Error::disagreeing)
     }
 
     /// Builds the whole model once. A tensor that no op reads would change the result if it were read, so is refused.
-    pub fn check(&self, shape: &Shape, tensors: &Tensors) -> Result<()> {
+    pub fn check(&self, shape: &Shape, tensors: &Tensors) -> Result<Graph> {
         let graph = self.graph(shape, tensors, 0..shape.layers, DType::F32)?;
         let used: HashSet<&str> = graph.weights.iter().map(|weight| weight.name.as_str()).collect();
         if let Some(unused) = tensors.weights().find(|weight| !used.contains(weight.name.as_str())) {
@@ -80,11 +107,23 @@ impl Architecture {
         }
         let (embedding, head) = (tensors.get(EMBEDDING)?, tensors.head()?);
         if (embedding.rows, embedding.cols) != (head.rows, shape.width) {
-            return Err(Error::damaged(format!(
-                "the model's shapes do not agree: {EMBEDDING} is {} x {}, for {} logits and a width of {}",
+            return Err(Error::disagreeing(format_args!(
+                "{EMBEDDING} is {} x {}, for {} logits and a width of {}",
                 embedding.rows, embedding.cols, head.rows, shape.width
             )));
         }
-        Ok(())
+        Ok(graph)
     }
+}
+
+fn embed(g: &mut GraphBuilder, shape: &Shape, tensors: &Tensors) -> Result<Value> {
+    let x = g.embed(tensors.get(EMBEDDING)?);
+    Ok(shape.embedding_scale.map_or(x, |scale| g.map(x, Function::Scale(scale))))
+}
+
+fn head(g: &mut GraphBuilder, shape: &Shape, tensors: &Tensors, x: Value) -> Result<Vec<Value>> {
+    let hidden = g.rms_norm(x, norm_weight(tensors, "output_norm.weight", shape.width)?, shape.eps);
+    let selected = g.select_rows(hidden);
+    let logits = g.matmul(selected, tensors.head()?, tensors.find("output.bias"));
+    Ok(vec![hidden, shape.logit_cap.map_or(logits, |cap| g.map(logits, Function::SoftCap(cap)))])
 }

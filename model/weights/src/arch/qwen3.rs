@@ -1,16 +1,20 @@
-//! Qwen 3: Llama's layer, with each head of the queries and keys normed before it is rotated.
+//! Qwen 3, dense or with experts: Llama's layer, with each head of the queries and keys normed before it is rotated.
 
-use baton_ir::{Activation, GraphBuilder, Value};
+use baton_ir::{GraphBuilder, Value};
 
-use super::Layer;
+use super::{Architecture, Layer, qwen2::QWEN2, shape::EXPERTS};
 use crate::Result;
 
-pub(super) fn layer(g: &mut GraphBuilder, w: &Layer, x: Value) -> Result<Value> {
+pub(super) const QWEN3: Architecture = Architecture { name: "qwen3", hub_names: &["qwen3"], layer, ..QWEN2 };
+
+pub(super) const QWEN3_MOE: Architecture =
+    Architecture { name: "qwen3moe", hub_names: &[], follows: &[EXPERTS], ..QWEN3 };
+
+fn layer(g: &mut GraphBuilder, w: &Layer, x: Value) -> Result<Value> {
     let h = w.norm(g, "attn_norm", x)?;
-    let [q, k, v] = w.qkv(g, h)?;
-    let q = w.head_norm(g, "attn_q_norm", q)?;
-    let k = w.head_norm(g, "attn_k_norm", k)?;
-    let h = w.attention(g, [q, k, v])?;
+    let qkv = w.qkv(g, h)?;
+    let qkv = w.head_norms(g, qkv)?;
+    let h = w.attention(g, qkv)?;
     let x = g.add(x, h);
-    w.add_gated_mlp(g, x, Activation::Silu)
+    w.add_swiglu(g, x)
 }

@@ -4,10 +4,12 @@ use std::f64::consts::TAU;
 
 use baton_ir::{Pairing, Rotary};
 
-use super::Keys;
+use super::{Keys, shape::YARN_DAMPING};
 use crate::{Error, Result};
 
-const DEFAULT_BASE: f32 = 10_000.0;
+pub(super) const DEFAULT_BASE: f32 = 10_000.0;
+/// The key of the base for layers with a window.
+pub(super) const WINDOW_BASE: &str = "rope.freq_base_swa";
 /// Far above any real head; it bounds the table before the graph checks it.
 const MOST_ROTATED: usize = 1 << 12;
 /// YaRN leaves alone the pairs that turn more often than this within the original context,
@@ -15,59 +17,104 @@ const YARN_FAST_TURNS: f32 = 32.0;
 /// and slows by the whole factor those that turn less often than this.
 const YARN_SLOW_TURNS: f32 = 1.0;
 
-pub(super) fn read(keys: Keys, head_dim: usize, pairing: Pairing, context: usize) -> Result<Rotary> {
-    let rotated = keys.size("rope.dimension_count", Some(head_dim))?;
-    if rotated > head_dim.min(MOST_ROTATED) || !rotated.is_multiple_of(2) {
-        return Err(Error::damaged(format!("the model claims to rotate {rotated} elements of heads of {head_dim}")));
-    }
-    let base = f64::from(keys.number("rope.freq_base")?.unwrap_or(DEFAULT_BASE));
-    let scaling = Scaling::read(keys, rotated, base, context)?;
-    let frequency = |pair: usize| base.powf(-2.0 * pair as f64 / rotated as f64) * scaling.multiplier(pair);
-    let frequencies = (0..rotated / 2).map(|pair| frequency(pair) as f32).collect();
-    let magnitude = scaling.magnitude * keys.number("rope.scaling.attn_factor")?.unwrap_or(1.0);
-    Ok(Rotary { head_dim, pairing, frequencies, magnitude })
-}
-
-struct Scaling {
-    factor: f64,
-    /// The pairs between which the slowing grows from none to the whole factor. Without it, all are slowed alike.
-    ramp: Option<(f64, f64)>,
+/// What the file says of its rotary embedding.
+#[derive(Clone, Copy)]
+pub(super) struct RotaryKeys {
+    head_dim: usize,
+    pairing: Pairing,
+    rotated: usize,
+    base: f32,
+    factor: f32,
+    /// Without it, all pairs are slowed alike.
+    ramp: Option<Ramp>,
     magnitude: f32,
 }
 
-impl Scaling {
-    fn read(keys: Keys, rotated: usize, base: f64, context: usize) -> Result<Scaling> {
+/// Where YaRN's slowing grows from none to the whole factor.
+#[derive(Clone, Copy)]
+struct Ramp {
+    original_context: usize,
+    fast_turns: f32,
+    slow_turns: f32,
+    /// Whether it starts and ends on a whole pair.
+    is_rounded: bool,
+}
+
+impl RotaryKeys {
+    pub fn read(keys: Keys, head_dim: usize, pairing: Pairing, context: usize) -> Result<RotaryKeys> {
+        let rotated = keys.size("rope.dimension_count", Some(head_dim))?;
+        if rotated > head_dim.min(MOST_ROTATED) || !rotated.is_multiple_of(2) {
+            let message = format!("the model claims to rotate {rotated} elements of heads of {head_dim}");
+            return Err(Error::damaged(message));
+        }
+        let base = keys.number("rope.freq_base")?.unwrap_or(DEFAULT_BASE);
         let factor = keys.number("rope.scaling.factor")?.or(keys.number("rope.scale_linear")?).unwrap_or(1.0);
-        let linear = Scaling { factor: factor.into(), ramp: None, magnitude: 1.0 };
+        let magnitude = keys.number("rope.scaling.attn_factor")?.unwrap_or(1.0);
+        let linear = RotaryKeys { head_dim, pairing, rotated, base, factor, ramp: None, magnitude };
         match keys.text("rope.scaling.type")? {
-            Some("none") => Ok(Scaling { factor: 1.0, ..linear }),
+            Some("none") => Ok(RotaryKeys { factor: 1.0, ..linear }),
             Some("linear") | None => Ok(linear),
             Some("yarn") => {
-                let usual_magnitude = 1.0 + 0.1 * factor.max(1.0).ln();
-                let magnitude = keys.number("rope.scaling.yarn_attn_factor")?.unwrap_or(usual_magnitude);
-                Ok(Scaling { ramp: Some(yarn_ramp(keys, rotated, base, context)?), magnitude, ..linear })
+                let magnitude = magnitude * yarn_magnitude(keys, factor)?;
+                Ok(RotaryKeys { ramp: Some(Ramp::read(keys, context)?), magnitude, ..linear })
             }
             Some(other) => Err(Error::lacking(format_args!("the rotary scaling `{other}`"))),
         }
     }
 
-    fn multiplier(&self, pair: usize) -> f64 {
-        let slowed = self.ramp.map_or(1.0, |(low, high)| ((pair as f64 - low) / (high - low)).clamp(0.0, 1.0));
-        1.0 - slowed + slowed / self.factor
+    pub fn with_base(self, base: f32) -> RotaryKeys {
+        RotaryKeys { base, ..self }
+    }
+
+    pub fn unscaled(self) -> RotaryKeys {
+        RotaryKeys { factor: 1.0, ramp: None, magnitude: 1.0, ..self }
+    }
+
+    pub fn unrounded(self) -> RotaryKeys {
+        RotaryKeys { ramp: self.ramp.map(|ramp| Ramp { is_rounded: false, ..ramp }), ..self }
+    }
+
+    pub fn table(self) -> Rotary {
+        let (base, rotated) = (f64::from(self.base), self.rotated as f64);
+        let ends = self.ramp.map(|ramp| ramp.ends(rotated, base));
+        let frequency = |pair: f64| {
+            let slowed = ends.map_or(1.0, |(low, high)| ((pair - low) / (high - low)).clamp(0.0, 1.0));
+            base.powf(-2.0 * pair / rotated) * (1.0 - slowed + slowed / f64::from(self.factor))
+        };
+        let frequencies = (0..self.rotated / 2).map(|pair| frequency(pair as f64) as f32).collect();
+        Rotary { head_dim: self.head_dim, pairing: self.pairing, frequencies, magnitude: self.magnitude }
     }
 }
 
-fn yarn_ramp(keys: Keys, rotated: usize, base: f64, context: usize) -> Result<(f64, f64)> {
-    const NARROWEST_RAMP: f64 = 0.001;
-    if let Some(mix) = keys.metadata.float(&keys.name("rope.scaling.yarn_ext_factor"))
-        && mix >= 0.0
-        && mix != 1.0
-    {
-        return Err(Error::lacking(format_args!("YaRN with an extrapolation factor of {mix}")));
+impl Ramp {
+    fn read(keys: Keys, context: usize) -> Result<Ramp> {
+        if let Some(mix) = keys.metadata.float(&keys.name("rope.scaling.yarn_ext_factor"))
+            && mix >= 0.0
+            && mix != 1.0
+        {
+            return Err(Error::lacking(format_args!("YaRN with an extrapolation factor of {mix}")));
+        }
+        Ok(Ramp {
+            original_context: keys.size("rope.scaling.original_context_length", Some(context))?,
+            fast_turns: keys.number("rope.scaling.yarn_beta_fast")?.unwrap_or(YARN_FAST_TURNS),
+            slow_turns: keys.number("rope.scaling.yarn_beta_slow")?.unwrap_or(YARN_SLOW_TURNS),
+            is_rounded: true,
+        })
     }
-    let original = keys.size("rope.scaling.original_context_length", Some(context))? as f64;
-    let pair_with = |turns: f32| rotated as f64 * (original / (f64::from(turns) * TAU)).ln() / (2.0 * base.ln());
-    let low = pair_with(keys.number("rope.scaling.yarn_beta_fast")?.unwrap_or(YARN_FAST_TURNS)).floor().max(0.0);
-    let high = pair_with(keys.number("rope.scaling.yarn_beta_slow")?.unwrap_or(YARN_SLOW_TURNS)).ceil();
-    Ok((low, high.min(rotated as f64 - 1.0).max(low + NARROWEST_RAMP)))
+
+    fn ends(self, rotated: f64, base: f64) -> (f64, f64) {
+        const NARROWEST: f64 = 0.001;
+        let original = self.original_context as f64;
+        let pair_with = |turns: f32| rotated * (original / (f64::from(turns) * TAU)).ln() / (2.0 * base.ln());
+        let (low, high) = (pair_with(self.fast_turns).max(0.0), pair_with(self.slow_turns));
+        let (low, high) = if self.is_rounded { (low.floor(), high.ceil()) } else { (low, high) };
+        (low, high.min(rotated - 1.0).max(low + NARROWEST))
+    }
+}
+
+/// YaRN sharpens attention by the logarithm of its factor. Mistral's models take some or all of that back.
+fn yarn_magnitude(keys: Keys, factor: f32) -> Result<f32> {
+    let sharpening = |share: f32| 1.0 + 0.1 * share * factor.max(1.0).ln();
+    let usual = sharpening(1.0) / sharpening(keys.number(YARN_DAMPING)?.unwrap_or(0.0));
+    Ok(keys.number("rope.scaling.yarn_attn_factor")?.unwrap_or(usual))
 }

@@ -14,7 +14,7 @@ use self::config::Config;
 use crate::{
     Error, MetaValue, Metadata, Result, Source,
     info::POOLING_TYPES,
-    tensor::{Interleave, OUTPUT, Tensors},
+    tensor::{OUTPUT, Rewrite, Tensors},
 };
 
 const CONFIG: &str = "config.json";
@@ -71,7 +71,7 @@ impl<'a> Hub<'a> {
     }
 
     /// Refuses what GGUF's keys cannot express, and lists the tensors.
-    pub fn tensors(&self, rotary: &Rotary) -> Result<Tensors> {
+    pub fn tensors(&self, rotary: Option<&Rotary>) -> Result<Tensors> {
         self.config.refuse_unfollowed()?;
         if self.source.size(PROJECTION).is_some() {
             return Err(Error::lacking(format_args!("a projection after pooling ({PROJECTION})")));
@@ -80,19 +80,19 @@ impl<'a> Hub<'a> {
         if self.config.promises_head() && self.source.size(POOLING).is_none() && tensors.find(OUTPUT).is_none() {
             return Err(Error::damaged("the model lacks the tensor lm_head.weight, and its embeddings are not tied"));
         }
-        if rotary.pairing == Pairing::Adjacent {
-            let order = Interleave { head_dim: rotary.head_dim, rotated: 2 * rotary.frequencies.len() };
+        if let Some(rotary) = rotary.filter(|rotary| rotary.pairing == Pairing::Adjacent) {
+            let order = Rewrite::Interleave { head_dim: rotary.head_dim, rotated: 2 * rotary.frequencies.len() };
             let is_rotated = |name: &str| name.contains(".attn_q.") || name.contains(".attn_k.");
             for tensor in tensors.iter_mut().filter(|tensor| is_rotated(&tensor.weight.name)) {
-                tensor.interleave = Some(order);
+                tensor.rewrite = Some(order);
             }
         }
         Ok(tensors)
     }
 
     /// What a GGUF file would hold in `rope_freqs.weight`.
-    pub fn rotary_factors(&self, rotary: &Rotary) -> Result<Option<Vec<f32>>> {
-        self.config.llama3_factors(&rotary.frequencies)
+    pub fn rotary_factors(&self, rotary: Option<&Rotary>) -> Result<Option<Vec<f32>>> {
+        rotary.map_or(Ok(None), |rotary| self.config.llama3_factors(&rotary.frequencies))
     }
 }
 

@@ -111,7 +111,7 @@ fn tensor(name: &str, mut entry: Entry, file: &SourceFile, data_start: u64) -> R
     let [start, end] = entry.data_offsets;
     let renamed = gguf_name(name).unwrap_or_else(|| name.to_owned());
     let tensor = Tensor::new(renamed, dtype, &entry.shape, file, data_start.saturating_add(start))?;
-    if end.checked_sub(start) != Some(tensor.stored_bytes()) {
+    if end.checked_sub(start) != Some(tensor.weight.bytes().0) {
         return Err(Error::damaged(format!("{file} is damaged: the bytes of {name} do not match its shape")));
     }
     Ok(tensor)

@@ -1,6 +1,9 @@
 //! Graphs against llama.cpp, and the variants that must be refused.
 
-use baton_ir::{DType, Op, Rows};
+use baton_ir::{
+    DType, Op, Rows,
+    StateKind::{FullAttention, Recurrent, Window},
+};
 use baton_weights::{
     MetaValue::{self, Bool, Float, Ints, Uint},
     Model, Pooling,
@@ -23,10 +26,28 @@ fn every_architecture_gives_llama_cpps_logits() {
 }
 
 #[test]
-fn a_split_gives_the_same_logits_bit_for_bit() {
+fn any_chunks_and_a_split_at_every_boundary_give_the_same_logits_bit_for_bit() {
     for name in TINY {
         let model = Model::open(&tiny(name, "gguf"), None).unwrap();
-        assert!(staged_logits(&model, name, [0..1, 1..3, 3..model.info().layers]) == logits(&model, name), "{name}");
+        let (whole, layers) = (logits(&model, name), model.info().layers);
+        assert!(staged_logits(&model, name, Some(0..layers), 1) == whole, "{name} token by token");
+        assert!(staged_logits(&model, name, (0..layers).map(|at| at..at + 1), 7) == whole, "{name} split");
+    }
+}
+
+#[test]
+fn every_stage_lists_the_kinds_of_state_that_the_whole_model_has() {
+    for (name, groups) in [
+        ("glm4moe", &[FullAttention][..]),
+        ("gemma3", &[FullAttention, Window { tokens: 8 }]),
+        ("gpt-oss", &[FullAttention, Window { tokens: 8 }]),
+        ("qwen35", &[FullAttention, Recurrent]),
+        ("nemotron_h_moe", &[FullAttention, Recurrent]),
+    ] {
+        let model = Model::open(&tiny(name, "gguf"), None).unwrap();
+        for layer in 0..model.info().layers {
+            assert_eq!(model.graph(layer..layer + 1, DType::F16).unwrap().groups, groups, "{name}, layer {layer}");
+        }
     }
 }
 
@@ -103,7 +124,8 @@ fn keys_that_would_change_the_arithmetic_are_refused_by_name() {
         ("rope.freq_base", text("1e6"), "qwen2.rope.freq_base is not a positive number"),
         ("attention.head_count_kv", Ints(vec![2, 2, 4, 2, 2]), "one whole number for all layers"),
         ("attention.head_count", Uint(0), "qwen2.attention.head_count is 0"),
-        ("block_count", Uint(1 << 30), "lacks the tensor blk.5.attn_norm.weight"),
+        ("block_count", Uint(6), "lacks the tensor blk.5.attn_norm.weight"),
+        ("block_count", Uint(1 << 30), "claims 1073741824 layers"),
         ("block_count", Uint(4), "blk.4."),
     ] {
         assert_refused(&qwen2_with(&[(key, value)]).write(folder.path(), "m"), &[cause]);

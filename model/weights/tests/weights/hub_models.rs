@@ -9,12 +9,12 @@ use serde_json::json;
 use crate::{
     gguf_writer::{RawTensor, text},
     hub_writer::{HubModel, write_json},
-    running::{TINY, assert_matches_llama_cpp, assert_refused, logits},
+    running::{assert_matches_llama_cpp, assert_refused, logits},
 };
 
 #[test]
 fn safetensors_give_llama_cpps_logits_whole_and_sharded() {
-    for (name, shards) in TINY.into_iter().zip([3, 1, 2]) {
+    for (name, shards) in [("llama", 3), ("qwen2", 1), ("qwen3", 2)] {
         assert_matches_llama_cpp(HubModel { shards, ..HubModel::tiny(name) }.write().path(), name);
     }
 }

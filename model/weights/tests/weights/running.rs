@@ -6,13 +6,30 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use baton_ir::{Backend, Batch, Capacity, DType, PAGE_TOKENS, PageId, Span};
+use baton_ir::{Backend, Batch, Capacity, DType, PageId, Span};
 use baton_reference::Reference;
 use baton_weights::{Extents, Model};
 
-pub const TINY: [&str; 3] = ["llama", "qwen2", "qwen3"];
+pub const TINY: [&str; 14] = [
+    "llama",
+    "qwen2",
+    "qwen3",
+    "llama-moe",
+    "qwen3moe",
+    "gemma3",
+    "mistral3",
+    "gpt-oss",
+    "qwen3next",
+    "qwen35",
+    "qwen35moe",
+    "nemotron_h_moe",
+    "glm4moe",
+    "minimax-m2",
+];
 /// The normalised squared error allowed for float weights.
 pub const TOLERANCE: f32 = 5e-5;
+/// llama.cpp rounds the input of an MXFP4 matmul to eight bits.
+const MXFP4_TOLERANCE: f32 = 1e-3;
 
 pub fn tiny(name: &str, extension: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../tests/models/{name}.{extension}"))
@@ -24,29 +41,37 @@ pub fn bytes_of(extents: &Extents, name: &str) -> Vec<u8> {
     fs::read(&extent.path).unwrap()[extent.offset as usize..][..extent.len as usize].to_vec()
 }
 
-/// The logits of the ids of the tiny model `name`, from a pipeline of these stages.
-pub fn staged_logits(model: &Model, name: &str, stages: impl IntoIterator<Item = Range<usize>>) -> Vec<f32> {
+/// The logits of the ids of the tiny model `name`, from a pipeline of these stages, in steps of `chunk` tokens.
+pub fn staged_logits(
+    model: &Model,
+    name: &str,
+    stages: impl IntoIterator<Item = Range<usize>>,
+    chunk: usize,
+) -> Vec<f32> {
     let cache = tempfile::tempdir().unwrap();
     let extents = model.locate(cache.path(), &|_, _| ()).unwrap();
     let ids = fs::read_to_string(tiny(name, "ids")).unwrap();
     let tokens: Vec<u32> = ids.split(',').map(|id| id.trim().parse().unwrap()).collect();
-    let (rows, pages) = (tokens.len(), tokens.len().div_ceil(PAGE_TOKENS));
-    let capacity = Capacity { rows, selected: rows, context: rows, pages: vec![pages] };
-    let span = Span { tokens, start: 0, tables: vec![(0..pages as u32).map(PageId).collect()], selected: rows };
-    let batch = Batch { copies: vec![], spans: vec![span] };
-    let mut carried: Option<Vec<f32>> = None;
+    let (rows, mut carried) = (chunk.min(tokens.len()), vec![None::<Vec<f32>>; tokens.len().div_ceil(chunk)]);
     for layers in stages {
         let graph = model.graph(layers, DType::F32).unwrap();
+        let pages_for = |positions| graph.groups.iter().map(move |kind| kind.table_len(positions));
+        let capacity =
+            Capacity { rows, selected: rows, context: tokens.len(), pages: pages_for(tokens.len()).collect() };
         let weights: Vec<_> = graph.weights.iter().map(|weight| bytes_of(&extents, &weight.name)).collect();
         let mut program = Reference::new().load(&graph, &capacity, &(&graph, &weights[..])).unwrap();
-        program.run(&batch, carried.as_deref().as_slice()).unwrap();
-        carried = Some(program.output(graph.outputs.len() - 1).to_vec());
+        for ((start, tokens), carried) in (0..).step_by(rows).zip(tokens.chunks(rows)).zip(&mut carried) {
+            let tables = pages_for(start + tokens.len()).map(|len| (0..len as u32).map(PageId).collect()).collect();
+            let span = Span { tokens: tokens.to_vec(), start, tables, selected: tokens.len() };
+            program.run(&Batch { copies: vec![], spans: vec![span] }, carried.as_deref().as_slice()).unwrap();
+            *carried = Some(program.output(graph.outputs.len() - 1).to_vec());
+        }
     }
-    carried.unwrap()
+    carried.into_iter().flatten().flatten().collect()
 }
 
 pub fn logits(model: &Model, name: &str) -> Vec<f32> {
-    staged_logits(model, name, Some(0..model.info().layers))
+    staged_logits(model, name, Some(0..model.info().layers), usize::MAX)
 }
 
 /// The normalised squared error against llama.cpp's logits.
@@ -64,7 +89,7 @@ fn floats(bytes: &[u8]) -> Vec<f32> {
 #[track_caller]
 pub fn assert_matches_llama_cpp(path: &Path, name: &str) {
     let error = logit_error(&Model::open(path, None).unwrap(), name);
-    assert!(error <= TOLERANCE, "{name}: {error}");
+    assert!(error <= if name == "gpt-oss" { MXFP4_TOLERANCE } else { TOLERANCE }, "{name}: {error}");
 }
 
 #[track_caller]

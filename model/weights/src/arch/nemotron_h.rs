@@ -1,0 +1,63 @@
+//! Nemotron 3: each layer is one of Mamba-2, attention without positions, and experts with a squared ReLU.
+
+use baton_ir::{Activation, Function, GraphBuilder, ScanHeads, Scoring, StateKind, Value};
+
+use super::{
+    Architecture, Keys, Layer, Shape,
+    blocks::split,
+    experts::Weights,
+    shape::{EXPERTS, Recurrent},
+};
+use crate::Result;
+
+pub(super) const NEMOTRON_H_MOE: Architecture =
+    Architecture { name: "nemotron_h_moe", hub_names: &[], pairing: None, follows: &[EXPERTS], read, layer };
+
+/// A layer with a feed-forward width has experts, one with KV heads attends, and the others are Mamba's.
+fn read(keys: Keys, shape: &mut Shape) -> Result<()> {
+    shape.read_recurrent(keys, &shape.layers_without_kv_heads(keys)?)?;
+    for (state, width) in shape.states.iter_mut().zip(keys.each_layer("feed_forward_length", shape.layers)?) {
+        *state = state.filter(|_| width == 0);
+    }
+    shape.read_experts(keys, Scoring::Sigmoid, Weights::Raw)
+}
+
+fn layer(g: &mut GraphBuilder, w: &Layer, x: Value) -> Result<Value> {
+    let h = w.norm(g, "attn_norm", x)?;
+    let h = match w.state() {
+        Some(StateKind::Recurrent) => mamba(g, w, h)?,
+        Some(_) => w.qkv(g, h).and_then(|qkv| w.attention(g, qkv))?,
+        None => experts(g, w, h)?,
+    };
+    Ok(g.add(x, h))
+}
+
+fn mamba(g: &mut GraphBuilder, w: &Layer, x: Value) -> Result<Value> {
+    let Recurrent { heads, head_dim, groups, state_dim } = w.shape.recurrent;
+    let inner = heads * head_dim;
+    let h = w.linear(g, "ssm_in", x)?;
+    let [gate, h, step] = split(g, h, [inner, w.weight("ssm_conv1d")?.rows, heads]);
+    let h = w.convolve(g, h)?;
+    let weights = [w.tensor("ssm_dt.bias")?, w.tensor("ssm_a")?, w.tensor("ssm_d")?];
+    let h = g.scan([h, step], weights, ScanHeads { heads, head_dim, groups, state_dim }, w.group());
+    let h = g.gated(gate, h, Activation::Silu);
+    let h = w.norm_over(inner / groups, g, "ssm_norm", h)?;
+    w.linear(g, "ssm_out", h)
+}
+
+/// In the larger models the routed experts work in a narrower, latent space.
+fn experts(g: &mut GraphBuilder, w: &Layer, x: Value) -> Result<Value> {
+    let is_latent = w.has("ffn_latent_down");
+    let h = if is_latent { w.linear(g, "ffn_latent_down", x)? } else { x };
+    let route = w.route(g, x)?;
+    let h = w.expert_linear(g, "ffn_up_exps", h, route)?;
+    let h = g.map(h, Function::ReluSquared);
+    let h = w.expert_linear(g, "ffn_down_exps", h, route)?;
+    let h = g.combine(h, route);
+    let routed = if is_latent { w.linear(g, "ffn_latent_up", h)? } else { h };
+
+    let h = w.linear(g, "ffn_up_shexp", x)?;
+    let h = g.map(h, Function::ReluSquared);
+    let shared = w.linear(g, "ffn_down_shexp", h)?;
+    Ok(g.add(routed, shared))
+}

@@ -1,0 +1,9 @@
+//! Qwen 3.5, dense or with experts: Qwen3-Next's layer, with the value heads stored in another order.
+//!
+//! Its rotary embedding has sections for time, height and width. For text all three are the position.
+
+use super::{Architecture, qwen3next::QWEN3_NEXT};
+
+pub(super) const QWEN35: Architecture = Architecture { name: "qwen35", follows: &[], ..QWEN3_NEXT };
+
+pub(super) const QWEN35_MOE: Architecture = Architecture { name: "qwen35moe", ..QWEN3_NEXT };
