@@ -35,7 +35,8 @@ pub(crate) struct Device {
     description: String,
     memory: Bytes,
     unusable: Option<String>,
-    held: Mutex<HashMap<SessionId, Bytes>>,
+    /// By session. What no session holds is on the shelf, and makes way for any load.
+    held: Mutex<HashMap<Option<SessionId>, Bytes>>,
     speed: Mutex<Option<Measurement>>,
     speed_file: SpeedFile,
 }
@@ -120,14 +121,16 @@ impl Device {
     }
 
     pub fn held_by_others(&self, session: SessionId) -> Bytes {
-        lock(&self.held).iter().filter(|(holder, _)| **holder != session).map(|(_, bytes)| *bytes).sum()
+        let held = lock(&self.held);
+        held.iter().filter(|(holder, _)| holder.is_some_and(|id| id != session)).map(|(_, bytes)| *bytes).sum()
     }
 
     pub fn report(&self, session: SessionId, host: &Pool) -> cluster::Device {
         let device = self.backend.device();
-        let (pool, limit) = self.pool(host);
+        let (mut pool, limit) = self.pool(host);
+        pool.free = (pool.free + lock(&self.held).get(&None).map_or(0, |shelved| shelved.0)).min(pool.total);
         let limit = limit.saturating_sub(self.held_by_others(session));
-        let allocated = lock(&self.held).get(&session).copied().unwrap_or_default();
+        let allocated = lock(&self.held).get(&Some(session)).copied().unwrap_or_default();
         cluster::Device {
             id: self.id.clone(),
             backend: device.kind.name().into(),
@@ -151,8 +154,8 @@ impl Device {
         if needed > left {
             return Err(Fault::OverLimit { device: self.id.clone(), needed, left, limit });
         }
-        *held.entry(session).or_default() += needed;
-        Ok(Reservation { device: self.clone(), session, bytes: needed })
+        *held.entry(Some(session)).or_default() += needed;
+        Ok(Reservation { device: self.clone(), session: Some(session), bytes: needed })
     }
 
     /// The physical memory that the device draws on, and the most of it that stages may hold.
@@ -180,8 +183,15 @@ fn pool_of(memory: Option<DeviceMemory>, held: Bytes, host: &Pool) -> (Pool, Byt
 /// A share of a device's limit, which is given back when this is dropped.
 pub(crate) struct Reservation {
     pub device: Arc<Device>,
-    session: SessionId,
+    session: Option<SessionId>,
     bytes: Bytes,
+}
+
+impl Reservation {
+    pub fn hand_to(&mut self, session: Option<SessionId>) {
+        *lock(&self.device.held).entry(session).or_default() += self.bytes;
+        *self = Reservation { device: self.device.clone(), session, bytes: self.bytes };
+    }
 }
 
 impl Drop for Reservation {

@@ -1,7 +1,7 @@
 //! A fetch or a stage: work that blocks, on a thread of its own.
 
 use std::{
-    sync::{Arc, Mutex, mpsc},
+    sync::{Arc, Mutex, Weak, mpsc},
     thread,
     time::{Duration, Instant},
 };
@@ -11,7 +11,7 @@ use baton_proto::cluster::{Progress, StageId, TensorChunk, from_worker};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-use crate::{error::Fault, lock, routes::Routes, session::SessionId, system, worker::Shared};
+use crate::{error::Fault, lock, routes::Routes, session::SessionId, stage::Place, system, worker::Shared};
 
 /// Chunks that may wait for the disk. Beyond that the session stops reading, which slows the coordinator down.
 const CHUNKS_IN_MEMORY: usize = 8;
@@ -26,6 +26,7 @@ pub(crate) struct Job {
     pub session: SessionId,
     pub request: u64,
     stop: CancellationToken,
+    place: Arc<Mutex<Option<Place>>>,
     /// With the time at which it was last sent.
     progress: Mutex<(Progress, Instant)>,
 }
@@ -39,9 +40,17 @@ pub(crate) struct JobHandle {
     pub gone: CancellationToken,
     chunks: mpsc::Sender<(TensorChunk, OwnedSemaphorePermit)>,
     room: Arc<Semaphore>,
+    place: Weak<Mutex<Option<Place>>>,
 }
 
 impl JobHandle {
+    /// Has a loaded stage go to the shelf when it is stopped, which must follow.
+    pub fn keep(&self, shared: &Arc<Shared>) {
+        if let Some(place) = self.place.upgrade().filter(|_| self.stage.is_some() && !self.stop.is_cancelled()) {
+            *lock(&place) = Some(Place::new(shared));
+        }
+    }
+
     pub async fn pass(&self, chunk: TensorChunk) {
         if let Ok(permit) = self.room.clone().acquire_owned().await {
             let _ = self.chunks.send((chunk, permit));
@@ -68,7 +77,7 @@ impl Drop for Counted {
 impl Job {
     pub fn new(shared: Arc<Shared>, routes: Arc<Routes>, session: SessionId, request: u64) -> Job {
         let progress = Mutex::new((Progress { request, done: 0, total: 0 }, Instant::now()));
-        Job { stop: routes.ended.child_token(), shared, routes, session, request, progress }
+        Job { stop: routes.ended.child_token(), place: Arc::default(), shared, routes, session, request, progress }
     }
 
     /// The message that `work` returns is sent once all that it held is free, so that the coordinator may try again
@@ -79,9 +88,16 @@ impl Job {
         work: impl FnOnce(&Job, Chunks) -> Option<from_worker::Kind> + Send + 'static,
     ) -> Result<JobHandle, Fault> {
         let ((chunks, received), gone) = (mpsc::channel(), CancellationToken::new());
-        let room = Arc::new(Semaphore::new(CHUNKS_IN_MEMORY));
-        let handle =
-            JobHandle { request: self.request, stage, stop: self.stop.clone(), gone: gone.clone(), chunks, room };
+        let (room, place) = (Arc::new(Semaphore::new(CHUNKS_IN_MEMORY)), Arc::downgrade(&self.place));
+        let handle = JobHandle {
+            request: self.request,
+            stage,
+            stop: self.stop.clone(),
+            gone: gone.clone(),
+            chunks,
+            room,
+            place,
+        };
         let counted = stage.map(|_| Counted::new(&self.shared));
         let run = move || {
             let _gone = gone.drop_guard();
@@ -94,6 +110,11 @@ impl Job {
         let name = if stage.is_some() { "stage" } else { "fetch" };
         thread::Builder::new().name(name.into()).spawn(run).map_err(Fault::Thread)?;
         Ok(handle)
+    }
+
+    /// Its place on the shelf, if it is to be kept.
+    pub fn take_place(&self) -> Option<Place> {
+        lock(&self.place).take()
     }
 
     pub fn check_wanted(&self) -> Result<(), Fault> {

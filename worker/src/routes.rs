@@ -2,16 +2,33 @@
 
 use std::{
     collections::HashMap,
-    sync::{Mutex, mpsc},
+    sync::{Arc, Mutex, mpsc},
 };
 
 use baton_proto::{
     Sender,
-    cluster::{Done, Frame, FromWorker, LinkLost, Peer, StageId, from_worker, peer},
+    cluster::{Done, Frame, FromWorker, LinkLost, Peer, StageFailed, StageId, from_worker, peer},
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::lock;
+use crate::{
+    lock,
+    stage::{Crowd, Tally},
+};
+
+/// A pipeline has about one step in flight for each stage, so only a broken peer fills a queue of this length.
+const WAITING_FRAMES: usize = 1024;
+
+/// A stage's end of its route.
+pub(crate) struct Inbox {
+    pub frames: mpsc::Receiver<Frame>,
+    pub tally: Arc<Tally>,
+}
+
+struct Stage {
+    queue: mpsc::SyncSender<Frame>,
+    tally: Arc<Tally>,
+}
 
 struct Link {
     sender: Sender<Peer>,
@@ -25,7 +42,7 @@ pub(crate) struct Routes {
     /// Cancelled when the session ends.
     pub ended: CancellationToken,
     coordinator: Sender<FromWorker>,
-    stages: Mutex<HashMap<StageId, mpsc::Sender<Frame>>>,
+    stages: Mutex<HashMap<StageId, Stage>>,
     links: Mutex<HashMap<u64, Link>>,
 }
 
@@ -48,10 +65,17 @@ impl Routes {
         self.tell(from_worker::Kind::Done(Done { request, error: Some(error.to_string()) }));
     }
 
-    pub fn add_stage(&self, stage: StageId) -> mpsc::Receiver<Frame> {
-        let (sender, frames) = mpsc::channel();
-        lock(&self.stages).insert(stage, sender);
-        frames
+    pub fn add_stage(&self, stage: StageId) -> Inbox {
+        let ((queue, frames), tally) = (mpsc::sync_channel(WAITING_FRAMES), Arc::<Tally>::default());
+        lock(&self.stages).insert(stage, Stage { queue, tally: tally.clone() });
+        Inbox { frames, tally }
+    }
+
+    /// Answers a `Probe`.
+    pub fn tell_pulses(&self, epoch: u64, crowd: &Crowd) {
+        for (&stage, Stage { tally, .. }) in lock(&self.stages).iter().filter(|(stage, _)| stage.epoch == epoch) {
+            self.tell(from_worker::Kind::Pulse(tally.pulse(stage, crowd)));
+        }
     }
 
     /// Wakes the stage's thread, if it is waiting for a frame.
@@ -61,8 +85,12 @@ impl Routes {
 
     /// Drops a stale frame.
     pub fn deliver(&self, frame: Frame) {
-        if let Some(stage) = lock(&self.stages).get(&frame.to.unwrap_or_default()) {
-            let _ = stage.send(frame);
+        let (mut stages, stage) = (lock(&self.stages), frame.to.unwrap_or_default());
+        let Some(Stage { queue, .. }) = stages.get(&stage) else { return };
+        if let Err(mpsc::TrySendError::Full(_)) = queue.try_send(frame) {
+            stages.remove(&stage);
+            let cause = format!("it was sent over {WAITING_FRAMES} steps at once");
+            self.tell(from_worker::Kind::StageFailed(StageFailed { stage: Some(stage), cause }));
         }
     }
 

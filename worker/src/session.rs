@@ -116,6 +116,7 @@ impl Session {
             }
             Kind::Load(load) => self.start(load.request, |session, job| session.load(job, load)),
             Kind::Unload(unload) => self.unload(unload),
+            Kind::Probe(probe) => self.routes.tell_pulses(probe.epoch, &self.shared.crowd),
             Kind::Refusal(Refusal { reason, transient }) => return Err(Error::Refused { reason, transient }),
             Kind::Welcome(_) | Kind::Heartbeat(_) => {}
         }
@@ -159,11 +160,13 @@ impl Session {
         if self.jobs.iter().any(|job| job.stage == Some(id) && !job.stop.is_cancelled()) {
             return Err(Fault::bad_request("that stage is already loaded"));
         }
-        let frames = self.routes.add_stage(id);
-        job.spawn(Some(id), move |job, chunks| stage::run(job, id, &load, chunks, &frames))
+        let inbox = self.routes.add_stage(id);
+        job.spawn(Some(id), move |job, chunks| stage::run(job, id, &load, chunks, &inbox))
     }
 
-    fn unload(&self, Unload { request, epoch }: Unload) {
+    fn unload(&self, Unload { request, epoch, keep }: Unload) {
+        let is_kept = |stage: StageId| stage.epoch == epoch && keep.contains(&stage.index);
+        self.jobs.iter().filter(|job| job.stage.is_some_and(is_kept)).for_each(|job| job.keep(&self.shared));
         let stopped = self.stop_stages(|stage| stage.epoch == epoch);
         let routes = self.routes.clone();
         tokio::spawn(async move {

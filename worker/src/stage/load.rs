@@ -48,7 +48,7 @@ pub(super) fn load(job: &Job, id: StageId, load: &Load, chunks: Chunks) -> Resul
     Ok((Stage { id, segments, capacity, wire: load.wire(), next, sampler: Sampler::default() }, gathered))
 }
 
-fn read_next(next: cluster::Next) -> Result<Next, Fault> {
+pub(super) fn read_next(next: cluster::Next) -> Result<Next, Fault> {
     match next.route() {
         Route::Result => Ok(Next::Result),
         Route::SameWorker => Ok(Next::SameWorker),

@@ -73,6 +73,9 @@ impl Stage {
 
     fn compute(&mut self, frame: &Frame) -> Result<Batch, Fault> {
         let step = frame.step.as_ref().ok_or(Fault::bad_request("a frame has no step"))?;
+        if step.spans.is_empty() {
+            return Err(Fault::bad_request("a step has no rows"));
+        }
         let batch = read_batch(step, self.next == Next::Result)?;
         let received = read_activations(frame)?;
         let mut inputs: Vec<&[f32]> = received.iter().map(Vec::as_slice).collect();

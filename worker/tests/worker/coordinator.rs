@@ -128,7 +128,11 @@ impl Coordinator {
 
     /// Returns what was heard before the answer.
     pub async fn unload(&mut self, epoch: u64) -> Vec<Heard> {
-        self.ask(|request| Told::Unload(Unload { request, epoch }));
+        self.unload_keeping(epoch, &[]).await
+    }
+
+    pub async fn unload_keeping(&mut self, epoch: u64, keep: &[u32]) -> Vec<Heard> {
+        self.ask(|request| Told::Unload(Unload { request, epoch, keep: keep.into() }));
         let mut earlier = Vec::new();
         loop {
             match self.next().await {

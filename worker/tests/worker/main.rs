@@ -9,4 +9,5 @@ mod model;
 mod privacy;
 mod proxy;
 mod rig;
+mod shelf;
 mod steps;

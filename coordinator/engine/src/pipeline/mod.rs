@@ -100,7 +100,7 @@ impl Pipeline {
     /// Returns once every worker that is still there has freed its stages.
     pub async fn unload(self) {
         self.fleet.routes().close(self.epoch);
-        let unload = |request| to_worker::Kind::Unload(Unload { request, epoch: self.epoch.0 });
+        let unload = |request| to_worker::Kind::Unload(Unload { request, epoch: self.epoch.0, keep: Vec::new() });
         join_all(self.stages.iter().map(|stage| stage.member.ask(unload))).await;
     }
 }
