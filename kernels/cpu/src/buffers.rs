@@ -3,7 +3,7 @@
 use std::{io, ops::Range};
 
 use baton_ir::{
-    BackendError, Bytes, Capacity, DType, Graph, StateId, Value, WeightId, WeightSource,
+    BackendError, Bytes, Capacity, DType, Graph, Recurrence, RecurrenceId, StateId, Value, WeightId, WeightSource,
     sizing::{self, Layout, Role, ScratchRule, Slots},
 };
 use rayon::prelude::*;
@@ -12,11 +12,12 @@ use crate::{
     attention::pages::Pages,
     matmul::{
         ROW_TILE,
-        activations::{Activations, CHUNK, Chunk},
+        activations::{CHUNK, Chunk},
         packed::Packed,
     },
     memory::{Address, Arena, Matrix},
     pool,
+    recurrent::Summaries,
     simd::CACHE_LINE,
 };
 
@@ -25,11 +26,7 @@ const READ_BYTES: usize = 4 << 20;
 
 /// The same on every path. The scratch buffer holds one matmul input, quantised.
 pub fn layout() -> Layout {
-    let scratch = ScratchRule {
-        fixed: Bytes(Activations::OVERRUN as u64),
-        per_matmul_element: size_of::<Chunk>().div_ceil(CHUNK),
-        ..ScratchRule::default()
-    };
+    let scratch = ScratchRule { per_matmul_element: size_of::<Chunk>().div_ceil(CHUNK), ..ScratchRule::default() };
     let packed_block_bytes = DType::ALL.map(|dtype| (dtype, dtype.block_bytes())).to_vec();
     Layout { alignment: CACHE_LINE as u64, largest_buffer: Bytes::MAX, row_tile: ROW_TILE, packed_block_bytes, scratch }
 }
@@ -72,15 +69,21 @@ impl Buffers {
     }
 
     pub fn matrix(&self, id: WeightId) -> Packed {
-        Packed::new(self.graph.weight(id), self.lanes, self.address(Role::Matrix(id)))
+        Packed::new(self.graph.weight(id), self.graph.experts(id), self.lanes, self.address(Role::Matrix(id)))
     }
 
+    /// As one row, however many it has in the file.
     pub fn vector(&self, id: WeightId) -> Matrix {
-        Matrix { start: self.address(Role::Vector(id)), width: self.graph.weight(id).cols }
+        Matrix { start: self.address(Role::Vector(id)), width: self.graph.weight(id).elements() }
     }
 
     pub fn pages(&self, id: StateId) -> Pages {
         Pages::new(self.graph.state(id), self.address(Role::State(id)))
+    }
+
+    pub fn summaries(&self, id: RecurrenceId) -> Summaries {
+        let Recurrence { group, len } = self.graph.recurrence(id);
+        Summaries { group, pages: Matrix { start: self.address(Role::Recurrence(id)), width: len } }
     }
 
     pub fn scratch(&self) -> Address {
@@ -92,8 +95,10 @@ impl Buffers {
         let mut reads = Vec::new();
         for (index, weight) in self.graph.weights.iter().enumerate() {
             let step = (READ_BYTES / weight.row_bytes()).max(1).next_multiple_of(ROW_TILE);
-            let firsts = (0..weight.rows).step_by(step);
-            reads.extend(firsts.map(|first| (WeightId(index), first..weight.rows.min(first + step))));
+            let (id, height) = (WeightId(index), weight.rows / self.graph.experts(WeightId(index)));
+            for end in (height..=weight.rows).step_by(height) {
+                reads.extend((end - height..end).step_by(step).map(|first| (id, first..end.min(first + step))));
+            }
         }
         let loaders = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
         let loaders = loaders.map_err(|cause| pool::cannot_start(threads, &cause))?;
@@ -105,6 +110,7 @@ impl Buffers {
         })
     }
 
+    /// The rows are all one expert's.
     fn read(&self, source: &dyn WeightSource, id: WeightId, rows: Range<usize>) -> io::Result<()> {
         let weight = self.graph.weight(id);
         let matrix = self.find(Role::Matrix(id)).map(|_| self.matrix(id));
@@ -114,11 +120,12 @@ impl Buffers {
             filled = bytes.len() == rows.len() * weight.row_bytes();
             if filled && let Some(matrix) = matrix {
                 // SAFETY: `fill` has the buffers to itself, and gives each thread other tiles.
-                unsafe { matrix.fill(rows.start, bytes) };
+                unsafe { matrix.expert(rows.start / matrix.rows).fill(rows.start % matrix.rows, bytes) };
             }
             if filled && let Some(vector) = vector {
-                // SAFETY: a vector has one row, so this is its only read.
-                baton_quant::dequantize(weight.dtype, bytes, unsafe { vector.row_mut(0) });
+                // SAFETY: as above, with other rows.
+                let part = unsafe { vector.part_mut(0, rows.start * weight.cols, rows.len() * weight.cols) };
+                baton_quant::dequantize(weight.dtype, bytes, part);
             }
         })?;
         if filled { Ok(()) } else { Err(io::Error::new(io::ErrorKind::InvalidData, "its data has the wrong size")) }

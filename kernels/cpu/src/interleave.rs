@@ -13,7 +13,7 @@ pub struct Interleave {
     /// Rows in a panel.
     pub lanes: usize,
     pub dtype: DType,
-    /// The bytes of f16 scales that open a block. Fields follow, and then any f16 that is left over.
+    /// The bytes of f16 scales that open a block, or 1 for an exponent. Fields follow, and then any f16 that is left over.
     pub scale_bytes: usize,
     /// 1, 2 or 4.
     pub field_bytes: usize,
@@ -54,7 +54,10 @@ impl Interleave {
         for block in (0..len).step_by(block_bytes) {
             // SAFETY: every offset is within `len`, and the caller vouches for both sides up to there.
             unsafe {
-                weave.fields::<u16>(block, block + self.scale_bytes, |field| field);
+                match self.scale_bytes {
+                    1 => weave.fields::<u8>(block, block + 1, |field| field),
+                    bytes => weave.fields::<u16>(block, block + bytes, |field| field),
+                }
                 match self.field_bytes {
                     1 => weave.fields::<u8>(block + self.scale_bytes, block + fields_end, |field| field),
                     2 => weave.fields::<u16>(block + self.scale_bytes, block + fields_end, |field| field),

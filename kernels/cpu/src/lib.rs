@@ -8,6 +8,7 @@
 
 mod attention;
 mod buffers;
+mod elementwise;
 mod interleave;
 mod matmul;
 mod memory;
@@ -15,6 +16,8 @@ mod path;
 mod plan;
 mod pool;
 mod program;
+mod recurrent;
+mod routing;
 mod rowwise;
 mod simd;
 mod strips;

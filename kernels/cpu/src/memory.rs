@@ -60,7 +60,7 @@ impl Address {
 }
 
 /// A row-major matrix of f32: a value in its slot, or a vector as one row.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Matrix {
     pub start: Address,
     pub width: usize,

@@ -6,8 +6,12 @@ use baton_ir::{Op, Rows, Value, WeightId};
 use crate::{
     attention::Attention,
     buffers::Buffers,
-    matmul::{Matmuls, Projection},
+    matmul::{Matmuls, Projection, groups::Routed},
     memory::Matrix,
+    recurrent::{
+        convolution::Convolution,
+        scan::{Rule, Scan},
+    },
     rowwise::RowOp,
 };
 
@@ -16,6 +20,8 @@ pub enum Job {
     Rowwise(Vec<RowOp>),
     Matmuls(Matmuls),
     Attention(Attention),
+    Convolution(Convolution),
+    Scan(Scan),
     Select {
         x: Matrix,
         out: Matrix,
@@ -39,22 +45,47 @@ struct Plan<'a> {
 impl Plan<'_> {
     fn add(&mut self, value: Value, op: &Op) {
         let buffers = self.buffers;
-        let (rows, out) = (buffers.graph.shape(value).rows, buffers.value(value));
-        let at = |value| buffers.value(value);
+        let (graph, out) = (&buffers.graph, buffers.value(value));
+        let (rows, at, vector) = (graph.shape(value).rows, |value| buffers.value(value), |id| buffers.vector(id));
+        let scan = |rule, x, step, [step_bias, rate]: [WeightId; 2], state| {
+            let (step_bias, rate, state) = (vector(step_bias), vector(rate), buffers.summaries(state));
+            Job::Scan(Scan { rule, x: at(x), step: at(step), step_bias, rate, state, out })
+        };
         let row_op = match *op {
             Op::Input { .. } => return,
-            Op::Matmul { x, weight, bias } => return self.matmul(rows, x, weight, bias, out),
-            Op::Attention { q, k, v, state, scale, .. } => {
-                let attention = Attention { q: at(q), k: at(k), v: at(v), out, pages: buffers.pages(state), scale };
+            Op::Matmul { x, weight, bias } => return self.matmul(rows, x, None, weight, bias, out),
+            Op::ExpertMatmul { x, route, weight, bias } => return self.matmul(rows, x, Some(route), weight, bias, out),
+            Op::Attention { q, k, v, state, scale, growth, sinks } => {
+                let (pages, kind, sinks) = (buffers.pages(state), graph.kind_of(state), sinks.map(vector));
+                let attention = Attention { q: at(q), k: at(k), v: at(v), out, pages, kind, scale, growth, sinks };
                 return self.jobs.push((rows, Job::Attention(attention)));
+            }
+            Op::Convolve { x, weight, bias, state } => {
+                let (weight, bias, state) = (vector(weight), bias.map(vector), buffers.summaries(state));
+                return self.jobs.push((rows, Job::Convolution(Convolution { x: at(x), weight, bias, state, out })));
+            }
+            Op::DeltaRule { x, beta, step, step_bias, rate, state, heads, eps } => {
+                let rule = Rule::Delta { heads, beta: at(beta), eps };
+                return self.jobs.push((rows, scan(rule, x, step, [step_bias, rate], state)));
+            }
+            Op::Scan { x, step, step_bias, rate, skip, state, heads } => {
+                let rule = Rule::Selective { heads, skip: vector(skip) };
+                return self.jobs.push((rows, scan(rule, x, step, [step_bias, rate], state)));
             }
             Op::SelectRows { x } => return self.jobs.push((rows, Job::Select { x: at(x), out })),
             Op::Embed { table } => RowOp::Embed { table: buffers.matrix(table), out },
-            Op::RmsNorm { x, weight, eps } => RowOp::RmsNorm { x: at(x), weight: buffers.vector(weight), eps, out },
-            Op::Rotary { x, rotary } => RowOp::Rotary { x: at(x), rotary: buffers.graph.rotary(rotary).clone(), out },
+            Op::RmsNorm { x, weight, eps } => {
+                RowOp::RmsNorm { x: at(x), weight: vector(weight), len: graph.weight(weight).cols, eps, out }
+            }
+            Op::Rotary { x, rotary } => RowOp::Rotary { x: at(x), rotary: graph.rotary(rotary).clone(), out },
             Op::Gated { gate, up, activation } => RowOp::Gated { gate: at(gate), up: at(up), activation, out },
             Op::Add { a, b } => RowOp::Add { a: at(a), b: at(b), out },
-            _ => todo!(),
+            Op::Map { x, function } => RowOp::Map { x: at(x), function, out },
+            Op::Slice { x, columns } => RowOp::Slice { x: at(x), columns, out },
+            Op::Route { logits, bias, routing } => {
+                RowOp::Route { logits: at(logits), bias: bias.map(vector), routing, out }
+            }
+            Op::Combine { x, route } => RowOp::Combine { x: at(x), route: at(route), out },
         };
         self.rowwise(rows, row_op);
     }
@@ -66,19 +97,31 @@ impl Plan<'_> {
         }
     }
 
-    fn matmul(&mut self, rows: Rows, input: Value, weight: WeightId, bias: Option<WeightId>, out: Matrix) {
+    fn matmul(
+        &mut self,
+        rows: Rows,
+        input: Value,
+        route: Option<Value>,
+        id: WeightId,
+        bias: Option<WeightId>,
+        out: Matrix,
+    ) {
         let buffers = self.buffers;
-        let (x, quantized) = (buffers.value(input), buffers.scratch());
-        let projection = Projection { weight: buffers.matrix(weight), bias: bias.map(|id| buffers.vector(id)), out };
-        if projection.weight.is_quantized() && self.quantized.replace(input) != Some(input) {
+        let (x, quantized, weight) = (buffers.value(input), buffers.scratch(), buffers.matrix(id));
+        if weight.is_quantized() && self.quantized.replace(input) != Some(input) {
             self.rowwise(rows, RowOp::Quantize { x, out: quantized });
         }
+        let (experts, is_shared) = (buffers.graph.experts(id), x.width == weight.cols);
+        let routed = route.map(|route| Routed { route: buffers.value(route), experts, is_shared });
+        let x = Matrix { width: weight.cols, ..x };
+        let projection = Projection { weight, bias: bias.map(|id| buffers.vector(id)), out: out.start };
         // A slot that the last job only read still holds the same value.
-        let can_join =
-            |job: &Matmuls| job.x.start == x.start && job.projections.iter().all(|other| other.out.start != out.start);
+        let can_join = |job: &Matmuls| {
+            (job.x, job.routed) == (x, routed) && job.projections.iter().all(|other| other.out != out.start)
+        };
         match self.jobs.last_mut() {
             Some((same, Job::Matmuls(job))) if *same == rows && can_join(job) => job.projections.push(projection),
-            _ => self.jobs.push((rows, Job::Matmuls(Matmuls { x, quantized, projections: vec![projection] }))),
+            _ => self.jobs.push((rows, Job::Matmuls(Matmuls { x, quantized, routed, projections: vec![projection] }))),
         }
     }
 }

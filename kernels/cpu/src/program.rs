@@ -5,14 +5,16 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-use baton_ir::{BackendError, Batch, Bytes, Capacity, Program, Rows, StateId};
+use baton_ir::{BackendError, Batch, Bytes, Capacity, Program, RecurrenceId, Rows, StateId};
 
 use crate::{
     attention::{self, Tile, pages::Pages},
     buffers::Buffers,
+    matmul::groups::Groups,
     memory::{Arena, Matrix},
     plan::{self, Job},
     pool::{Pool, WORKSPACE},
+    recurrent::Summaries,
     rowwise::{self, Row},
     simd::Simd,
 };
@@ -21,11 +23,13 @@ use crate::{
 pub struct Team {
     pool: Pool,
     partials: Arena,
+    groups: Groups,
 }
 
 impl Team {
     pub fn new(threads: usize) -> Result<Team, BackendError> {
-        Ok(Team { pool: Pool::new(threads)?, partials: Arena::new(Bytes(WORKSPACE.0 * threads as u64))? })
+        let partials = Arena::new(Bytes(WORKSPACE.0 * threads as u64))?;
+        Ok(Team { pool: Pool::new(threads)?, partials, groups: Groups::default() })
     }
 }
 
@@ -53,12 +57,14 @@ impl<S: Simd> Kernels for S {
     }
 
     unsafe fn run(&self, job: &Job, count: usize, step: &mut Step) {
-        let Step { team: Team { pool, partials }, batch, rows, tiles } = step;
+        let Step { team: Team { pool, partials, groups }, batch, rows, tiles } = step;
         // SAFETY: the caller's promise. Sizing keeps an op's output apart from its inputs.
         unsafe {
             match job {
                 Job::Rowwise(ops) => rowwise::run(*self, pool, ops, rows, count),
-                Job::Matmuls(matmuls) => matmuls.run(*self, pool, count),
+                Job::Matmuls(matmuls) => matmuls.run(*self, pool, groups, count),
+                Job::Convolution(job) => job.run(*self, pool, batch, rows),
+                Job::Scan(job) => job.run(*self, pool, batch, rows),
                 Job::Attention(job) => job.run(*self, pool, attention::Step { batch, rows, tiles, partials }),
                 Job::Select { x, out } => select(batch, *x, *out),
             }
@@ -87,6 +93,7 @@ pub struct CpuProgram {
     inputs: Vec<Matrix>,
     outputs: Vec<(Rows, Matrix)>,
     states: Vec<Pages>,
+    summaries: Vec<Summaries>,
     /// Of the last step.
     rows: Vec<Row>,
     selected: usize,
@@ -105,6 +112,7 @@ impl CpuProgram {
             inputs: graph.inputs().map(|value| buffers.value(value)).collect(),
             outputs: graph.outputs.iter().map(|&value| (graph.shape(value).rows, buffers.value(value))).collect(),
             states: (0..graph.states.len()).map(|index| buffers.pages(StateId(index))).collect(),
+            summaries: (0..graph.recurrences.len()).map(|index| buffers.summaries(RecurrenceId(index))).collect(),
             rows: Vec::with_capacity(capacity.rows),
             selected: 0,
             tiles: Vec::with_capacity(tiles.max().unwrap_or(0)),
@@ -132,6 +140,10 @@ impl CpuProgram {
             for pages in self.states.iter().filter(|pages| pages.state.group == copy.group) {
                 // SAFETY: the check found both pages in the group's pool.
                 unsafe { pages.copy(copy.from, copy.to) };
+            }
+            for summaries in self.summaries.iter().filter(|summaries| summaries.group == copy.group) {
+                // SAFETY: as above.
+                unsafe { summaries.copy(copy.from, copy.to) };
             }
         }
     }

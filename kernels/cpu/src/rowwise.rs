@@ -2,19 +2,19 @@
 
 use std::f64::consts::{FRAC_2_PI, FRAC_PI_2};
 
-use baton_ir::{Activation, Pairing, Rotary};
+use baton_ir::{Activation, Columns, Function, Pairing, Rotary, Routing};
 
 use crate::{
+    elementwise,
     matmul::{
         activations::{Activations, BAND},
         packed::Packed,
     },
     memory::{Address, Matrix},
     pool::Pool,
+    routing,
     simd::Simd,
 };
-
-const MOST_LANES: usize = 16;
 
 /// What the batch says of one of its rows.
 #[derive(Clone, Copy)]
@@ -27,10 +27,14 @@ pub struct Row {
 
 pub enum RowOp {
     Embed { table: Packed, out: Matrix },
-    RmsNorm { x: Matrix, weight: Matrix, eps: f32, out: Matrix },
+    RmsNorm { x: Matrix, weight: Matrix, len: usize, eps: f32, out: Matrix },
     Rotary { x: Matrix, rotary: Rotary, out: Matrix },
     Gated { gate: Matrix, up: Matrix, activation: Activation, out: Matrix },
     Add { a: Matrix, b: Matrix, out: Matrix },
+    Map { x: Matrix, function: Function, out: Matrix },
+    Slice { x: Matrix, columns: Columns, out: Matrix },
+    Route { logits: Matrix, bias: Option<Matrix>, routing: Routing, out: Matrix },
+    Combine { x: Matrix, route: Matrix, out: Matrix },
     Quantize { x: Matrix, out: Address },
 }
 
@@ -47,7 +51,7 @@ pub unsafe fn run<S: Simd>(s: S, pool: &mut Pool, ops: &[RowOp], rows: &[Row], c
                 for row in band * BAND..count.min((band + 1) * BAND) {
                     for op in ops {
                         // SAFETY: the caller's promise, and this task alone has the row.
-                        unsafe { op.apply(s, row, rows, count, workspace) };
+                        unsafe { op.apply(s, row, rows, workspace) };
                     }
                 }
             },
@@ -57,21 +61,30 @@ pub unsafe fn run<S: Simd>(s: S, pool: &mut Pool, ops: &[RowOp], rows: &[Row], c
 
 impl RowOp {
     #[inline(always)]
-    unsafe fn apply<S: Simd>(&self, s: S, row: usize, rows: &[Row], count: usize, workspace: &mut [f32]) {
+    unsafe fn apply<S: Simd>(&self, s: S, row: usize, rows: &[Row], workspace: &mut [f32]) {
         // SAFETY: as for `run`.
         unsafe {
             match *self {
                 RowOp::Embed { ref table, out } => table.read_row(rows[row].token as usize, out.row_mut(row)),
-                RowOp::RmsNorm { x, weight, eps, out } => rms_norm(s, x.row(row), weight.row(0), eps, out.row_mut(row)),
+                RowOp::RmsNorm { x, weight, len, eps, out } => {
+                    rms_norm(s, x.row(row), weight.row(0), len, eps, out.row_mut(row))
+                }
                 RowOp::Rotary { x, ref rotary, out } => {
                     rotate(x.row(row), rotary, rows[row].position, out.row_mut(row), workspace);
                 }
                 RowOp::Gated { gate, up, activation, out } => {
-                    gated(s, gate.row(row), up.row(row), activation, out.row_mut(row));
+                    elementwise::gated(s, gate.row(row), up.row(row), activation, out.row_mut(row));
                 }
                 RowOp::Add { a, b, out } => add(a.row(row), b.row(row), out.row_mut(row)),
+                RowOp::Map { x, function, out } => elementwise::map(s, x.row(row), function, out.row_mut(row)),
+                RowOp::Slice { x, columns, out } => slice(x.row(row), columns, out.row_mut(row)),
+                RowOp::Route { logits, bias, routing, out } => {
+                    let bias = bias.map(|bias| bias.row(0));
+                    routing::route(s, logits.row(row), bias, routing, out.row_mut(row), workspace);
+                }
+                RowOp::Combine { x, route, out } => routing::combine(x.row(row), route.row(row), out.row_mut(row)),
                 RowOp::Quantize { x, out } => {
-                    Activations { start: out, rows: count, width: x.width }.quantize(s, row, x.row(row));
+                    Activations { start: out, width: x.width }.quantize(s, row, x.row(row));
                 }
             }
         }
@@ -86,8 +99,17 @@ fn add(a: &[f32], b: &[f32], out: &mut [f32]) {
 }
 
 #[inline(always)]
-fn rms_norm<S: Simd>(s: S, x: &[f32], weight: &[f32], eps: f32, out: &mut [f32]) {
-    for (x, out) in x.chunks_exact(weight.len()).zip(out.chunks_exact_mut(weight.len())) {
+fn slice(x: &[f32], Columns { period, start, len }: Columns, out: &mut [f32]) {
+    let runs = x.chunks_exact(period);
+    match len {
+        1 => out.iter_mut().zip(runs).for_each(|(out, run)| *out = run[start]),
+        _ => out.chunks_exact_mut(len).zip(runs).for_each(|(out, run)| out.copy_from_slice(&run[start..][..len])),
+    }
+}
+
+#[inline(always)]
+fn rms_norm<S: Simd>(s: S, x: &[f32], weight: &[f32], len: usize, eps: f32, out: &mut [f32]) {
+    for ((x, out), weight) in x.chunks_exact(len).zip(out.chunks_exact_mut(len)).zip(weight.chunks_exact(len).cycle()) {
         let scale = (sum_of_squares(s, x) / x.len() as f32 + eps).sqrt().recip();
         for ((out, x), weight) in out.iter_mut().zip(x).zip(weight) {
             *out = x * scale * weight;
@@ -96,7 +118,7 @@ fn rms_norm<S: Simd>(s: S, x: &[f32], weight: &[f32], eps: f32, out: &mut [f32])
 }
 
 #[inline(always)]
-fn sum_of_squares<S: Simd>(s: S, x: &[f32]) -> f32 {
+pub fn sum_of_squares<S: Simd>(s: S, x: &[f32]) -> f32 {
     let mut sums = [s.splat(0.0); 4];
     let mut parts = x.chunks_exact(sums.len() * S::LANES);
     for part in &mut parts {
@@ -107,32 +129,6 @@ fn sum_of_squares<S: Simd>(s: S, x: &[f32]) -> f32 {
     }
     let rest: f32 = parts.remainder().iter().map(|x| x * x).sum();
     s.sum_lanes(s.add(s.add(sums[0], sums[1]), s.add(sums[2], sums[3]))) + rest
-}
-
-#[inline(always)]
-fn gated<S: Simd>(s: S, gate: &[f32], up: &[f32], activation: Activation, out: &mut [f32]) {
-    let inputs = gate.chunks_exact(S::LANES).zip(up.chunks_exact(S::LANES));
-    for (out, (gate, up)) in out.chunks_exact_mut(S::LANES).zip(inputs) {
-        s.write(out, s.mul(activate(s, activation, s.read(gate)), s.read(up)));
-    }
-    let rest = out.len() % S::LANES;
-    if rest > 0 {
-        let (whole, mut last) = (out.len() - rest, [0.0; MOST_LANES]);
-        last[..rest].copy_from_slice(&gate[whole..]);
-        let activated = activate(s, activation, s.read(&last));
-        s.write(&mut last, activated);
-        for ((out, activated), up) in out[whole..].iter_mut().zip(last).zip(&up[whole..]) {
-            *out = activated * up;
-        }
-    }
-}
-
-#[inline(always)]
-fn activate<S: Simd>(s: S, activation: Activation, x: S::F32) -> S::F32 {
-    match activation {
-        Activation::Silu => s.div(x, s.add(s.splat(1.0), s.exp2(s.mul(x, s.splat(-std::f32::consts::LOG2_E))))),
-        _ => todo!(),
-    }
 }
 
 #[inline(always)]

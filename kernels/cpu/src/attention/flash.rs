@@ -34,7 +34,8 @@ pub struct Flash<'a, S> {
     attention: &'a Attention,
     head: usize,
     table: &'a [PageId],
-    /// For each query, the positions that it sees. They never fall.
+    /// For each query, where the positions that it sees start and end. Neither ever falls.
+    starts: [usize; TILE_QUERIES],
     ends: [usize; TILE_QUERIES],
     count: usize,
     /// Already scaled.
@@ -57,16 +58,18 @@ impl<'a, S: Simd> Flash<'a, S> {
         let (count, key_dim) = (tile.queries.len(), attention.pages.state.key_dim);
         let (queries, rest) = workspace.split_at_mut((count * key_dim).next_multiple_of(STRIP));
         let (scores, spare) = rest.split_at_mut(count * STRIP);
-        let (mut ends, scale) = ([0; TILE_QUERIES], attention.scale * LOG2_E);
-        for ((query, to), end) in tile.queries.clone().zip(queries.chunks_exact_mut(key_dim)).zip(&mut ends) {
+        let (mut starts, mut ends) = ([0; TILE_QUERIES], [0; TILE_QUERIES]);
+        for (index, (query, to)) in tile.queries.clone().zip(queries.chunks_exact_mut(key_dim)).enumerate() {
             let (row, query_head) = attention.place(query, head);
+            let position = tile.first_position + row;
+            let scale = attention.scale * LOG2_E * attention.growth.map_or(1.0, |growth| growth.factor(position));
             // SAFETY: the caller's promise.
             let from = unsafe { &attention.q.row(tile.first_row + row)[query_head * key_dim..] };
             to.iter_mut().zip(from).for_each(|(to, from)| *to = from * scale);
-            *end = tile.first_position + row + 1;
+            (starts[index], ends[index]) = (attention.kind.first_visible(position), position + 1);
         }
         let table = &table[..ends[count - 1].div_ceil(PAGE_TOKENS)];
-        Flash { s, attention, head, table, ends, count, queries, scores: scores.as_chunks_mut().0, spare }
+        Flash { s, attention, head, table, starts, ends, count, queries, scores: scores.as_chunks_mut().0, spare }
     }
 
     /// Sets each query's partial result to that of one segment's positions.
@@ -75,7 +78,8 @@ impl<'a, S: Simd> Flash<'a, S> {
         let floats = Partial::floats(pages.state.value_dim);
         let partials = &mut partials[..self.count * floats];
         partials.chunks_exact_mut(floats).for_each(|partial| Partial::new(partial).clear());
-        for index in segment * SEGMENT_PAGES..self.table.len().min((segment + 1) * SEGMENT_PAGES) {
+        let first_page = (self.starts[0] / PAGE_TOKENS).max(segment * SEGMENT_PAGES);
+        for index in first_page..self.table.len().min((segment + 1) * SEGMENT_PAGES) {
             let (keys, values) = pages.head(self.table[index], self.head);
             // The next page is fetched as two streams, half of it during each product.
             let next = self.table.get(index + 1).map_or((keys, values), |&page| pages.head(page, self.head));
@@ -83,28 +87,35 @@ impl<'a, S: Simd> Flash<'a, S> {
             let rest = upcoming.map(|at| at.wrapping_add(pages.key_bytes * PAGE_TOKENS / 2));
             let start = index * PAGE_TOKENS;
             let mut first = self.ends[..self.count].partition_point(|&end| end <= start);
-            self.score(first, keys, upcoming);
-            self.weigh(first, start, partials);
+            let end = self.starts[..self.count].partition_point(|&seen| seen < start + PAGE_TOKENS);
+            self.score(first..end, keys, upcoming);
+            self.weigh(first..end, start, partials);
             // Values that a query does not see may be NaN, so a weight of zero would not hide them.
-            while first < self.count {
-                let seen = |end: usize| (end - start).min(PAGE_TOKENS);
-                let positions = seen(self.ends[first]);
-                let alike = self.ends[first..self.count].partition_point(|&end| seen(end) == positions);
-                self.add_values(first..first + alike, positions, values, rest, partials);
-                first += alike;
+            while first < end {
+                let positions = self.seen(first, start);
+                let is_unlike = |&query: &usize| self.seen(query, start) != positions;
+                let next = if is_unlike(&(end - 1)) { (first..end).find(is_unlike).unwrap_or(end) } else { end };
+                self.add_values(first..next, positions, values, rest, partials);
+                first = next;
             }
         }
     }
 
-    fn score(&mut self, first: usize, keys: *const u8, upcoming: [*const u8; 2]) {
+    /// What a query sees of the page that starts at this position.
+    #[inline(always)]
+    fn seen(&self, query: usize, start: usize) -> Range<usize> {
+        self.starts[query].saturating_sub(start)..(self.ends[query] - start).min(PAGE_TOKENS)
+    }
+
+    fn score(&mut self, queries: Range<usize>, keys: *const u8, upcoming: [*const u8; 2]) {
         let Pages { ref state, strip_bytes, .. } = self.attention.pages;
         let product = Product {
             strips: Strips { start: keys, stride: strip_bytes },
             depth: state.key_dim,
-            rows: self.count - first,
-            x: self.queries[first * state.key_dim..].as_ptr(),
+            rows: queries.len(),
+            x: self.queries[queries.start * state.key_dim..].as_ptr(),
             x_stride: state.key_dim,
-            out: self.scores[first..].as_mut_ptr().cast(),
+            out: self.scores[queries.start..].as_mut_ptr().cast(),
             out_stride: STRIP,
             accumulate: false,
             upcoming,
@@ -114,17 +125,18 @@ impl<'a, S: Simd> Flash<'a, S> {
         unsafe { products::<S>(state.dtype)[0](self.s, &product, self.spare) };
     }
 
-    fn weigh(&mut self, first: usize, start: usize, partials: &mut [f32]) {
+    fn weigh(&mut self, queries: Range<usize>, start: usize, partials: &mut [f32]) {
         let (s, floats) = (self.s, Partial::floats(self.attention.pages.state.value_dim));
-        let (scores, ends) = (&mut self.scores[first..], &self.ends[first..]);
         s.enter(
             #[inline(always)]
             move || {
-                for (index, (scores, end)) in scores.iter_mut().zip(ends).enumerate() {
-                    if end - start < PAGE_TOKENS {
-                        scores[end - start..].fill(f32::NEG_INFINITY);
+                for query in queries {
+                    let (seen, scores) = (self.seen(query, start), &mut self.scores[query]);
+                    if seen.len() < PAGE_TOKENS {
+                        scores[..seen.start].fill(f32::NEG_INFINITY);
+                        scores[seen.end..].fill(f32::NEG_INFINITY);
                     }
-                    Partial::new(&mut partials[(first + index) * floats..][..floats]).weigh(s, scores);
+                    Partial::new(&mut partials[query * floats..][..floats]).weigh(s, scores);
                 }
             },
         );
@@ -133,20 +145,21 @@ impl<'a, S: Simd> Flash<'a, S> {
     fn add_values(
         &mut self,
         queries: Range<usize>,
-        positions: usize,
+        positions: Range<usize>,
         values: *const u8,
         upcoming: [*const u8; 2],
         partials: &mut [f32],
     ) {
         let pages = &self.attention.pages;
         let (dtype, floats) = (pages.state.dtype, Partial::floats(pages.state.value_dim));
+        let values = values.wrapping_add(positions.start * pages.value_bytes);
         let (multiply, strip_bytes) = (products::<S>(dtype)[1], pages.strip_bytes);
         for strip in 0..pages.state.value_dim.div_ceil(STRIP) {
             let product = Product {
                 strips: Strips { start: values.wrapping_add(strip * strip_bytes), stride: pages.value_bytes },
-                depth: positions,
+                depth: positions.len(),
                 rows: queries.len(),
-                x: self.scores[queries.start..].as_ptr().cast(),
+                x: self.scores.as_flattened()[queries.start * STRIP + positions.start..].as_ptr(),
                 x_stride: STRIP,
                 out: partials[queries.start * floats + strip * STRIP..].as_mut_ptr(),
                 out_stride: floats,

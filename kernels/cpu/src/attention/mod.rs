@@ -7,9 +7,9 @@ mod flash;
 pub mod pages;
 mod softmax;
 
-use std::{ops::Range, slice};
+use std::{f32::consts::LOG2_E, ops::Range, slice};
 
-use baton_ir::{Batch, PAGE_TOKENS, PageId};
+use baton_ir::{Batch, PAGE_TOKENS, PageId, ScaleGrowth, StateKind};
 
 use self::{flash::Flash, pages::Pages, softmax::Partial};
 use crate::{
@@ -21,6 +21,7 @@ use crate::{
 
 const TILE_QUERIES: usize = 96;
 const SEGMENT_PAGES: usize = 16;
+const SEGMENT_TOKENS: usize = SEGMENT_PAGES * PAGE_TOKENS;
 /// With fewer tasks than this for each thread, the last to finish would keep the others waiting.
 const TASKS_PER_THREAD: usize = 4;
 
@@ -30,7 +31,10 @@ pub struct Attention {
     pub v: Matrix,
     pub out: Matrix,
     pub pages: Pages,
+    pub kind: StateKind,
     pub scale: f32,
+    pub growth: Option<ScaleGrowth>,
+    pub sinks: Option<Matrix>,
 }
 
 /// Some of one span's queries for a KV head. They are numbered by row, then by query head.
@@ -40,7 +44,8 @@ pub struct Tile {
     first_row: usize,
     first_position: usize,
     queries: Range<usize>,
-    segments: usize,
+    /// Those in which any of the queries sees a position.
+    segments: Range<usize>,
 }
 
 /// What attention needs of a step.
@@ -75,7 +80,7 @@ impl Attention {
         let job = Job { s, attention: self, batch: step.batch, tiles: step.tiles };
         job.store(pool, step.rows);
         let tasks = job.tiles.len() * self.pages.state.kv_heads;
-        let segments = job.tiles.iter().map(|tile| tile.segments).max().unwrap_or(0);
+        let segments = job.tiles.iter().map(|tile| tile.segments.len()).max().unwrap_or(0);
         let floats = job.tiles.iter().map(|tile| job.partial_floats(tile)).max().unwrap_or(0);
         let too_few = pool.threads() > 1 && tasks < TASKS_PER_THREAD * pool.threads();
         if too_few && segments > 1 && tasks * segments * floats <= step.partials.floats().len() {
@@ -93,7 +98,8 @@ impl Attention {
             let count = span.tokens.len() * self.group();
             tiles.extend((0..count).step_by(TILE_QUERIES).rev().map(|first| {
                 let queries = first..count.min(first + TILE_QUERIES);
-                let segments = (span.start + queries.end.div_ceil(self.group())).div_ceil(SEGMENT_PAGES * PAGE_TOKENS);
+                let [top, bottom] = [first, queries.end - 1].map(|query| span.start + query / self.group());
+                let segments = self.kind.first_visible(top) / SEGMENT_TOKENS..bottom / SEGMENT_TOKENS + 1;
                 Tile { span: index, first_row, first_position: span.start, queries, segments }
             }));
             first_row += span.tokens.len();
@@ -151,8 +157,8 @@ impl<S: Simd> Job<'_, S> {
             let (total, rest) = workspace.split_at_mut(self.partial_floats(tile));
             let (later, rest) = rest.split_at_mut(total.len());
             let mut flash = self.flash(tile, head, rest);
-            flash.segment(0, total);
-            for segment in 1..tile.segments {
+            flash.segment(tile.segments.start, total);
+            for segment in tile.segments.clone().skip(1) {
                 flash.segment(segment, later);
                 self.merge(total, later);
             }
@@ -170,13 +176,13 @@ impl<S: Simd> Job<'_, S> {
         pool.run(tasks * segments, &|index, workspace| {
             let (task, segment) = (index / segments, index % segments);
             let (tile, head) = self.task(task);
-            if segment < tile.segments {
-                self.flash(tile, head, workspace).segment(segment, partial(task, segment));
+            if segment < tile.segments.len() {
+                self.flash(tile, head, workspace).segment(tile.segments.start + segment, partial(task, segment));
             }
         });
         pool.run(tasks, &|task, _| {
             let ((tile, head), total) = (self.task(task), partial(task, 0));
-            (1..tile.segments).for_each(|segment| self.merge(total, partial(task, segment)));
+            (1..tile.segments.len()).for_each(|segment| self.merge(total, partial(task, segment)));
             self.finish(tile, head, total);
         });
     }
@@ -203,7 +209,9 @@ impl<S: Simd> Job<'_, S> {
                     let (row, head) = attention.place(query, head);
                     // SAFETY: each query belongs to one task.
                     let out = unsafe { attention.out.part_mut(tile.first_row + row, head * width, width) };
-                    Partial::new(total).finish(s, out);
+                    // SAFETY: there is a sink for each head.
+                    let sink = attention.sinks.map(|sinks| unsafe { sinks.row(0) }[head] * LOG2_E);
+                    Partial::new(total).finish(s, sink, out);
                 }
             },
         );

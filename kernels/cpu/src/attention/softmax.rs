@@ -82,9 +82,11 @@ impl<'a> Partial<'a> {
         s.write(self.weight, s.fma(s.read(later.weight), factor, s.read(self.weight)));
     }
 
+    /// A sink is one more score, which has no value.
     #[inline(always)]
-    pub fn finish<S: Simd>(self, s: S, out: &mut [f32]) {
-        let scale = s.sum_lanes(s.read(self.weight)).recip();
+    pub fn finish<S: Simd>(self, s: S, sink: Option<f32>, out: &mut [f32]) {
+        let sunk = sink.map_or(0.0, |sink| (sink - *self.largest).exp2());
+        let scale = (s.sum_lanes(s.read(self.weight)) + sunk).recip();
         for (out, value) in out.iter_mut().zip(self.values) {
             *out = *value * scale;
         }

@@ -8,7 +8,7 @@ use crate::{
 pub const CHUNK: usize = 32;
 /// A dot product takes four elements at a time.
 pub const STEPS: usize = CHUNK / 4;
-/// This many rows form a band, in which their chunks alternate, so that a tile reads a single stream.
+/// The rows that the tallest tile takes.
 pub const BAND: usize = 4;
 
 const LARGEST_CODE: f32 = 127.0;
@@ -30,30 +30,22 @@ pub struct Chunk {
 #[derive(Clone, Copy)]
 pub struct Activations {
     pub start: Address,
-    pub rows: usize,
     pub width: usize,
 }
 
 impl Activations {
-    /// A tile may read a whole band where the last has fewer rows, and so this far past the end.
-    pub const OVERRUN: usize = BAND * size_of::<Chunk>();
-
-    /// Where a chunk is, and how many chunks further on its row's next one is.
     #[inline(always)]
-    pub fn locate(self, row: usize, chunk: usize) -> (*mut Chunk, usize) {
-        let first = row - row % BAND;
-        let height = BAND.min(self.rows - first);
-        (self.start.at(first * (self.width / CHUNK) + chunk * height + row % BAND), height)
+    pub fn row(self, row: usize) -> *mut Chunk {
+        self.start.at(row * (self.width / CHUNK))
     }
 
     /// # Safety
-    /// The buffer holds `rows` rows of `width`, and nothing else touches this one meanwhile.
+    /// The buffer has this row, and nothing else touches it meanwhile.
     #[inline(always)]
     pub unsafe fn quantize<S: Simd>(self, s: S, row: usize, values: &[f32]) {
-        let (first, stride) = self.locate(row, 0);
         for (index, values) in values.as_chunks().0.iter().enumerate() {
             // SAFETY: the caller's promise.
-            quantize_chunk(s, values, unsafe { &mut *first.add(index * stride) });
+            quantize_chunk(s, values, unsafe { &mut *self.row(row).add(index) });
         }
     }
 }

@@ -5,6 +5,7 @@
 use std::marker::PhantomData;
 
 use baton_ir::DType;
+use baton_quant::codebooks;
 
 use super::activations::{CHUNK, STEPS};
 use crate::simd::Simd;
@@ -68,6 +69,7 @@ pub fn with_format<W: WithFormat>(dtype: DType, action: W) -> Option<W::Output> 
         DType::Q4K => action.call::<KQuant<4>>(),
         DType::Q5K => action.call::<KQuant<5>>(),
         DType::Q6K => action.call::<Q6K>(),
+        DType::MXFP4 => action.call::<Mxfp4>(),
         _ => todo!(),
     })
 }
@@ -157,6 +159,31 @@ impl<const BITS: usize, const MINIMUM: bool> Format for Small<BITS, MINIMUM> {
             Some(offset) => block.with_high_bits(low, block.word(offset, 0), step, 1),
             None => low,
         }
+    }
+}
+
+/// A byte with the scale's exponent, and nibbles as in q4_0 that name small floats.
+struct Mxfp4;
+
+impl Format for Mxfp4 {
+    const LEN: usize = 32;
+    const BYTES: usize = 17;
+    const BITS: usize = 5;
+    const SCALING: Scaling = Scaling::Centred { zero: 12 };
+    const SCALE_BYTES: usize = 1;
+
+    #[inline(always)]
+    fn units<S: Simd>(block: Block<S>) -> [S::F32; 2] {
+        let s = block.s;
+        // SAFETY: within the block that `new` was promised.
+        let exponents = s.field(unsafe { s.load_i8(block.start) }, 0, 0xFF);
+        [s.mul(s.as_float(s.shl(exponents, 23)), s.splat(0.5)); 2]
+    }
+
+    #[inline(always)]
+    fn codes<S: Simd>(block: Block<S>, _: usize, step: usize) -> S::I32 {
+        let nibbles = block.s.field(block.word(1, step % 4), step / 4 * 4, NIBBLES);
+        block.s.look_up(codebooks::FP4_DOUBLED.map(|level| level + 12), nibbles)
     }
 }
 

@@ -2,7 +2,10 @@
 
 use baton_ir::{DType, Weight};
 
-use super::formats::{Format, WithFormat, with_format};
+use super::{
+    ROW_TILE,
+    formats::{Format, WithFormat, with_format},
+};
 use crate::{interleave::Interleave, memory::Address, strips::STRIP};
 
 /// Rows are moved this many elements at a time, which is whole blocks of any type and stays in the nearest cache.
@@ -11,6 +14,7 @@ const PIECE: usize = 256;
 #[derive(Clone, Copy)]
 pub struct Packed {
     start: Address,
+    /// Of one expert, if it holds several.
     pub rows: usize,
     pub cols: usize,
     interleave: Interleave,
@@ -18,10 +22,19 @@ pub struct Packed {
 
 impl Packed {
     /// A panel of a block type has a row for each of the path's `lanes`, and one of floats is a strip wide.
-    pub fn new(weight: &Weight, lanes: usize, start: Address) -> Packed {
+    pub fn new(weight: &Weight, experts: usize, lanes: usize, start: Address) -> Packed {
         let &Weight { dtype, rows, cols, .. } = weight;
         let interleave = with_format(dtype, ByWord { dtype, lanes }).unwrap_or(Interleave::by_element(dtype, STRIP));
-        Packed { start, rows, cols, interleave }
+        Packed { start, rows: rows / experts, cols, interleave }
+    }
+
+    pub fn tiles(&self) -> usize {
+        self.rows.div_ceil(ROW_TILE)
+    }
+
+    pub fn expert(&self, index: usize) -> Packed {
+        let bytes = self.tiles() * ROW_TILE * self.dtype().bytes_for(self.cols);
+        Packed { start: self.start.skip(index * bytes), ..*self }
     }
 
     pub fn dtype(&self) -> DType {

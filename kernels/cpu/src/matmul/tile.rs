@@ -4,9 +4,10 @@
 //! the same four activations. A chunk's integer sums are exact and join the float sums in order, so a result is the
 //! same from any tile, packed or unpacked.
 
-use std::mem;
+use std::{array::from_fn, mem};
 
 use super::{
+    ROW_TILE,
     activations::{BAND, CHUNK, Chunk, STEPS},
     formats::{Block, Format, Scaling, Unpacked},
 };
@@ -31,23 +32,15 @@ macro_rules! unrolled {
     };
 }
 
-/// Where a panel's sums go: a vector for each row, `stride` floats apart.
-#[derive(Clone, Copy)]
-pub struct Target {
-    pub start: *mut f32,
-    pub stride: usize,
-}
-
 /// One run of a tile along its panels.
 pub struct Pass {
     pub panels: [*const u8; PANELS],
     pub blocks: usize,
-    /// The first row's first chunk. The chunks of the band's other rows follow it.
-    pub x: *const Chunk,
-    /// A tile of more rows than this reads on into the next chunks, and drops those sums.
-    pub rows: usize,
-    pub targets: [Target; PANELS],
-    /// Whether the sums start from what the targets hold.
+    /// Each row's first chunk.
+    pub x: [*const Chunk; BAND],
+    /// Takes a vector for each panel, in rows of [`ROW_TILE`].
+    pub sums: *mut f32,
+    /// Whether the sums start from what is there.
     pub accumulate: bool,
     /// Prefetching starts this many bytes into each panel, and moves on by `pace` with each chunk.
     pub lead: usize,
@@ -60,12 +53,12 @@ pub const fn chunk_bytes<S: Simd, F: Format>() -> usize {
 }
 
 /// # Safety
-/// Everything that `pass` describes is valid, and its chunks are readable for `R` rows.
+/// Everything that `pass` describes is valid for `R` rows.
 pub unsafe fn multiply<S: Simd, F: Format, const R: usize>(s: S, pass: &Pass) {
     s.enter(
         #[inline(always)]
         move || {
-            let &Pass { panels, blocks, mut x, rows, .. } = pass;
+            let (&Pass { panels, blocks, x, .. }, mut at) = (pass, 0);
             let mut ahead = panels.map(|panel| Lookahead { at: panel.wrapping_add(pass.lead), step: pass.pace });
             let mut sums = [[s.splat(0.0); PANELS]; R];
             // SAFETY: the caller's promise.
@@ -82,10 +75,11 @@ pub unsafe fn multiply<S: Simd, F: Format, const R: usize>(s: S, pass: &Pass) {
                     let units = [F::units(blocks[0]), F::units(blocks[1])];
                     for round in 0..F::LEN / CHUNK / period::<F, R>() {
                         unrolled!(S, offset in [0 1 2 3 4 5 6 7] below period::<F, R>(), {
-                            prefetch::<S, F>(&mut ahead, x);
+                            let x: [*const Chunk; R] = from_fn(|row| x[row].wrapping_add(at));
+                            prefetch::<S, F, R>(&mut ahead, x);
                             let chunk = round * period::<F, R>() + offset;
-                            add_chunk::<S, F, R>(s, blocks, units, chunk, &*x.cast(), &mut sums);
-                            x = x.wrapping_add(rows);
+                            add_chunk::<S, F, R>(s, blocks, units, chunk, x.map(|x| &*x), &mut sums);
+                            at += 1;
                         });
                     }
                 }
@@ -104,10 +98,10 @@ impl Pass {
     fn each_sum<V, const R: usize>(&self, sums: &mut [[V; PANELS]; R], visit: impl Fn(&mut V, *mut f32)) {
         for row in 0..R {
             for panel in 0..PANELS {
-                if row < self.rows {
-                    let Target { start, stride } = self.targets[panel];
-                    visit(&mut sums[row][panel], start.wrapping_add(row * stride));
-                }
+                visit(
+                    &mut sums[row][panel],
+                    self.sums.wrapping_add(row * ROW_TILE + panel * size_of::<V>() / size_of::<f32>()),
+                );
             }
         }
     }
@@ -115,13 +109,15 @@ impl Pass {
 
 /// Asks for whichever side is not in the nearest cache already.
 #[inline(always)]
-fn prefetch<S: Simd, F: Format>(weights: &mut [Lookahead; PANELS], x: *const Chunk) {
+fn prefetch<S: Simd, F: Format, const R: usize>(weights: &mut [Lookahead; PANELS], x: [*const Chunk; R]) {
     const CHUNKS_AHEAD: usize = 4;
     if F::STREAMED {
         weights[0].advance(chunk_bytes::<S, F>());
         weights[1].advance(chunk_bytes::<S, F>());
     } else {
-        simd::prefetch(x.wrapping_add(CHUNKS_AHEAD * BAND).cast(), BAND * size_of::<Chunk>());
+        for x in x {
+            simd::prefetch(x.wrapping_add(CHUNKS_AHEAD).cast(), size_of::<Chunk>());
+        }
     }
 }
 
@@ -141,7 +137,7 @@ fn add_chunk<S: Simd, F: Format, const R: usize>(
     blocks: [Block<S>; PANELS],
     units: [[S::F32; 2]; PANELS],
     chunk: usize,
-    x: &[Chunk; R],
+    x: [&Chunk; R],
     sums: &mut [[S::F32; PANELS]; R],
 ) {
     unrolled!(S, part in [0 1] below parts::<F>(), {
@@ -157,7 +153,7 @@ fn add_scaled<S: Simd, F: Format, const R: usize>(
     dots: &[[S::I32; PANELS]; R],
     factors: [[S::F32; 2]; PANELS],
     part: usize,
-    x: &[Chunk; R],
+    x: [&Chunk; R],
     sums: &mut [[S::F32; PANELS]; R],
 ) {
     let bias = if F::BITS == 8 && S::UNSIGNED_BYTES { 128.0 } else { 0.0 };
@@ -186,7 +182,7 @@ fn dots<S: Simd, F: Format, const R: usize>(
     blocks: [Block<S>; PANELS],
     chunk: usize,
     part: usize,
-    x: &[Chunk; R],
+    x: [&Chunk; R],
 ) -> [[S::I32; PANELS]; R] {
     let steps = const { STEPS / parts::<F>() };
     // A step adds two products of less than 2^(bits + 7) to a narrow sum, which holds less than 2^15. Starting from
@@ -215,7 +211,7 @@ fn add_step<S: Simd, F: Format, const R: usize>(
     blocks: [Block<S>; PANELS],
     chunk: usize,
     step: usize,
-    x: &[Chunk; R],
+    x: [&Chunk; R],
     running: &mut [[S::I32; PANELS]; R],
 ) {
     let codes = [F::codes(blocks[0], chunk, step), F::codes(blocks[1], chunk, step)];

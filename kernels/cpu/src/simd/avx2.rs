@@ -75,6 +75,8 @@ impl Simd for Avx2 {
         fn shl(a: __m256i, bits: usize) -> __m256i = _mm256_sll_epi32(a, _mm_cvtsi32_si128(bits as i32));
         fn shr(a: __m256i, bits: usize) -> __m256i = _mm256_srl_epi32(a, _mm_cvtsi32_si128(bits as i32));
         fn shr_signed(a: __m256i, bits: usize) -> __m256i = _mm256_sra_epi32(a, _mm_cvtsi32_si128(bits as i32));
+        fn look_up(table: [i8; 16], bytes: __m256i) -> __m256i =
+            _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(table.as_ptr().cast())), bytes);
 
         fn dot(sums: __m256i, codes: __m256i, x: __m256i) -> __m256i =
             pinned(_mm256_add_epi16(sums, _mm256_maddubs_epi16(codes, x)));

@@ -72,6 +72,8 @@ impl Simd for Avx512 {
         fn shl(a: __m512i, bits: usize) -> __m512i = _mm512_sll_epi32(a, _mm_cvtsi32_si128(bits as i32));
         fn shr(a: __m512i, bits: usize) -> __m512i = _mm512_srl_epi32(a, _mm_cvtsi32_si128(bits as i32));
         fn shr_signed(a: __m512i, bits: usize) -> __m512i = _mm512_sra_epi32(a, _mm_cvtsi32_si128(bits as i32));
+        fn look_up(table: [i8; 16], bytes: __m512i) -> __m512i =
+            _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(table.as_ptr().cast())), bytes);
 
         fn dot(sums: __m512i, codes: __m512i, x: __m512i) -> __m512i = pinned(_mm512_dpbusd_epi32(sums, codes, x));
         fn dot_bytes(sums: __m512i, codes: __m512i, x: __m512i) -> __m512i = pinned(_mm512_dpbusd_epi32(sums, codes, x));

@@ -81,6 +81,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn shl(self, a: Self::I32, bits: usize) -> Self::I32;
     fn shr(self, a: Self::I32, bits: usize) -> Self::I32;
     fn shr_signed(self, a: Self::I32, bits: usize) -> Self::I32;
+    /// Replaces each byte, which is below 16, by that entry of the table.
+    fn look_up(self, table: [i8; 16], bytes: Self::I32) -> Self::I32;
 
     /// Adds the products of each lane's four `codes`, which are below 64, and its four signed bytes of `x`.
     fn dot(self, sums: Self::I32, codes: Self::I32, x: Self::I32) -> Self::I32;

@@ -122,6 +122,11 @@ impl<const SDOT: bool> Simd for Neon<SDOT> {
             let count = vdupq_n_s32(-(bits as i32));
             [vshlq_s32(a[0], count), vshlq_s32(a[1], count)]
         };
+        fn look_up(table: [i8; 16], bytes: Ints) -> Ints = {
+            let table = vld1q_s8(table.as_ptr());
+            let [low, high] = [vreinterpretq_u8_s32(bytes[0]), vreinterpretq_u8_s32(bytes[1])];
+            [vreinterpretq_s32_s8(vqtbl1q_s8(table, low)), vreinterpretq_s32_s8(vqtbl1q_s8(table, high))]
+        };
 
         fn dot_bytes(sums: Ints, codes: Ints, x: Ints) -> Ints = if SDOT {
             [sdot(sums[0], codes[0], x[0]), sdot(sums[1], codes[1], x[1])]

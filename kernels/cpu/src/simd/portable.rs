@@ -153,6 +153,11 @@ impl<const N: usize> Simd for Portable<N> {
         a.map(|a| (a as i32 >> bits) as u32)
     }
 
+    #[inline(never)]
+    fn look_up(self, table: [i8; 16], bytes: [u32; N]) -> [u32; N] {
+        bytes.map(|word| u32::from_le_bytes(word.to_le_bytes().map(|byte| table[usize::from(byte & 0xF)] as u8)))
+    }
+
     #[inline]
     fn dot(self, sums: [u32; N], codes: [u32; N], x: [u32; N]) -> [u32; N] {
         dot::<N, true>(sums, codes, x)

@@ -1,0 +1,75 @@
+//! The causal convolution. A task has a run of channels, for which a page holds each past input in turn.
+
+use std::ops::Range;
+
+use baton_ir::{Batch, MOST_TAPS};
+
+use super::{Summaries, rows_of};
+use crate::{elementwise::times_sigmoid, memory::Matrix, pool::Pool, rowwise::Row, simd::Simd};
+
+const CHANNELS: usize = 128;
+
+pub struct Convolution {
+    pub x: Matrix,
+    pub weight: Matrix,
+    pub bias: Option<Matrix>,
+    pub state: Summaries,
+    pub out: Matrix,
+}
+
+impl Convolution {
+    /// # Safety
+    /// The buffers are alive, the batch was checked against them, and nothing else runs.
+    pub unsafe fn run<S: Simd>(&self, s: S, pool: &mut Pool, batch: &Batch, rows: &[Row]) {
+        let (runs, kept) = (self.x.width.div_ceil(CHANNELS), self.taps() - 1);
+        pool.run(batch.spans.len() * runs, &|task, _| {
+            let (span, first) = (task / runs, task % runs * CHANNELS);
+            let channels = first..self.x.width.min(first + CHANNELS);
+            // SAFETY: the caller's promise, and this task alone has these channels of the span.
+            unsafe {
+                let past = self.state.part(batch, span, first * kept, channels.len() * kept);
+                s.enter(
+                    #[inline(always)]
+                    || self.slide(s, rows_of(batch, rows, span), channels, past),
+                );
+            }
+        });
+    }
+
+    fn taps(&self) -> usize {
+        self.weight.width / self.x.width
+    }
+
+    /// The inputs pass through a ring, in which the one that is `n` after the oldest of `past` has place `n`.
+    #[inline(always)]
+    unsafe fn slide<S: Simd>(&self, s: S, rows: Range<usize>, channels: Range<usize>, past: &mut [f32]) {
+        let (taps, len) = (self.taps(), channels.len());
+        let [mut weights, mut ring] = [[[0.0; CHANNELS]; MOST_TAPS]; 2];
+        let [mut bias, mut results] = [[0.0; CHANNELS]; 2];
+        // SAFETY: the caller vouches for the buffers.
+        let (weight, biases) = unsafe { (self.weight.row(0), self.bias.map(|bias| bias.row(0))) };
+        for (tap, weights) in weights[..taps].iter_mut().enumerate() {
+            weights.iter_mut().zip(channels.clone()).for_each(|(to, channel)| *to = weight[channel * taps + tap]);
+        }
+        if let Some(biases) = biases {
+            bias[..len].copy_from_slice(&biases[channels.clone()]);
+        }
+        ring.iter_mut().zip(past.chunks_exact(len)).for_each(|(to, past)| to[..len].copy_from_slice(past));
+        for (oldest, row) in rows.clone().enumerate() {
+            // SAFETY: the caller vouches for the rows, and for having these channels of the output to itself.
+            let (x, out) = unsafe { (self.x.row(row), self.out.part_mut(row, channels.start, len)) };
+            ring[(oldest + taps - 1) % MOST_TAPS][..len].copy_from_slice(&x[channels.clone()]);
+            for at in (0..CHANNELS).step_by(S::LANES) {
+                let mut sum = s.read(&bias[at..]);
+                for tap in 0..taps {
+                    sum = s.fma(s.read(&ring[(oldest + tap) % MOST_TAPS][at..]), s.read(&weights[tap][at..]), sum);
+                }
+                s.write(&mut results[at..], times_sigmoid(s, sum, sum));
+            }
+            out.copy_from_slice(&results[..len]);
+        }
+        for (place, past) in (rows.len()..).zip(past.chunks_exact_mut(len)) {
+            past.copy_from_slice(&ring[place % MOST_TAPS][..len]);
+        }
+    }
+}

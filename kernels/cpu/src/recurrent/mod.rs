@@ -1,0 +1,50 @@
+//! The ops that carry a state from each position to the next.
+//!
+//! A task takes a part of one sequence's state through all the rows of its span, so that the part stays in the nearest
+//! cache. Each position's arithmetic is the same wherever a span starts.
+
+pub mod convolution;
+pub mod scan;
+
+use std::{ops::Range, ptr};
+
+use baton_ir::{Batch, GroupId, PageId};
+
+use crate::{memory::Matrix, rowwise::Row};
+
+/// One op's state for every sequence.
+#[derive(Clone, Copy)]
+pub struct Summaries {
+    pub group: GroupId,
+    /// A row for each page.
+    pub pages: Matrix,
+}
+
+impl Summaries {
+    /// # Safety
+    /// Both pages exist, and nothing else touches them meanwhile.
+    pub unsafe fn copy(&self, from: PageId, to: PageId) {
+        let [from, to] = [from, to].map(|page| self.pages.start.at::<f32>(page.0 as usize * self.pages.width));
+        // SAFETY: the caller's promise. The two may be the same page.
+        unsafe { ptr::copy(from, to, self.pages.width) }
+    }
+
+    /// Some of a span's page, which is cleared if the sequence starts here.
+    ///
+    /// # Safety
+    /// The batch was checked, and nothing else touches the part while the slice lives.
+    unsafe fn part<'a>(&self, batch: &Batch, span: usize, start: usize, len: usize) -> &'a mut [f32] {
+        let span = &batch.spans[span];
+        // SAFETY: the caller's promise.
+        let part = unsafe { self.pages.part_mut(span.tables[self.group.0][0].0 as usize, start, len) };
+        if span.start == 0 {
+            part.fill(0.0);
+        }
+        part
+    }
+}
+
+fn rows_of(batch: &Batch, rows: &[Row], span: usize) -> Range<usize> {
+    let first = rows.partition_point(|row| row.span < span);
+    first..first + batch.spans[span].tokens.len()
+}
