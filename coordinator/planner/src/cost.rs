@@ -1,13 +1,17 @@
 //! How long a device takes over one step of a graph.
 
-use baton_ir::{Batch, DType, Graph, Op, Rows, State, Weight};
+use baton_ir::{Batch, DType, Graph, GroupId, Op, Rows, State, StateKind, Weight};
 
 use crate::{MatmulSpeed, Speed};
+
+/// For each element of a recurrent state and each row: it decays, gains a product and is read out.
+const RECURRENT_OPS: usize = 6;
 
 /// The size of a step. Its figures are real numbers because the planner works with average steps.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Step {
     pub rows: f64,
+    pub sequences: f64,
     /// The rows that reach the head.
     pub selected: f64,
     /// The positions that each row attends to, summed over the rows.
@@ -22,6 +26,7 @@ impl Step {
         for span in &batch.spans {
             let chunk = Step::prefill(span.tokens.len() as f64, span.start as f64);
             step.rows += chunk.rows;
+            step.sequences += chunk.sequences;
             step.attended += chunk.attended;
             step.cached += chunk.cached;
         }
@@ -30,12 +35,19 @@ impl Step {
 
     /// One token for each of `streams` sequences of `depth` positions.
     pub fn decode(streams: f64, depth: f64) -> Step {
-        Step { rows: streams, selected: streams, attended: streams * depth, cached: streams * depth }
+        let cached = streams * depth;
+        Step { rows: streams, sequences: streams, selected: streams, attended: cached, cached }
     }
 
     /// A chunk of a prompt that follows `start` positions, and is not its last.
     pub fn prefill(rows: f64, start: f64) -> Step {
-        Step { rows, selected: 0.0, attended: rows * (start + (rows + 1.0) / 2.0), cached: start + rows }
+        Step {
+            rows,
+            sequences: 1.0,
+            selected: 0.0,
+            attended: rows * (start + (rows + 1.0) / 2.0),
+            cached: start + rows,
+        }
     }
 }
 
@@ -43,36 +55,78 @@ impl Step {
 #[derive(Clone, Debug, PartialEq)]
 pub struct StageCost {
     matmuls: Vec<Matmuls>,
-    seconds_per_cached: f64,
-    seconds_per_attended: f64,
+    /// By group.
+    states: Vec<(StateKind, States)>,
     overhead_seconds: f64,
 }
 
-/// The matmuls of one block type on the same rows. They all turn from memory-bound to compute-bound at the same
+/// The matmuls of one block type and share on the same rows. They all turn from memory-bound to compute-bound at the same
 /// number of rows, so summing them loses nothing.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Matmuls {
     dtype: DType,
     rows: Rows,
+    /// The part of the weights that one row uses: less than all for experts.
+    share: f64,
     read_seconds: f64,
     seconds_per_row: f64,
+}
+
+impl Matmuls {
+    fn seconds(&self, step: Step) -> f64 {
+        let rows = if self.rows == Rows::All { step.rows } else { step.selected };
+        // The experts that any row chose, if all choose at random.
+        let read = self.read_seconds * (1.0 - (1.0 - self.share).powf(rows));
+        // One row was measured as such. On a slow device its kernel can beat the rate of a prompt's.
+        if rows > 1.0 { read.max(rows * self.share * self.seconds_per_row) } else { read }
+    }
+}
+
+/// The attention or the recurrent ops of one group.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+struct States {
+    /// For each position that is cached, or each sequence of a recurrence.
+    read_seconds: f64,
+    /// For each position that a row attends to, or each row of a recurrence.
+    arithmetic_seconds: f64,
+}
+
+impl States {
+    fn seconds(&self, kind: StateKind, step: Step) -> f64 {
+        let (reads, uses) = match kind {
+            StateKind::FullAttention => (step.cached, step.attended),
+            StateKind::Window { tokens } => {
+                let seen = step.rows + step.sequences * (tokens as f64 - 1.0);
+                (step.cached.min(seen), step.attended.min(step.rows * tokens as f64))
+            }
+            StateKind::Recurrent => (step.sequences, step.rows),
+        };
+        (reads * self.read_seconds).max(uses * self.arithmetic_seconds)
+    }
 }
 
 impl StageCost {
     pub(crate) fn new(graph: &Graph, layers: usize, speed: &Speed) -> StageCost {
         let mut cost = StageCost {
             matmuls: Vec::new(),
-            seconds_per_cached: 0.0,
-            seconds_per_attended: 0.0,
+            states: graph.groups.iter().map(|&kind| (kind, States::default())).collect(),
             overhead_seconds: layers as f64 * speed.layer_seconds,
         };
         for (value, op) in graph.nodes() {
             match *op {
-                Op::Matmul { weight, .. } => cost.add_matmul(graph.weight(weight), graph.shape(value).rows, speed),
+                Op::Matmul { weight, .. } => cost.add_matmul(graph.weight(weight), graph.shape(value).rows, 1.0, speed),
+                Op::ExpertMatmul { weight, .. } => {
+                    let (shape, weight) = (graph.shape(value), graph.weight(weight));
+                    cost.add_matmul(weight, shape.rows, shape.width as f64 / weight.rows as f64, speed);
+                }
                 Op::Attention { q, state, .. } => {
-                    let ops = 2 * (graph.shape(q).width + graph.shape(value).width);
-                    cost.seconds_per_attended += ops as f64 / speed.attention_ops_per_second;
-                    cost.seconds_per_cached += read_bytes(graph.state(state)) as f64 / speed.attention_bytes_per_second;
+                    let (state, ops) = (graph.state(state), 2 * (graph.shape(q).width + graph.shape(value).width));
+                    cost.add_state(state.group, read_bytes(state), ops, speed);
+                }
+                Op::Convolve { state, .. } | Op::DeltaRule { state, .. } | Op::Scan { state, .. } => {
+                    let state = graph.recurrence(state);
+                    let read_and_written = 2 * state.len * size_of::<f32>();
+                    cost.add_state(state.group, read_and_written, RECURRENT_OPS * state.len, speed);
                 }
                 // These touch a few rows, which the layer's overhead covers. No wildcard: a new op must be priced.
                 Op::Input { .. }
@@ -85,36 +139,35 @@ impl StageCost {
                 | Op::Map { .. }
                 | Op::Slice { .. }
                 | Op::Route { .. }
-                | Op::Combine { .. }
-                | Op::Convolve { .. } => {}
-                Op::ExpertMatmul { .. } | Op::DeltaRule { .. } | Op::Scan { .. } => {} // todo!(): price these
+                | Op::Combine { .. } => {}
             }
         }
         cost
     }
 
     pub fn seconds(&self, step: Step) -> f64 {
-        let matmuls = self.matmuls.iter().map(|matmuls| {
-            let rows = if matmuls.rows == Rows::All { step.rows } else { step.selected };
-            // One row was measured as such. On a slow device its kernel can beat the rate of a prompt's.
-            let arithmetic = if rows > 1.0 { rows * matmuls.seconds_per_row } else { 0.0 };
-            if rows > 0.0 { matmuls.read_seconds.max(arithmetic) } else { 0.0 }
-        });
-        let attention = (step.cached * self.seconds_per_cached).max(step.attended * self.seconds_per_attended);
-        matmuls.sum::<f64>() + attention + self.overhead_seconds
+        let matmuls: f64 = self.matmuls.iter().map(|matmuls| matmuls.seconds(step)).sum();
+        let states: f64 = self.states.iter().map(|(kind, states)| states.seconds(*kind, step)).sum();
+        matmuls + states + self.overhead_seconds
     }
 
-    fn add_matmul(&mut self, weight: &Weight, rows: Rows, speed: &Speed) {
+    fn add_state(&mut self, group: GroupId, bytes: usize, ops: usize, speed: &Speed) {
+        let (_, states) = &mut self.states[group.0];
+        states.read_seconds += bytes as f64 / speed.attention_bytes_per_second;
+        states.arithmetic_seconds += ops as f64 / speed.attention_ops_per_second;
+    }
+
+    fn add_matmul(&mut self, weight: &Weight, rows: Rows, share: f64, speed: &Speed) {
         let dtype = weight.dtype;
         let speed = nearest(&speed.matmul, dtype);
         let read_seconds = weight.bytes().0 as f64 / speed.bytes_per_second;
         let seconds_per_row = 2.0 * weight.rows as f64 * weight.cols as f64 / speed.ops_per_second;
-        match self.matmuls.iter_mut().find(|known| (known.dtype, known.rows) == (dtype, rows)) {
+        match self.matmuls.iter_mut().find(|known| (known.dtype, known.rows, known.share) == (dtype, rows, share)) {
             Some(known) => {
                 known.read_seconds += read_seconds;
                 known.seconds_per_row += seconds_per_row;
             }
-            None => self.matmuls.push(Matmuls { dtype, rows, read_seconds, seconds_per_row }),
+            None => self.matmuls.push(Matmuls { dtype, rows, share, read_seconds, seconds_per_row }),
         }
     }
 }

@@ -2,9 +2,9 @@
 
 use std::{cell::RefCell, collections::HashMap, ops::Range, rc::Rc};
 
-use baton_ir::{Capacity, DType, Graph, PAGE_TOKENS};
+use baton_ir::{DType, Graph};
 
-use crate::{Model, PlanError, Wish};
+use crate::{Model, PlanError};
 
 pub(crate) struct Graphs<'a> {
     pub model: Model<'a>,
@@ -24,21 +24,6 @@ impl<'a> Graphs<'a> {
         let graph = Rc::new((self.model.graph)(layers.clone(), self.kv).map_err(PlanError::Model)?);
         self.built.borrow_mut().insert(layers, graph.clone());
         Ok(graph)
-    }
-}
-
-/// The longest sequence, and the tokens in the pool.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct CacheSize {
-    pub context: usize,
-    pub tokens: usize,
-}
-
-impl CacheSize {
-    /// `graph` is any of the model's: they all list the same groups.
-    pub fn capacity(self, wish: &Wish, graph: &Graph) -> Capacity {
-        let pages = vec![self.tokens.div_ceil(PAGE_TOKENS); graph.groups.len()];
-        Capacity { rows: wish.rows, selected: wish.selected, context: self.context, pages }
     }
 }
 

@@ -1,12 +1,13 @@
 //! Places a model's layers for a given size of cache: by search, or as they must go where there is no choice.
 
-use baton_ir::{Bytes, Capacity, DType, sizing};
+use baton_ir::{Bytes, Capacity, DType, StateKind, sizing};
 
 use crate::{
     Cluster, Model, PlanError, Wish,
-    graphs::{CacheSize, Graphs},
+    graphs::Graphs,
     memory::{Memory, obstacle},
     plan::{Chain, Piece},
+    pools::CacheSize,
     profile::Profile,
     replicas,
     search::{EXACT_DEVICES, Problem},
@@ -36,11 +37,16 @@ impl<'a> Placer<'a> {
     }
 
     pub fn capacity(&self, size: CacheSize) -> Result<Capacity, PlanError> {
+        Ok(size.capacity(self.wish, &self.groups()?))
+    }
+
+    /// Any of the model's graphs lists them all.
+    pub fn groups(&self) -> Result<Vec<StateKind>, PlanError> {
         let layers = match &self.choice {
             Choice::Fixed(chain) => chain[0].layers.clone(),
             Choice::Open(_) => 0..1,
         };
-        Ok(size.capacity(self.wish, &*self.graphs.of(layers)?))
+        Ok(self.graphs.of(layers)?.groups.clone())
     }
 
     /// The best replicas, or `None` if nothing fits.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use baton_ir::{Capacity, DType, PAGE_TOKENS, sizing::Footprint};
+use baton_ir::{Capacity, DType, StateKind, sizing::Footprint};
 
 use crate::{Goal, StageCost};
 
@@ -13,6 +13,10 @@ pub struct Plan {
     pub goal: Goal,
     /// Of each replica.
     pub capacity: Capacity,
+    /// The kind of each of its pools.
+    pub groups: Vec<StateKind>,
+    /// The positions that a replica's sequences may have together.
+    pub cache_tokens: usize,
     pub kv: DType,
     pub replicas: Vec<Replica>,
     pub left_out: Vec<LeftOut>,
@@ -21,11 +25,6 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// The size of each replica's pool.
-    pub fn cache_tokens(&self) -> usize {
-        self.capacity.pages.first().map_or(0, |pages| pages * PAGE_TOKENS)
-    }
-
     /// Of all replicas together.
     pub fn predicted(&self) -> Option<Rates> {
         self.replicas.iter().try_fold(Rates { prefill: 0.0, decode: 0.0 }, |sum, replica| {

@@ -1,13 +1,16 @@
 //! The planner's entry: checks the wish, and settles the context and the size of the pool.
 
+use baton_ir::PAGE_TOKENS;
+
 use crate::{
     Cluster, Model, Plan, PlanError, Replica, Wish,
     assemble::Assembly,
     figures::counted,
-    graphs::{CacheSize, Graphs},
+    graphs::Graphs,
     left_out::left_out,
     placer::Placer,
     plan::{Chain, Piece},
+    pools::CacheSize,
     refusal::refusal,
     search::ROUNDING,
 };
@@ -16,6 +19,8 @@ const LONGEST_DEFAULT_CONTEXT: usize = 32_768;
 const SHORTEST_DEFAULT_CONTEXT: usize = 4096;
 /// The pool grows from one context to two in this many steps.
 const POOL_STEPS: usize = 4;
+/// It grows no further than this, which holds several usual conversations.
+const LARGEST_GROWN_POOL: usize = 2 * LONGEST_DEFAULT_CONTEXT;
 /// No context or pool is larger, which keeps their arithmetic far from overflow.
 const MOST_TOKENS: usize = 1 << 30;
 
@@ -32,6 +37,8 @@ pub fn plan(model: &Model, cluster: &Cluster, wish: &Wish) -> Result<Plan, PlanE
     Ok(Plan {
         model: model.name.to_owned(),
         goal: wish.goal,
+        groups: placer.groups()?,
+        cache_tokens: size.tokens.next_multiple_of(PAGE_TOKENS),
         kv: wish.kv,
         replicas: assembly.replicas(&capacity)?,
         left_out: left_out(&placer, &assembly, &capacity)?,
@@ -86,7 +93,8 @@ fn grow_pool(
     chains: Vec<Chain>,
 ) -> Result<(CacheSize, Vec<Chain>), PlanError> {
     let context = size.context;
-    let grown = |steps: usize| CacheSize { context, tokens: context + context * steps / POOL_STEPS };
+    let spare = context.min(LARGEST_GROWN_POOL.saturating_sub(context));
+    let grown = |steps: usize| CacheSize { context, tokens: context + spare * steps / POOL_STEPS };
     let cost = |chains| Assembly { graphs: &placer.graphs, cluster, wish: placer.wish, chains, context }.cost();
     let double = grown(POOL_STEPS);
     if placer.holds(cluster, &chains, double)? {

@@ -5,9 +5,9 @@ use baton_ir::{Bytes, DType, sizing};
 use crate::{
     Cluster, PlanError, Shortfall,
     figures::{columns, layer_range},
-    graphs::CacheSize,
     placer::{Choice, Placer},
     plan::{Chain, Piece},
+    pools::CacheSize,
 };
 
 /// Contexts that are suggested are multiples of this, or of the smaller one below it.

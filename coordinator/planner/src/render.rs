@@ -52,7 +52,7 @@ fn title(plan: &Plan) -> String {
         Goal::Throughput => "throughput",
     };
     let devices = counted(plan.stages().count(), "device");
-    let (context, tokens) = (plan.capacity.context, plan.cache_tokens());
+    let (context, tokens) = (plan.capacity.context, plan.cache_tokens);
     format!("{} on {devices}, for {goal}: context {context}, {} cache of {tokens} tokens", plan.model, plan.kv)
 }
 

@@ -131,6 +131,7 @@ impl Runner {
         for (specs, planned) in placement.specs(&self.record.model)?.into_iter().zip(&plan.replicas) {
             let scheduler = Scheduler::new(Limits {
                 capacity: plan.capacity.clone(),
+                groups: plan.groups.clone(),
                 streams: self.record.wish.streams.div_ceil(plan.replicas.len()),
                 stages: specs.len(),
                 fixed_chunks: self.parts.config.settings.chunk.is_some(),

@@ -29,7 +29,7 @@ impl Runner {
         let mut has_expired = false;
         loop {
             for id in self.intake.sweep() {
-                self.replicas.iter_mut().for_each(|replica| replica.scheduler.remove(id));
+                self.replicas.iter_mut().for_each(|replica| replica.scheduler.cancel(id));
             }
             std::mem::take(&mut self.intake.backlog).into_iter().for_each(|(id, history)| self.assign(id, history));
             self.replicas.iter_mut().for_each(|replica| replica.fill(&mut self.intake.jobs));

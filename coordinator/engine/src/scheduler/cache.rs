@@ -1,18 +1,17 @@
 //! The pools of all state groups, which a sequence draws on together.
 
-use baton_ir::{GroupId, PAGE_TOKENS, PageCopy, PageId};
+use std::ops::Range;
 
-use super::pool::Pool;
+use baton_ir::{GroupId, PageCopy, PageId, StateKind};
 
-/// A sequence's pages in each group.
-pub(super) type Tables = Vec<Vec<PageId>>;
-
-/// The longest prefix that every group can serve.
-#[derive(Debug)]
-pub(super) struct Hit {
-    pub length: usize,
-    paths: Tables,
-}
+use super::{
+    SequenceId,
+    group::{Copying, Group, Table},
+    marks::Marks,
+    pool::Promise,
+    sequence::Seat,
+    text::Text,
+};
 
 /// How a model's pages are used, over all groups.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -34,59 +33,123 @@ impl std::iter::Sum for PageCounts {
     }
 }
 
+/// A sequence's share of a step in flight.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Writer {
+    pub sequence: SequenceId,
+    pub step: u64,
+}
+
 #[derive(Debug)]
 pub(super) struct Cache {
-    pub pools: Vec<Pool>,
+    pub groups: Vec<Group>,
+    /// For the next step to make first.
+    pub copies: Vec<PageCopy>,
+    /// With each one's group.
+    promises: Vec<(Writer, usize, Promise)>,
 }
 
 impl Cache {
-    pub fn new(pages: &[usize]) -> Cache {
-        Cache { pools: pages.iter().copied().map(Pool::new).collect() }
+    pub fn new(kinds: &[StateKind], pages: &[usize]) -> Cache {
+        let groups = kinds.iter().zip(pages).map(|(&kind, &pages)| Group::new(kind, pages)).collect();
+        Cache { groups, copies: Vec::new(), promises: Vec::new() }
     }
 
     pub fn counts(&self) -> PageCounts {
-        let count = |pool: &Pool| PageCounts {
+        let count = |Group { pool, .. }: &Group| PageCounts {
             total: pool.total(),
             used: pool.total() - pool.available(),
             cached: pool.cached(),
         };
-        self.pools.iter().map(count).sum()
+        self.groups.iter().map(count).sum()
     }
 
-    pub fn lookup(&self, tokens: &[u32]) -> Hit {
-        let (lengths, paths): (Vec<usize>, Tables) = self.pools.iter().map(|pool| pool.lookup(tokens)).unzip();
-        Hit { length: lengths.into_iter().min().unwrap_or(0), paths }
-    }
-
-    /// Pages for `length` positions that start with `hit`, if that leaves `spare` pages available in every pool.
-    pub fn grant(&mut self, hit: &Hit, length: usize, spare: usize, copies: &mut Vec<PageCopy>) -> Option<Tables> {
-        let mut groups = self.pools.iter().zip(&hit.paths);
-        if groups.any(|(pool, path)| pool.cost(path, hit.length, length) + spare > pool.available()) {
-            return None;
+    /// The longest prefix that every group can serve.
+    pub fn hit<'a>(&self, mut text: Text<'a>) -> Text<'a> {
+        loop {
+            let least = self.groups.iter().map(|group| group.longest(text)).min().unwrap_or(0);
+            if least == text.len() {
+                return text;
+            }
+            text = text.until(least);
         }
-        let mut tables = Vec::new();
-        for (group, (pool, path)) in self.pools.iter_mut().zip(&hit.paths).enumerate() {
-            let grant = pool.grant(path, hit.length, length);
-            copies.extend(grant.copy.map(|(from, to)| PageCopy { group: GroupId(group), from, to }));
-            tables.push(grant.table);
+    }
+
+    /// The longest that any group can.
+    pub fn fork(&self, text: Text) -> usize {
+        self.groups.iter().map(|group| group.longest(text)).max().unwrap_or(0)
+    }
+
+    /// Whether there are pages for `length` positions that start with `hit`, and `spare` more.
+    pub fn admits(&self, hit: Text, length: usize, spare: usize) -> bool {
+        self.groups.iter().all(|group| group.admits(hit, length, spare))
+    }
+
+    pub fn grant(&mut self, hit: Text, length: usize, marks: &Marks) -> Vec<Table> {
+        let grant = |(index, group): (usize, &mut Group)| {
+            let (table, copy) = group.grant(hit, length, marks);
+            self.copies.extend(page_copy(index, copy));
+            table
+        };
+        self.groups.iter_mut().enumerate().map(grant).collect()
+    }
+
+    /// Whether a sequence that has grown to `length` positions can have pages for them.
+    pub fn grow(&mut self, seat: &mut Seat, length: usize) -> bool {
+        let mut groups = self.groups.iter_mut().zip(&mut seat.tables);
+        groups.all(|(group, table)| group.stake(table, length) && group.reach(table) >= length)
+    }
+
+    /// Finds pages for a span that is to end at `end`, and returns where it must end. A checkpoint is the state after
+    /// a step, so the span of a recurrent model ends at a mark.
+    pub fn cover(&mut self, seat: &mut Seat, end: usize) -> usize {
+        let is_recurrent = self.groups.iter().any(|group| group.kind == StateKind::Recurrent);
+        let mark = seat.marks.next_after(seat.sent).filter(|_| is_recurrent);
+        let reaches = self.groups.iter().zip(&seat.tables).map(|(group, table)| group.reach(table));
+        let end = reaches.chain(mark).fold(end, usize::min);
+        self.groups.iter_mut().zip(&mut seat.tables).for_each(|(group, table)| group.cover(table, end));
+        end
+    }
+
+    pub fn entries(&self, seat: &Seat, end: usize) -> Vec<Vec<PageId>> {
+        self.groups.iter().zip(&seat.tables).map(|(group, table)| group.entries(table, end)).collect()
+    }
+
+    /// Follows a step with these positions of `text`, once the step is complete in itself.
+    pub fn sent(&mut self, writer: Writer, seat: &mut Seat, text: Text, positions: &Range<usize>) {
+        for (index, (group, table)) in self.groups.iter_mut().zip(&mut seat.tables).enumerate() {
+            let (promises, copy) = group.sent(table, text, positions, &seat.marks);
+            self.promises.extend(promises.into_iter().map(|promise| (writer, index, promise)));
+            self.copies.extend(page_copy(index, copy));
         }
-        Some(tables)
     }
 
-    /// Extends `tables` to `length` positions. Returns whether there were pages enough.
-    pub fn grow(&mut self, tables: &mut Tables, length: usize) -> bool {
-        let pages = length.div_ceil(PAGE_TOKENS);
-        self.pools.iter_mut().zip(tables).all(|(pool, table)| {
-            table.extend((table.len()..pages).map_while(|_| pool.allocate()));
-            table.len() >= pages
-        })
+    /// Offers for reuse what a step, which has passed every stage, wrote.
+    pub fn confirm(&mut self, step: u64) {
+        for (_, group, promise) in self.promises.extract_if(.., |(writer, ..)| writer.step <= step) {
+            self.groups[group].pool.keep(promise);
+        }
     }
 
-    pub fn confirm(&mut self, tables: &Tables, tokens: &[u32], from: usize) {
-        self.pools.iter_mut().zip(tables).for_each(|(pool, table)| pool.confirm(table, tokens, from));
+    /// Never offers what a sequence's steps in flight write.
+    pub fn distrust(&mut self, sequence: SequenceId) {
+        for (_, group, promise) in self.promises.extract_if(.., |(writer, ..)| writer.sequence == sequence) {
+            self.groups[group].pool.revoke(promise);
+        }
     }
 
-    pub fn release(&mut self, tables: &Tables) {
-        self.pools.iter_mut().zip(tables).for_each(|(pool, table)| pool.release(table));
+    /// `latest` has the latest step that was sent.
+    pub fn release(&mut self, latest: Writer, seat: Seat, text: Text) {
+        let done = (seat.sent > seat.hit).then(|| text.until(seat.sent));
+        for (index, (group, table)) in self.groups.iter_mut().zip(seat.tables).enumerate() {
+            match group.release(table, done) {
+                Some(promise) if seat.confirmed == seat.sent => group.pool.keep(promise),
+                promise => self.promises.extend(promise.map(|promise| (latest, index, promise))),
+            }
+        }
     }
+}
+
+fn page_copy(group: usize, copy: Copying) -> Option<PageCopy> {
+    copy.map(|(from, to)| PageCopy { group: GroupId(group), from, to })
 }

@@ -3,12 +3,16 @@
 //! It does no I/O. It relies on steps passing through every stage in order: a page may be given away while a step
 //! that uses it is still in flight, because whatever overwrites it comes later on every stage.
 
+mod admission;
 mod cache;
+mod group;
+mod marks;
 mod pace;
 mod pool;
 mod sequence;
 #[cfg(test)]
 mod simulation;
+mod text;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -16,18 +20,20 @@ use std::{
     time::Duration,
 };
 
-use baton_ir::{Batch, Capacity, PAGE_TOKENS, PageCopy, Span};
+use baton_ir::{Batch, Capacity, Span, StateKind};
 
-use cache::Cache;
 pub use cache::PageCounts;
+use cache::{Cache, Writer};
 use pace::Pace;
-use pool::common_prefix;
+use sequence::Sequence;
 pub use sequence::{History, SequenceId};
-use sequence::{Seat, Sequence};
+use text::Digests;
 
 #[derive(Clone, Debug)]
 pub struct Limits {
     pub capacity: Capacity,
+    /// The kind of each of the capacity's pools.
+    pub groups: Vec<StateKind>,
     /// Sequences that run at once.
     pub streams: usize,
     /// Stages, and so steps in flight.
@@ -74,7 +80,7 @@ pub struct Scheduler {
 impl Scheduler {
     pub fn new(limits: Limits) -> Scheduler {
         Scheduler {
-            cache: Cache::new(&limits.capacity.pages),
+            cache: Cache::new(&limits.groups, &limits.capacity.pages),
             limits,
             pace: Pace::default(),
             sequences: BTreeMap::new(),
@@ -86,18 +92,25 @@ impl Scheduler {
 
     /// Queues a sequence, which has at least one token and no more than the context.
     pub fn submit(&mut self, id: SequenceId, history: History) {
-        self.sequences.insert(id, Sequence { asked: history.wanted_from, history, seat: None, reused: None });
+        self.sequences.insert(id, Sequence::new(history));
     }
 
     /// Appends the token that was drawn for a sequence, and asks for the next.
     pub fn extend(&mut self, id: SequenceId, token: u32) {
         if let Some(sequence) = self.sequences.get_mut(&id) {
             sequence.history.tokens.push(token);
+            sequence.digests.catch_up(&sequence.history.tokens);
         }
     }
 
-    /// Ends a sequence. Its pages are free at once, and what they hold stays cached.
+    /// Ends a sequence. Its pages are free at once, and what its completed steps wrote stays cached.
     pub fn remove(&mut self, id: SequenceId) {
+        self.cancel(id);
+        self.cache.distrust(id);
+    }
+
+    /// The same, but its steps in flight count too, unless one fails and it is then removed.
+    pub fn cancel(&mut self, id: SequenceId) {
         self.unseat(id);
         self.sequences.remove(&id);
     }
@@ -118,7 +131,7 @@ impl Scheduler {
 
     /// How many of `tokens` are cached.
     pub fn cached_prefix(&self, tokens: &[u32]) -> usize {
-        self.cache.lookup(tokens).length
+        self.cache.hit(Digests::of(tokens).text(tokens)).len()
     }
 
     pub fn running(&self) -> usize {
@@ -133,9 +146,9 @@ impl Scheduler {
         self.cache.counts()
     }
 
-    /// The share of the pages that have ever been used, and so take up memory on a CPU.
+    /// The least share of any pool that has ever been used, and so takes up memory on a CPU.
     pub fn touched(&self) -> f64 {
-        self.cache.pools.iter().map(pool::Pool::touched).sum::<usize>() as f64 / self.pages().total.max(1) as f64
+        self.cache.groups.iter().map(|group| group.pool.touched()).fold(1.0, f64::min)
     }
 
     pub fn preemptions(&self) -> u64 {
@@ -147,7 +160,7 @@ impl Scheduler {
         if self.in_flight.len() >= self.limits.stages {
             return None;
         }
-        let copies = self.admit();
+        self.admit();
         let mut room = Room { rows: self.limits.capacity.rows, logits: self.limits.capacity.selected };
         let mut parts = Vec::new();
         self.add_streams(&mut room, &mut parts);
@@ -155,7 +168,8 @@ impl Scheduler {
         if parts.is_empty() {
             return None;
         }
-        let batch = Batch { copies, spans: parts.iter().filter_map(|part| self.span(part)).collect() };
+        let copies = std::mem::take(&mut self.cache.copies);
+        let batch = Batch { copies, spans: parts.iter().filter_map(|part| self.send(part)).collect() };
         let step = Step { id: self.next_step, batch, sequences: parts.iter().map(|part| part.sequence).collect() };
         self.in_flight.push_back((step.id, parts));
         self.next_step += 1;
@@ -172,49 +186,17 @@ impl Scheduler {
     pub fn complete(&mut self, busy: Duration) -> Vec<Part> {
         let Some((step, parts)) = self.in_flight.pop_front() else { return Vec::new() };
         self.pace.observe(parts.iter().map(|part| part.positions.len()).sum(), busy);
+        self.cache.confirm(step);
         for part in &parts {
             let Some(Sequence { history, seat, .. }) = self.sequences.get_mut(&part.sequence) else { continue };
             if part.wanted > 0 {
                 history.wanted_from = part.positions.end;
             }
             if let Some(seat) = seat.as_mut().filter(|seat| seat.since <= step) {
-                self.cache.confirm(&seat.tables, &history.tokens[..part.positions.end], seat.confirmed);
                 seat.confirmed = part.positions.end;
             }
         }
         parts
-    }
-
-    /// Seats waiting sequences in order of arrival. One that lacks pages holds back all later ones, or a stream of
-    /// short prompts could starve a long one.
-    fn admit(&mut self) -> Vec<PageCopy> {
-        let mut copies = Vec::new();
-        let mut running = self.running();
-        for id in self.ids(|sequence| sequence.seat.is_none()) {
-            let sequence = &self.sequences[&id];
-            if running >= self.limits.streams || !sequence.is_ready() {
-                break;
-            }
-            let hit = self.cache.lookup(sequence.reusable());
-            if self.is_being_computed(sequence.reusable(), hit.length) {
-                continue;
-            }
-            // A page to spare for each running stream keeps the newcomer from being preempted straight away.
-            let Some(tables) = self.cache.grant(&hit, sequence.len(), running, &mut copies) else { break };
-            let seat = Seat { tables, since: self.next_step, hit: hit.length, sent: hit.length, confirmed: hit.length };
-            self.sequences.entry(id).and_modify(|sequence| {
-                sequence.seat = Some(seat);
-                sequence.reused.get_or_insert(hit.length);
-            });
-            running += 1;
-        }
-        copies
-    }
-
-    /// Whether a running sequence is about to cache a good deal more of `tokens` than the `cached` positions.
-    fn is_being_computed(&self, tokens: &[u32], cached: usize) -> bool {
-        let prompts = self.sequences.values().filter(|other| other.seat.is_some() && !other.is_decoding());
-        prompts.into_iter().any(|other| common_prefix(&other.history.tokens, tokens) >= cached + PAGE_TOKENS)
     }
 
     /// Takes one row from each ready stream, up to an even share for each stage, so that all stages have work.
@@ -246,19 +228,6 @@ impl Scheduler {
         }
     }
 
-    /// Finds pages for a stream's next row, preempting the youngest sequences if it must, and at worst itself.
-    fn make_room(&mut self, id: SequenceId) -> bool {
-        while let Some(Sequence { seat: Some(seat), history, .. }) = self.sequences.get_mut(&id) {
-            if self.cache.grow(&mut seat.tables, history.tokens.len()) {
-                return true;
-            }
-            let youngest = self.ids(|sequence| sequence.seat.is_some()).pop().unwrap_or(id);
-            self.unseat(youngest);
-            self.preemptions += 1;
-        }
-        false
-    }
-
     /// Takes up to `most` rows from a seated sequence, as far as there is room.
     fn take(&mut self, id: SequenceId, most: usize, room: &mut Room) -> Option<Part> {
         let Sequence { history, asked, seat, .. } = self.sequences.get_mut(&id)?;
@@ -267,6 +236,7 @@ impl Scheduler {
         if history.needs_logits {
             end = end.min(*asked + room.logits);
         }
+        let end = self.cache.cover(seat, end);
         let part = Part { sequence: id, positions: seat.sent..end, wanted: end.saturating_sub(*asked) };
         if part.positions.is_empty() {
             return None;
@@ -277,21 +247,14 @@ impl Scheduler {
         Some(part)
     }
 
-    fn span(&self, part: &Part) -> Option<Span> {
-        let sequence = self.sequences.get(&part.sequence)?;
-        let pages = part.positions.end.div_ceil(PAGE_TOKENS);
-        Some(Span {
-            tokens: sequence.history.tokens[part.positions.clone()].to_vec(),
-            start: part.positions.start,
-            tables: sequence.seat.as_ref()?.tables.iter().map(|table| table[..pages].to_vec()).collect(),
-            selected: part.wanted,
-        })
-    }
-
-    fn unseat(&mut self, id: SequenceId) {
-        if let Some(seat) = self.sequences.get_mut(&id).and_then(|sequence| sequence.seat.take()) {
-            self.cache.release(&seat.tables);
-        }
+    /// The span of a part of the next step. The step's other spans must have their pages, as a window lets go of some.
+    fn send(&mut self, part: &Part) -> Option<Span> {
+        let Sequence { history, digests, seat, .. } = self.sequences.get_mut(&part.sequence)?;
+        let (seat, writer) = (seat.as_mut()?, Writer { sequence: part.sequence, step: self.next_step });
+        let tables = self.cache.entries(seat, part.positions.end);
+        self.cache.sent(writer, seat, digests.text(&history.tokens), &part.positions);
+        let tokens = history.tokens[part.positions.clone()].to_vec();
+        Some(Span { tokens, start: part.positions.start, tables, selected: part.wanted })
     }
 
     /// The sequences that pass `test`, oldest first.

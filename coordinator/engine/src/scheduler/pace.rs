@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use baton_ir::PAGE_TOKENS;
+use baton_planner::SMALLEST_CHUNK;
 
 /// The pause between two tokens of a running stream that a prompt beside it aims not to exceed.
 const TOKEN_GAP: Duration = Duration::from_millis(250);
@@ -10,8 +11,6 @@ const TOKEN_GAP: Duration = Duration::from_millis(250);
 const FEWEST_ROWS: usize = 32;
 /// A pipeline stands partly idle while it fills and drains. With this many chunks a stage, that is a small share.
 const CHUNKS_PER_STAGE: usize = 4;
-/// A pipeline's chunks stay large enough for the matmuls' tiles.
-const SMALLEST_CHUNK: usize = 64;
 
 #[derive(Debug, Default)]
 pub(super) struct Pace {

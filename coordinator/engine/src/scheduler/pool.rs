@@ -1,27 +1,39 @@
-//! One group's pages: who holds them, and which prefixes the idle ones still cache.
-//!
-//! Pages with known contents form a tree, in which a path from the root spells a sequence's tokens. A sequence holds
-//! its whole path and lets go of it leaf first, so the page that has been idle longest is always a leaf.
+//! One group's pages: who holds them, and what the idle ones still cache.
 
 use std::collections::{BTreeMap, HashMap};
 
-use baton_ir::{PAGE_TOKENS, PageId};
+use baton_ir::PageId;
+
+use super::text::{Digest, Label, common_prefix};
+
+/// How likely an idle page is to be asked for again. All of low worth go before any of high.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Worth {
+    #[default]
+    Low,
+    High,
+}
 
 #[derive(Debug, Default)]
 struct Page {
     holders: usize,
-    parent: Option<PageId>,
-    /// The tokens whose keys and values every stage has written. Empty until the page is in the tree.
+    /// Rises each time that the page is wiped.
+    generation: u64,
+    prefix: Digest,
+    /// Empty until a step that writes the page is sent.
     tokens: Vec<u32>,
+    /// How many of them every stage has written.
+    confirmed: usize,
     /// Its key in `Pool::idle`, while nobody holds it.
-    released: u64,
+    rank: (Worth, u64),
 }
 
-/// A sequence's new pages, and the copy that fills the one which it only partly shares.
-#[derive(Debug)]
-pub(super) struct Grant {
-    pub table: Vec<PageId>,
-    pub copy: Option<(PageId, PageId)>,
+/// What a page will hold once a step has passed every stage.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Promise {
+    page: PageId,
+    generation: u64,
+    tokens: usize,
 }
 
 #[derive(Debug)]
@@ -31,8 +43,8 @@ pub(super) struct Pool {
     blank: Vec<PageId>,
     /// The fewest that have ever been blank.
     untouched: usize,
-    idle: BTreeMap<u64, PageId>,
-    children: HashMap<Option<PageId>, Vec<PageId>>,
+    idle: BTreeMap<(Worth, u64), PageId>,
+    labelled: HashMap<Digest, Vec<PageId>>,
     releases: u64,
 }
 
@@ -43,7 +55,7 @@ impl Pool {
             blank: (0..pages as u32).rev().map(PageId).collect(),
             untouched: pages,
             idle: BTreeMap::new(),
-            children: HashMap::new(),
+            labelled: HashMap::new(),
             releases: 0,
         }
     }
@@ -61,103 +73,109 @@ impl Pool {
         self.idle.len()
     }
 
-    /// Pages that have ever been used.
-    pub fn touched(&self) -> usize {
-        self.total() - self.untouched
+    /// The share of the pages that have ever been used.
+    pub fn touched(&self) -> f64 {
+        1.0 - self.untouched as f64 / self.total().max(1) as f64
     }
 
-    /// The longest cached prefix of `tokens`: its length, and its pages.
-    pub fn lookup(&self, tokens: &[u32]) -> (usize, Vec<PageId>) {
-        let (mut length, mut last) = (0, None);
-        // Sequences that ran at the same time may have cached equal pages, each with children of its own.
-        let mut parents = vec![None];
-        for (index, wanted) in tokens.chunks(PAGE_TOKENS).enumerate() {
-            let candidates = parents.iter().filter_map(|parent| self.children.get(parent)).flatten();
-            let mut whole = Vec::new();
-            for &id in candidates {
-                let common = common_prefix(&self.page(id).tokens, wanted);
-                if common > 0 && index * PAGE_TOKENS + common > length {
-                    (length, last) = (index * PAGE_TOKENS + common, Some(id));
-                }
-                if common == PAGE_TOKENS {
-                    whole.push(Some(id));
-                }
-            }
-            parents = whole;
-        }
-        let mut path: Vec<PageId> = std::iter::successors(last, |&id| self.page(id).parent).collect();
-        path.reverse();
-        (length, path)
+    pub fn is_held(&self, id: PageId) -> bool {
+        self.page(id).holders > 0
     }
 
-    /// How many available pages [`Pool::grant`] would take.
-    pub fn cost(&self, path: &[PageId], hit: usize, length: usize) -> usize {
-        let in_use = path[..hit / PAGE_TOKENS].iter().filter(|&&id| self.page(id).holders > 0).count();
-        length.div_ceil(PAGE_TOKENS) - in_use
+    /// The page that starts with most of the label's tokens, and how many that is. Among equals, one in use.
+    pub fn closest(&self, wanted: Label) -> Option<(PageId, usize)> {
+        let matches = self.after(wanted.prefix).map(|(id, tokens)| (id, common_prefix(tokens, wanted.tokens)));
+        matches.filter(|&(_, common)| common > 0).max_by_key(|&(id, common)| (common, self.is_held(id)))
     }
 
-    /// Pages for `length` positions, of which the first `hit` are cached along `path`. The caller checked the cost.
-    pub fn grant(&mut self, path: &[PageId], hit: usize, length: usize) -> Grant {
-        let shared = hit / PAGE_TOKENS;
-        let mut table = path[..shared].to_vec();
-        table.iter().for_each(|&id| self.hold(id));
-        table.extend((shared..length.div_ceil(PAGE_TOKENS)).map_while(|_| self.allocate()));
-        // Copies precede a step's writes, so the source may be evicted meanwhile, even to become the target itself.
-        let copy = (!hit.is_multiple_of(PAGE_TOKENS)).then(|| (path[shared], table[shared]));
-        Grant { table, copy: copy.filter(|(from, to)| from != to) }
+    /// The same, among pages that have no other tokens: a recurrent state can't be taken in part.
+    pub fn longest_within(&self, wanted: Label) -> Option<(PageId, usize)> {
+        let within = self.after(wanted.prefix).filter(|(_, own)| !own.is_empty() && wanted.tokens.starts_with(own));
+        within.map(|(id, tokens)| (id, tokens.len())).max_by_key(|&(_, count)| count)
     }
 
     pub fn allocate(&mut self) -> Option<PageId> {
-        let id = self.blank.pop().or_else(|| self.evict())?;
+        if self.blank.is_empty() {
+            self.wipe(*self.idle.first_key_value()?.1);
+        }
+        let id = self.blank.pop()?;
         self.untouched = self.untouched.min(self.blank.len());
         self.page_mut(id).holders = 1;
         Some(id)
     }
 
-    /// Offers for reuse the positions of `tokens` from `from` on, which every stage has now written to `table`.
-    pub fn confirm(&mut self, table: &[PageId], tokens: &[u32], from: usize) {
-        for (index, contents) in tokens.chunks(PAGE_TOKENS).enumerate().skip(from / PAGE_TOKENS) {
-            let (id, parent) = (table[index], index.checked_sub(1).map(|before| table[before]));
-            if self.page(id).tokens.is_empty() {
-                self.children.entry(parent).or_default().push(id);
-            }
-            let page = self.page_mut(id);
-            page.parent = parent;
-            contents.clone_into(&mut page.tokens);
-        }
-    }
-
-    pub fn release(&mut self, table: &[PageId]) {
-        for &id in table.iter().rev() {
-            self.releases += 1;
-            let page = &mut self.pages[id.0 as usize];
-            page.holders -= 1;
-            if page.holders == 0 && page.tokens.is_empty() {
-                self.blank.push(id);
-            } else if page.holders == 0 {
-                page.released = self.releases;
-                self.idle.insert(self.releases, id);
-            }
-        }
-    }
-
-    fn hold(&mut self, id: PageId) {
+    pub fn hold(&mut self, id: PageId) {
         let page = &mut self.pages[id.0 as usize];
         if page.holders == 0 {
-            self.idle.remove(&page.released);
+            self.idle.remove(&page.rank);
         }
         page.holders += 1;
     }
 
-    fn evict(&mut self) -> Option<PageId> {
-        let (_, id) = self.idle.pop_first()?;
-        let parent = std::mem::take(self.page_mut(id)).parent;
-        let siblings = self.children.entry(parent).or_default();
-        siblings.retain(|&sibling| sibling != id);
-        if siblings.is_empty() {
-            self.children.remove(&parent);
+    /// A page keeps the highest worth that a holder gave it.
+    pub fn release(&mut self, id: PageId, worth: Worth) {
+        self.releases += 1;
+        let page = &mut self.pages[id.0 as usize];
+        page.holders -= 1;
+        page.rank = (page.rank.0.max(worth), self.releases);
+        if page.holders == 0 && page.tokens.is_empty() {
+            self.wipe(id);
+        } else if page.holders == 0 {
+            self.idle.insert(page.rank, id);
         }
-        Some(id)
+    }
+
+    /// Makes an idle page the latest of this worth.
+    pub fn revalue(&mut self, id: PageId, worth: Worth) {
+        self.hold(id);
+        self.page_mut(id).rank.0 = worth;
+        self.release(id, worth);
+    }
+
+    /// Notes what a step writes to a held page. Nobody finds that until the promise is kept.
+    pub fn promise(&mut self, id: PageId, label: Label) -> Promise {
+        let page = &mut self.pages[id.0 as usize];
+        if page.tokens.is_empty() {
+            page.prefix = label.prefix;
+            self.labelled.entry(label.prefix).or_default().push(id);
+        }
+        label.tokens.clone_into(&mut page.tokens);
+        Promise { page: id, generation: page.generation, tokens: label.tokens.len() }
+    }
+
+    pub fn keep(&mut self, promise: Promise) {
+        let page = self.page_mut(promise.page);
+        if page.generation == promise.generation {
+            page.confirmed = promise.tokens;
+        }
+    }
+
+    /// Frees the page if it is idle and has nothing else to offer.
+    pub fn revoke(&mut self, promise: Promise) {
+        let page = self.page(promise.page);
+        if page.generation == promise.generation && page.holders == 0 && page.confirmed == 0 {
+            self.wipe(promise.page);
+        }
+    }
+
+    /// The pages that follow a prefix, with their confirmed tokens.
+    fn after(&self, prefix: Digest) -> impl Iterator<Item = (PageId, &[u32])> {
+        let pages = self.labelled.get(&prefix).into_iter().flatten();
+        pages.map(|&id| (id, &self.page(id).tokens[..self.page(id).confirmed]))
+    }
+
+    /// Makes a page that nobody holds blank.
+    fn wipe(&mut self, id: PageId) {
+        let blank = Page { generation: self.page(id).generation + 1, ..Page::default() };
+        let old = std::mem::replace(self.page_mut(id), blank);
+        self.idle.remove(&old.rank);
+        if let Some(siblings) = self.labelled.get_mut(&old.prefix).filter(|_| !old.tokens.is_empty()) {
+            siblings.retain(|&sibling| sibling != id);
+            if siblings.is_empty() {
+                self.labelled.remove(&old.prefix);
+            }
+        }
+        self.blank.push(id);
     }
 
     fn page(&self, id: PageId) -> &Page {
@@ -168,21 +186,17 @@ impl Pool {
         &mut self.pages[id.0 as usize]
     }
 
-    /// Panics unless every page is blank, idle, or held by exactly the tables that name it.
+    /// Panics unless every page is blank, idle, or held exactly as often as `held` names it.
     #[cfg(test)]
-    pub fn audit<'a>(&self, tables: impl Iterator<Item = &'a Vec<PageId>>) {
+    pub fn audit(&self, held: impl Iterator<Item = PageId>) {
         let mut holders = vec![0; self.total()];
-        tables.flatten().for_each(|id| holders[id.0 as usize] += 1);
+        held.for_each(|id| holders[id.0 as usize] += 1);
         let mut listed = vec![0; self.total()];
         self.blank.iter().chain(self.idle.values()).for_each(|id| listed[id.0 as usize] += 1);
         for (index, page) in self.pages.iter().enumerate() {
             assert_eq!(page.holders, holders[index], "holders of page {index}");
             assert_eq!(listed[index], usize::from(page.holders == 0), "listings of page {index}");
-            assert!(page.holders <= 1 || page.tokens.len() == PAGE_TOKENS, "page {index} is shared before it is full");
+            assert!(page.holders <= 1 || page.confirmed == baton_ir::PAGE_TOKENS, "page {index} is shared too early");
         }
     }
-}
-
-pub(super) fn common_prefix(a: &[u32], b: &[u32]) -> usize {
-    a.iter().zip(b).take_while(|(a, b)| a == b).count()
 }

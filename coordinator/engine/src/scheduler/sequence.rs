@@ -1,6 +1,10 @@
 //! What the scheduler knows of one sequence.
 
-use super::cache::Tables;
+use super::{
+    group::Table,
+    marks::Marks,
+    text::{Digests, Text},
+};
 
 /// Ids rise with arrival, so the lowest is the oldest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -14,13 +18,15 @@ pub struct History {
     pub wanted_from: usize,
     /// Whether each wanted row goes through the model's head, which has room for few.
     pub needs_logits: bool,
-    /// The most positions that may come from the prefix cache.
+    /// The most positions that may come from the prefix cache. With no more than it has tokens, it is taken to stand
+    /// alone, and no checkpoints are made on its way.
     pub reusable: usize,
 }
 
 #[derive(Debug)]
 pub(super) struct Sequence {
     pub history: History,
+    pub digests: Digests,
     /// Steps in flight will bring the outputs from `history.wanted_from` up to here.
     pub asked: usize,
     /// `None` while it waits.
@@ -32,7 +38,9 @@ pub(super) struct Sequence {
 /// A running sequence's place in the cache.
 #[derive(Debug)]
 pub(super) struct Seat {
-    pub tables: Tables,
+    /// For each group.
+    pub tables: Vec<Table>,
+    pub marks: Marks,
     /// The step at which it was admitted. Results of earlier steps say nothing of these pages.
     pub since: u64,
     /// Positions that came from the prefix cache then.
@@ -44,6 +52,20 @@ pub(super) struct Seat {
 }
 
 impl Sequence {
+    pub fn new(history: History) -> Sequence {
+        Sequence {
+            digests: Digests::of(&history.tokens),
+            asked: history.wanted_from,
+            history,
+            seat: None,
+            reused: None,
+        }
+    }
+
+    pub fn text(&self) -> Text<'_> {
+        self.digests.text(&self.history.tokens)
+    }
+
     pub fn len(&self) -> usize {
         self.history.tokens.len()
     }
@@ -68,7 +90,7 @@ impl Sequence {
     }
 
     /// The tokens that the cache may supply: a wanted position must be computed.
-    pub fn reusable(&self) -> &[u32] {
-        &self.history.tokens[..self.asked.min(self.history.reusable)]
+    pub fn reusable(&self) -> Text<'_> {
+        self.text().until(self.asked.min(self.history.reusable))
     }
 }

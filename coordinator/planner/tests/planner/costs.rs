@@ -1,9 +1,9 @@
 //! Predictions, against sums done from the model's dimensions.
 
-use baton_ir::{Batch, Bytes, DType, Span};
-use baton_planner::{Goal, Link, MatmulSpeed, Step, Wish, recost};
+use baton_ir::{Batch, Bytes, DType, Span, StateKind};
+use baton_planner::{Goal, Link, MatmulSpeed, Speed, StageCost, Step, Wish, recost};
 
-use crate::synthetic::{Transformer, cluster, speed};
+use crate::synthetic::{TAPS, Transformer, cluster, speed};
 
 const LAYER_WEIGHTS: f64 = 218_103_808.0;
 const LAYER_BYTES: f64 = 122_683_392.0;
@@ -50,11 +50,45 @@ fn a_block_type_goes_by_the_nearest_one_measured() {
     assert_close(cost.seconds(Step::decode(1.0, 1.0)), LAYER_BYTES / 10e9 + HEAD_BYTES / 20e9);
 }
 
+fn cost_on(model: Transformer, speed: Speed) -> StageCost {
+    let plan = model.plan(&cluster(&[("a", Bytes::gib(24), Some(speed))]), &Wish::default()).unwrap();
+    plan.replicas[0].stages[0].cost.clone().unwrap()
+}
+
+#[test]
+fn a_step_reads_the_experts_that_its_rows_choose() {
+    let model = Transformer { experts: Some((8, 2)), ..Transformer::llama(1) };
+    let (expert, rest) = (3.0 * 4096.0 * 14_336.0, 4096.0 * (2.0 * 4096.0 + 2.0 * 1024.0 + 8.0));
+    let reading = cost_on(model.clone(), Speed { attention_bytes_per_second: 1e30, ..speed(1e9, 1e30) });
+    for (rows, experts) in [(1.0, 2.0), (2.0, 3.5), (500.0, 8.0)] {
+        assert_close(reading.seconds(Step::prefill(rows, 0.0)), (experts * expert + rest) * 4.5 / 8.0 / 1e9);
+    }
+    let computing = cost_on(model, Speed { attention_ops_per_second: 1e30, ..speed(1e30, 1e12) });
+    assert_close(computing.seconds(Step::prefill(500.0, 0.0)), 500.0 * 2.0 * (2.0 * expert + rest) / 1e12);
+}
+
+#[test]
+fn windows_and_recurrences_cost_the_same_at_any_depth_beyond_them() {
+    let recurrent_bytes = (2 * 4 * 4096 * (TAPS - 1)) as f64;
+    for (kind, bytes) in
+        [(StateKind::Window { tokens: 1000 }, 1000.0 * 4096.0), (StateKind::Recurrent, recurrent_bytes)]
+    {
+        let model = Transformer { pattern: vec![kind], ..Transformer::llama(1) };
+        let cost = cost_on(model, Speed { attention_bytes_per_second: 1e9, ..speed(1e30, 1e30) });
+        for depth in [1000.0, 30_000.0] {
+            assert_close(cost.seconds(Step::decode(3.0, depth)), 3.0 * bytes / 1e9);
+        }
+    }
+}
+
 #[test]
 fn a_batch_attends_causally_within_each_span() {
     let span = |rows, start, selected| Span { tokens: vec![0; rows], start, tables: vec![], selected };
     let step = Step::of(&Batch { copies: vec![], spans: vec![span(3, 10, 0), span(1, 99, 1)] });
-    assert_eq!(step, Step { rows: 4.0, selected: 1.0, attended: 11.0 + 12.0 + 13.0 + 100.0, cached: 13.0 + 100.0 });
+    assert_eq!(
+        step,
+        Step { rows: 4.0, sequences: 2.0, selected: 1.0, attended: 11.0 + 12.0 + 13.0 + 100.0, cached: 13.0 + 100.0 }
+    );
 }
 
 #[test]

@@ -7,4 +7,5 @@ mod properties;
 mod random;
 mod refusals;
 mod replanning;
+mod states;
 mod synthetic;

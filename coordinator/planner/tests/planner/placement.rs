@@ -34,7 +34,7 @@ fn spread(mut cluster: Cluster) -> Cluster {
 fn the_default_context_is_halved_until_it_fits_and_the_pool_takes_what_is_left() {
     for (mebibytes, context, pool) in [(16_000, 32_768, 65_536), (11_000, 32_768, 49_152), (7000, 16_384, 16_384)] {
         let plan = planned(&cluster(&[("a", Bytes::mib(mebibytes), None)]), Wish::default());
-        assert_eq!((plan.capacity.context, plan.cache_tokens()), (context, pool), "{mebibytes} MiB");
+        assert_eq!((plan.capacity.context, plan.cache_tokens), (context, pool), "{mebibytes} MiB");
     }
 }
 
@@ -51,7 +51,7 @@ fn the_default_context_is_no_longer_than_the_trained_one_or_the_pool() {
 fn a_larger_pool_never_pushes_layers_onto_a_slower_device() {
     let cluster = cluster(&[("a", Bytes::mib(5800), card()), ("a", LARGE, processor())]);
     let plan = planned(&cluster, Wish { context: Some(8192), ..Wish::default() });
-    assert_eq!((stages(&plan), plan.cache_tokens()), (vec![(0, 0..32)], 8192));
+    assert_eq!((stages(&plan), plan.cache_tokens), (vec![(0, 0..32)], 8192));
 }
 
 #[test]

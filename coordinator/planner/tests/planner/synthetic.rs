@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use baton_ir::{
-    Activation, Bytes, DType, DeviceKind, Graph, GraphBuilder, GroupId, State, StateKind, Value, Weight, sizing::Layout,
+    Activation, Bytes, DType, DeviceKind, Graph, GraphBuilder, GroupId, Routing, Scoring, State, StateKind, Value,
+    Weight, sizing::Layout,
 };
 use baton_planner::{Cluster, Device, Link, MatmulSpeed, Model, Plan, PlanError, Pool, Speed, Wish, plan};
 
@@ -17,9 +18,14 @@ pub struct Transformer {
     pub trained_context: usize,
     /// Each layer's block type and feed-forward width.
     pub layers: Vec<(DType, usize)>,
+    /// The kinds of the layers' states, over and over.
+    pub pattern: Vec<StateKind>,
+    /// How many experts each layer has, and how many of them a row chooses.
+    pub experts: Option<(usize, usize)>,
 }
 
 pub const HEAD_DIM: usize = 128;
+pub const TAPS: usize = 4;
 pub const TABLE_TYPE: DType = DType::Q6K;
 
 impl Transformer {
@@ -32,6 +38,8 @@ impl Transformer {
             tied: false,
             trained_context: 131_072,
             layers: vec![(DType::Q4K, 14_336); layers],
+            pattern: vec![StateKind::FullAttention],
+            experts: None,
         }
     }
 
@@ -47,7 +55,7 @@ impl Transformer {
     pub fn graph(&self, layers: Range<usize>, kv: DType) -> Result<Graph, String> {
         let table =
             |name: &str| Weight { name: name.into(), dtype: TABLE_TYPE, rows: self.vocabulary, cols: self.width };
-        let mut g = GraphBuilder::new(&[StateKind::FullAttention]);
+        let mut g = GraphBuilder::new(&self.groups());
         let mut x = if layers.start == 0 { g.embed(&table("embedding")) } else { g.input(self.width) };
         for layer in layers.clone() {
             x = self.layer(&mut g, layer, kv, x);
@@ -65,19 +73,42 @@ impl Transformer {
         let (dtype, inner) = self.layers[layer];
         let (width, kv_width) = (self.width, self.kv_heads * HEAD_DIM);
         let weight = |name: &str, rows, cols| Weight { name: format!("{layer}.{name}"), dtype, rows, cols };
-        let state =
-            State { group: GroupId(0), dtype: kv, kv_heads: self.kv_heads, key_dim: HEAD_DIM, value_dim: HEAD_DIM };
+        let kind = self.pattern[layer % self.pattern.len()];
+        let group = GroupId(self.groups().iter().position(|known| *known == kind).unwrap());
+        let state = State { group, dtype: kv, kv_heads: self.kv_heads, key_dim: HEAD_DIM, value_dim: HEAD_DIM };
         let h = g.rms_norm(x, &self.norm(format!("{layer}.attn_norm")), 1e-5);
         let qkv = [("q", width), ("k", kv_width), ("v", kv_width)];
         let qkv = qkv.map(|(name, rows)| g.matmul(h, &weight(name, rows, width), None));
-        let h = g.attention(qkv, state, 1.0);
+        let taps = Weight { dtype: DType::F32, ..weight("taps", width, TAPS) };
+        let h = if kind == StateKind::Recurrent {
+            g.convolve(qkv[0], &taps, None, group)
+        } else {
+            g.attention(qkv, state, 1.0)
+        };
         let h = g.matmul(h, &weight("out", width, width), None);
         let x = g.add(x, h);
         let h = g.rms_norm(x, &self.norm(format!("{layer}.ffn_norm")), 1e-5);
+        if let Some((count, chosen)) = self.experts {
+            let logits = g.matmul(h, &weight("router", count, width), None);
+            let route =
+                g.route(logits, None, Routing { chosen, scoring: Scoring::Softmax, normalise: true, scale: 1.0 });
+            let [gate, up] =
+                ["gate", "up"].map(|name| g.expert_matmul(h, route, &weight(name, count * inner, width), None));
+            let h = g.gated(gate, up, Activation::Silu);
+            let h = g.expert_matmul(h, route, &weight("down", count * width, inner), None);
+            let h = g.combine(h, route);
+            return g.add(x, h);
+        }
         let [gate, up] = ["gate", "up"].map(|name| g.matmul(h, &weight(name, inner, width), None));
         let h = g.gated(gate, up, Activation::Silu);
         let h = g.matmul(h, &weight("down", width, inner), None);
         g.add(x, h)
+    }
+
+    fn groups(&self) -> Vec<StateKind> {
+        let mut groups = self.pattern.clone();
+        groups.dedup();
+        groups
     }
 
     fn norm(&self, name: String) -> Weight {

@@ -1,0 +1,64 @@
+//! The positions of a sequence from which a later one is likely to go on.
+//!
+//! Full attention can go on from anywhere. A window or a recurrence has to keep something for each such position.
+
+use std::ops::Range;
+
+use baton_ir::{PAGE_TOKENS, StateKind};
+
+use super::{History, pool::Worth};
+
+/// A prompt is marked this far before its end, because templates write the last few tokens differently once the reply
+/// is history. No two marks are closer: computing so few rows again costs about what one more step does.
+const SPACING: usize = 16;
+/// A long sequence also leaves checkpoints on the way: about this many, but no closer than the shortest interval.
+const INTERVALS: usize = 4;
+const SHORTEST_INTERVAL: usize = 1024;
+
+#[derive(Debug)]
+pub(super) struct Marks {
+    /// Rising, from where the sequence started. Empty if it is not for others to go on from.
+    positions: Vec<usize>,
+}
+
+impl Marks {
+    /// For a sequence that starts at `hit`, and parts at `fork` from everything that any group has cached.
+    pub fn new(history: &History, hit: usize, fork: usize) -> Marks {
+        let length = history.tokens.len();
+        let mut marks = Marks { positions: Vec::from_iter((history.reusable > length).then_some(hit)) };
+        marks.add(fork);
+        marks.add(length.saturating_sub(SPACING));
+        marks
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.positions.is_empty()
+    }
+
+    /// Marks a position, unless a mark shortly before it will do.
+    pub fn add(&mut self, position: usize) {
+        let place = self.positions.partition_point(|&mark| mark <= position);
+        if self.positions[..place].last().is_some_and(|before| position - before >= SPACING) {
+            self.positions.insert(place, position);
+        }
+    }
+
+    pub fn next_after(&self, position: usize) -> Option<usize> {
+        self.positions.iter().copied().find(|&mark| mark > position)
+    }
+
+    /// Whether to keep a recurrent state after these positions of a sequence of this length.
+    pub fn checkpoint(&self, computed: &Range<usize>, length: usize) -> Option<Worth> {
+        let interval = (length / INTERVALS).next_power_of_two().max(SHORTEST_INTERVAL);
+        if self.positions.contains(&computed.end) {
+            return Some(Worth::High);
+        }
+        (!self.is_empty() && computed.start / interval < computed.end / interval).then_some(Worth::Low)
+    }
+
+    /// Of a page that a window has left behind: high if it takes part in going on from a mark, or from soon after.
+    pub fn worth_of_page(&self, kind: StateKind, index: usize) -> Worth {
+        let pages = |mark: usize| kind.first_visible(mark) / PAGE_TOKENS..=(mark + 2 * SPACING) / PAGE_TOKENS;
+        if self.positions.iter().any(|&mark| pages(mark).contains(&index)) { Worth::High } else { Worth::Low }
+    }
+}

@@ -1,0 +1,90 @@
+//! What windows and recurrences reuse, in pools that hold far less than a sequence's length.
+
+use baton_ir::StateKind;
+
+use super::{FULL, World, random_tokens};
+
+/// Like Gemma 3, like Qwen 3.5, and with no full attention at all.
+fn worlds() -> [World; 3] {
+    let (full, window, recurrent) = ((FULL, 400), (StateKind::Window { tokens: 64 }, 24), (StateKind::Recurrent, 8));
+    [[full, window], [recurrent, full], [window, recurrent]].map(|pools| World::with_context(8192, &pools, 128, 4, 2))
+}
+
+fn text(seed: u64, length: usize) -> Vec<u32> {
+    random_tokens(&mut fastrand::Rng::with_seed(seed), length)
+}
+
+/// The rows that a prompt and its reply take, when it is asked `times` at once.
+fn rows(world: &mut World, prompt: &[u32], reply: usize, times: usize) -> usize {
+    let before = world.rows_computed;
+    (0..times).for_each(|_| _ = world.ask(prompt.to_vec(), reply));
+    world.finish();
+    world.rows_computed - before
+}
+
+#[test]
+fn a_next_turn_goes_on_from_the_end_of_the_reply_though_a_long_prompt_came_between() {
+    for mut world in worlds() {
+        rows(&mut world, &text(1, 1000), 50, 1);
+        let history = world.last_answered.clone();
+        rows(&mut world, &text(2, 5000), 0, 1);
+        assert_eq!(rows(&mut world, &[history, text(3, 10)].concat(), 0, 1), 10);
+    }
+}
+
+#[test]
+fn a_next_turn_that_rewrites_the_last_tokens_of_the_prompt_goes_on_from_just_before_them() {
+    for mut world in worlds() {
+        let prompt = text(1, 1000);
+        rows(&mut world, &prompt, 900, 1);
+        let rows = rows(&mut world, &[&prompt[..995], &text(2, 25)].concat(), 0, 1);
+        assert!(rows <= 1020 - 984, "{rows} rows");
+    }
+}
+
+#[test]
+fn the_choices_of_a_request_read_its_prompt_once() {
+    for mut world in worlds() {
+        let rows = rows(&mut world, &text(1, 1000), 0, 4);
+        assert!(rows < 1000 + 3 * 32, "{rows} rows");
+    }
+}
+
+#[test]
+fn prompts_that_arrive_together_read_their_system_prompt_once() {
+    for mut world in worlds() {
+        (0..4).for_each(|user| _ = world.ask([text(1, 700), vec![user], text(user.into(), 299)].concat(), 0));
+        world.finish();
+        assert!(world.rows_computed < 700 + 4 * 300 + 3 * 32, "{} rows", world.rows_computed);
+    }
+}
+
+#[test]
+fn a_system_prompt_that_two_requests_shared_serves_all_later_ones() {
+    let [with_window, with_recurrence, _] = worlds();
+    for mut world in [with_window, with_recurrence] {
+        let mut ask = |user: u32| rows(&mut world, &[text(1, 700), vec![user], text(9, 999)].concat(), 5, 1);
+        let rows = [0, 1, 2, 3, 4].map(&mut ask);
+        assert_eq!(rows[2..], [1005; 3]);
+    }
+}
+
+#[test]
+fn a_change_in_the_middle_of_a_long_prompt_goes_back_to_a_checkpoint_on_the_way() {
+    let [_, mut world, _] = worlds();
+    let prompt = text(1, 4000);
+    rows(&mut world, &prompt, 0, 1);
+    assert_eq!(rows(&mut world, &[&prompt[..2500], &text(2, 100)].concat(), 0, 1), 2600 - 2048);
+}
+
+#[test]
+fn a_cancelled_prompt_goes_on_after_its_steps_in_flight() {
+    for mut world in worlds() {
+        let prompt = text(1, 2000);
+        let id = world.ask(prompt.clone(), 0);
+        assert_eq!(world.fill().len(), 2);
+        world.leave(id);
+        (0..2).for_each(|_| world.complete());
+        assert_eq!(rows(&mut world, &prompt, 0, 1), 2000 - 256);
+    }
+}

@@ -1,0 +1,49 @@
+//! How many pages each state group's pool has.
+
+use baton_ir::{Capacity, PAGE_TOKENS, StateKind};
+
+use crate::{Goal, Wish};
+
+/// Beyond those of the running sequences, a pool has room for this many windows that later requests may go on from.
+const SPARE_WINDOWS: usize = 2;
+/// Under the goal of latency, long sequences seldom fill all seats. They take turns in this many tokens, or windows.
+const USUAL_WINDOW_TOKENS: usize = 8192;
+const FEWEST_WINDOWS: usize = 4;
+/// Beyond those of the running sequences, a pool has this many recurrent states, and one more for so many tokens of the cache.
+const CHECKPOINTS: usize = 4;
+const TOKENS_PER_CHECKPOINT: usize = 16_384;
+
+/// The longest sequence, and the tokens in the pool.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct CacheSize {
+    pub context: usize,
+    pub tokens: usize,
+}
+
+impl CacheSize {
+    pub fn capacity(self, wish: &Wish, groups: &[StateKind]) -> Capacity {
+        let whole = self.tokens.div_ceil(PAGE_TOKENS);
+        let pages = |kind: &StateKind| match *kind {
+            StateKind::FullAttention => whole,
+            StateKind::Window { tokens } => (self.window_pool(wish, window_pages(tokens, self.context))
+                + wish.rows.div_ceil(PAGE_TOKENS))
+            .min(whole),
+            StateKind::Recurrent => wish.streams + CHECKPOINTS + self.tokens / TOKENS_PER_CHECKPOINT,
+        };
+        let pages = groups.iter().map(pages).collect();
+        Capacity { rows: wish.rows, selected: wish.selected, context: self.context, pages }
+    }
+
+    fn window_pool(self, wish: &Wish, window: usize) -> usize {
+        let for_all = (wish.streams + SPARE_WINDOWS).saturating_mul(window);
+        match wish.goal {
+            Goal::Latency => for_all.min((FEWEST_WINDOWS * window).max(USUAL_WINDOW_TOKENS / PAGE_TOKENS)),
+            Goal::Throughput => for_all,
+        }
+    }
+}
+
+/// The most pages that a row sees through a window of `tokens`, in a sequence of `length` positions.
+pub fn window_pages(tokens: usize, length: usize) -> usize {
+    (tokens.saturating_sub(1).div_ceil(PAGE_TOKENS) + 1).min(length.div_ceil(PAGE_TOKENS))
+}
