@@ -14,6 +14,7 @@ mod terminal;
 
 use std::{env, io, process::ExitCode};
 
+use baton_telemetry::Exporters;
 use clap::{Arg, CommandFactory, FromArgMatches, Parser};
 
 /// The runtime only passes messages on. More threads would take cores from the kernels.
@@ -45,7 +46,7 @@ fn main() -> ExitCode {
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    terminal::note(format_args!("error: {error:#}"));
+    terminal::complain(&error);
     ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
 }
 
@@ -63,7 +64,10 @@ fn run(command: commands::Command) -> anyhow::Result<()> {
     terminal::start_log(command.log_level())?;
     descriptors::raise_limit();
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(RUNTIME_THREADS).enable_all().build()?;
+    let start_exporters = |process| Exporters::start(process, baton_worker::system::host_name());
+    let exporters = runtime.block_on(async { command.process().map(start_exporters).transpose() })?;
     let outcome = runtime.block_on(command.run());
+    drop(exporters);
     // A thread may still be blocked on a download or on the keyboard.
     runtime.shutdown_background();
     outcome

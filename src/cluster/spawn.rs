@@ -27,7 +27,7 @@ use super::worker_config;
 use crate::flags::DeviceFlags;
 
 /// Baton's other variables stand for flags, which are the parent's.
-const INHERITED: [&str; 3] = ["BATON_HOME", "BATON_LOG", "BATON_CPU_PATH"];
+const INHERITED: [&str; 4] = ["BATON_HOME", "BATON_LOG", "BATON_LOG_FORMAT", "BATON_CPU_PATH"];
 
 /// The pause before a server starts a worker again that has ended.
 const RESTART: Duration = Duration::from_secs(1);

@@ -24,6 +24,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use baton_proto::ClusterKey;
+use baton_telemetry::Process;
 use clap::Subcommand;
 use tracing::level_filters::LevelFilter;
 
@@ -81,6 +82,15 @@ impl Command {
             Command::Serve(_) => LevelFilter::INFO,
             Command::Worker(arguments) if !arguments.spawned => LevelFilter::INFO,
             _ => LevelFilter::WARN,
+        }
+    }
+
+    /// Only a process that keeps running has telemetry.
+    pub fn process(&self) -> Option<Process> {
+        match self {
+            Command::Serve(_) => Some(Process::Coordinator),
+            Command::Worker(_) => Some(Process::Worker),
+            _ => None,
         }
     }
 

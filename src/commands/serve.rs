@@ -95,6 +95,7 @@ pub async fn run(mut arguments: Arguments) -> Result<()> {
     let coordinator = Coordinator::start(config.clone(), &arguments.placement).await?;
     let (engine, mut termination) = (&coordinator.engine, Termination::catch()?);
     engine.set_starting(true);
+    engine.publish_metrics();
     let (pinned, all_pinned) = oneshot::channel();
     let mut keeping = Box::pin(keep_loaded(engine, &arguments.names, pinned));
     tokio::select! {
@@ -103,8 +104,13 @@ pub async fn run(mut arguments: Arguments) -> Result<()> {
     }
     let addresses = (http.local_addr()?, grpc.local_addr()?, workers.local_addr());
     engine.accept_workers(workers);
+    let joining = baton_http::Joining {
+        addresses: reachable_addresses(addresses.2),
+        is_open: !addresses.2.ip().is_loopback(),
+        needs_key: config.key.is_some(),
+    };
     let (stop, stopping) = watch::channel(());
-    let mut apis = Box::pin(serve_apis(engine, http, grpc, &arguments, stopping));
+    let mut apis = Box::pin(serve_apis(engine, http, grpc, &arguments, joining, stopping));
     tracing::info!("listening: HTTP on {}, gRPC on {}, workers on {}", addresses.0, addresses.1, addresses.2);
     if arguments.lan {
         invite(addresses.2, config.key.as_ref(), arguments.placement.key.key()?.is_some())?;
@@ -220,6 +226,7 @@ async fn serve_apis(
     http: TcpListener,
     grpc: TcpListener,
     arguments: &Arguments,
+    joining: baton_http::Joining,
     stopping: watch::Receiver<()>,
 ) -> Result<()> {
     let stopped = |mut stopping: watch::Receiver<()>| async move { _ = stopping.changed().await };
@@ -227,6 +234,7 @@ async fn serve_apis(
         api_key: arguments.api_key.clone(),
         allowed_hosts: arguments.allow_host.clone(),
         allowed_origins: arguments.allow_origin.clone(),
+        joining,
     };
     let grpc_options = baton_grpc::Options { api_key: arguments.api_key.clone() };
     let http = tokio::spawn(baton_http::serve(http, engine.clone(), http_options, stopped(stopping.clone())));

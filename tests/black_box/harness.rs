@@ -106,7 +106,7 @@ impl Home {
     /// Gives a command that will run `baton` this home, and none of the user's settings.
     pub fn confine(&self, command: &mut Command) {
         for (variable, _) in std::env::vars() {
-            if variable.starts_with("BATON_") || variable.starts_with("OLLAMA_") {
+            if ["BATON_", "OLLAMA_", "OTEL_"].iter().any(|prefix| variable.starts_with(prefix)) {
                 command.env_remove(variable);
             }
         }

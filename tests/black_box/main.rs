@@ -17,5 +17,6 @@ mod run;
 mod server_commands;
 mod stand_in;
 mod store_commands;
+mod telemetry;
 mod vulkan;
 mod workers;

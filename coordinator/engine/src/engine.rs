@@ -16,8 +16,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Card, Config, Draft, EmbedRequest, Embeddings, Error, Generation, Input, MAX_EMBEDDING_INPUTS, Origin, Request,
-    Result, Status, embed, error::blocking, fleet::Fleet, plan_for, registry::Registry, request::within, snapshot,
-    survey::Survey,
+    Result, Status, embed, error::blocking, fleet::Fleet, observe::RequestTrace, plan_for, registry::Registry,
+    request::within, snapshot, survey::Survey,
 };
 
 /// Runs models on a cluster. Clones share one cluster. Models are known by their names in the store, or by those of
@@ -155,14 +155,25 @@ impl Engine {
     /// well before the model has loaded. A failure to load comes as the generation's first event.
     pub async fn generate(&self, request: Request) -> Result<Generation> {
         let arrived = Instant::now();
-        request.check()?;
-        let handle = self.load(&request.model, &request.loading).await?;
-        blocking(move || Generation::start(&handle, request, arrived)).await
+        let mut trace = RequestTrace::of_generation(&request);
+        let started = async {
+            request.check()?;
+            let handle = trace.follow(self.load(&request.model, &request.loading).await?);
+            blocking(move || Generation::start(&handle, request, arrived)).await
+        };
+        let generation = started.await.inspect_err(|error| trace.failed(error))?;
+        Ok(generation.traced(trace))
     }
 
     pub async fn embed(&self, request: EmbedRequest) -> Result<Embeddings> {
         let arrived = Instant::now();
-        within("the number of inputs", request.inputs.len(), 1, MAX_EMBEDDING_INPUTS)?;
-        embed::embed(self.load(&request.model, &request.loading).await?, request, arrived).await
+        let mut trace = RequestTrace::of_embedding(&request.model);
+        let embedded = async {
+            within("the number of inputs", request.inputs.len(), 1, MAX_EMBEDDING_INPUTS)?;
+            embed::embed(trace.follow(self.load(&request.model, &request.loading).await?), request, arrived).await
+        };
+        let embeddings = embedded.await.inspect_err(|error| trace.failed(error))?;
+        trace.used(crate::Usage { prompt: embeddings.prompt_tokens, ..Default::default() }, embeddings.timings);
+        Ok(embeddings)
     }
 }

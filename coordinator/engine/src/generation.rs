@@ -8,6 +8,7 @@ use baton_text::{Format, ReplyParser, Tokenizer, ToolChoice};
 use crate::{
     Candidate, Choice, Error, Event, Finish, Handle, Logprobs, Request, Result, Timings, Token, Usage,
     model::Encoded,
+    observe::RequestTrace,
     runner::{Task, Update, Updates},
     sampling,
 };
@@ -24,6 +25,7 @@ pub struct Generation {
     prompt: Vec<u32>,
     usage: Usage,
     clock: Clock,
+    trace: Option<RequestTrace>,
 }
 
 struct Stream {
@@ -44,6 +46,14 @@ struct Clock {
     started: Option<Instant>,
     first_token: Option<Instant>,
     last_token: Instant,
+}
+
+impl Drop for Generation {
+    fn drop(&mut self) {
+        if let Some(mut trace) = self.trace.take() {
+            trace.used(self.usage, self.timings());
+        }
+    }
 }
 
 impl Generation {
@@ -81,7 +91,13 @@ impl Generation {
             usage: Usage { prompt: tokens.len(), ..Usage::default() },
             prompt: tokens,
             clock: Clock { arrived, started: None, first_token: None, last_token: arrived },
+            trace: None,
         })
+    }
+
+    pub(crate) fn traced(mut self, trace: RequestTrace) -> Generation {
+        self.trace = Some(trace);
+        self
     }
 
     /// The next event, or `None` once every choice has finished or after an error. It is safe to cancel.
@@ -92,6 +108,7 @@ impl Generation {
                 (choice, None) => self.finish(choice, Finish::Length),
                 (_, Some(Err(error))) => {
                     self.choices.clear();
+                    self.trace.iter_mut().for_each(|trace| trace.failed(&error));
                     return Some(Err(error));
                 }
             }
@@ -178,6 +195,7 @@ impl Generation {
             None if reason == Finish::Stop && parser.called_tools() => Finish::ToolCalls,
             None => reason,
         };
+        self.trace.iter_mut().for_each(|trace| trace.finished(&reason));
         self.pending.push_back(Event::Finished { choice, reason });
     }
 

@@ -12,6 +12,7 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
 use crate::{
     Error, ModelStatus, Progress, Result,
     error::blocking,
+    observe::{Ancestry, JobTrace},
     registry::Record,
     runner::{Draw, Submission, Task, Update, Updates},
     snapshot,
@@ -22,6 +23,8 @@ use crate::{
 pub struct Handle {
     pub(crate) record: Arc<Record>,
     pub(crate) inbox: mpsc::UnboundedSender<Vec<Submission>>,
+    /// Of the request that it was taken for.
+    pub(crate) ancestry: Ancestry,
 }
 
 /// One timed run of the benchmark: each prompt is read, and then continued greedily whatever it says.
@@ -34,6 +37,10 @@ pub struct Trial {
 }
 
 impl Handle {
+    pub(crate) fn new(record: Arc<Record>, inbox: mpsc::UnboundedSender<Vec<Submission>>) -> Handle {
+        Handle { record, inbox, ancestry: Ancestry::default() }
+    }
+
     pub fn info(&self) -> &ModelInfo {
         self.record.model.weights.info()
     }
@@ -126,7 +133,9 @@ impl Handle {
         reusable: usize,
         place: &Arc<OwnedSemaphorePermit>,
     ) -> Result<Vec<Updates>> {
-        let jobs = jobs.into_iter().map(|(tokens, task)| Submission::new(tokens, task, reusable, place.clone()));
+        let trace = || JobTrace::new(self.record.model.name(), self.ancestry.clone());
+        let jobs =
+            jobs.into_iter().map(|(tokens, task)| Submission::new(tokens, task, reusable, place.clone(), trace()));
         let (submissions, updates) = jobs.unzip();
         self.inbox.send(submissions).map_err(|_| match &*self.record.progress.borrow() {
             Progress::Ended(error) => error.clone(),

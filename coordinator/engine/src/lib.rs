@@ -11,6 +11,7 @@ mod generation;
 mod handle;
 mod loading;
 mod model;
+mod observe;
 mod pipeline;
 mod placement;
 mod progress;

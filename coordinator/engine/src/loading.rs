@@ -185,7 +185,7 @@ impl Engine {
         let keep_alive = registry.pin(model.name()).map_or(usual_keep_alive, |_| KeepAlive::Forever);
         let record = Arc::new(Record::new(model, wish, placement, keep_alive, config.settings.queue));
         let (inbox, submissions) = mpsc::unbounded_channel();
-        let handle = Handle { record: record.clone(), inbox };
+        let handle = Handle::new(record.clone(), inbox);
         registry.insert(handle.clone());
         tokio::spawn(runner::run(self.0.clone(), record, submissions, victims));
         Ok(handle)

@@ -35,6 +35,8 @@ pub(crate) struct Live {
     pub idle_since: Option<SystemTime>,
     pub activity: Activity,
     pub measured: Rates,
+    /// In the order of `loads`.
+    pub work: Vec<crate::observe::StageMeter>,
     /// The share of its cache that has ever been used.
     pub touched: f64,
     /// A context that a request asked for and that did not fit, and when.
@@ -51,6 +53,7 @@ impl Record {
             idle_since: None,
             activity: Activity::default(),
             measured: Rates::default(),
+            work: Vec::new(),
             touched: 0.0,
             refused: None,
         };
@@ -125,7 +128,7 @@ pub(crate) struct Registry {
 
 impl Registry {
     pub fn find(&self, name: &str) -> Option<Handle> {
-        let handle = |slot: &Slot| Some(Handle { record: slot.record.clone(), inbox: slot.inbox.clone()? });
+        let handle = |slot: &Slot| Some(Handle::new(slot.record.clone(), slot.inbox.clone()?));
         lock(&self.slots).iter().filter(|slot| slot.record.is_named(name)).find_map(handle)
     }
 
@@ -139,7 +142,7 @@ impl Registry {
         records.filter(|record| !than.iter().any(|known| Arc::ptr_eq(known, record))).collect()
     }
 
-    pub fn insert(&self, Handle { record, inbox }: Handle) {
+    pub fn insert(&self, Handle { record, inbox, .. }: Handle) {
         lock(&self.slots).push(Slot { record, inbox: Some(inbox) });
         self.changes.send_replace(());
     }

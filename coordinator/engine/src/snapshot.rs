@@ -10,6 +10,7 @@ use crate::{
     engine::Parts,
     fleet::{Member, Path, availability_name},
     lock,
+    observe::describe_work,
     registry::{Pin, Record},
 };
 
@@ -18,13 +19,19 @@ pub(crate) fn status(Parts { fleet, registry, .. }: &Parts) -> Status {
     let is_waiting =
         |pin: &Pin| !pin.stopped && records.iter().all(|(record, _)| record.model.name() != pin.entry.name);
     let loaded = records.iter().map(|(record, retired)| model_status(record, *retired));
-    let models: Vec<_> = loaded.chain(registry.pins().into_iter().filter(is_waiting).map(waiting)).collect();
-    Status {
+    let mut models: Vec<_> = loaded.chain(registry.pins().into_iter().filter(is_waiting).map(waiting)).collect();
+    let mut status = Status {
         version: VERSION.into(),
         workers: fleet.members().iter().map(|member| worker_status(member, &models)).collect(),
         links: fleet.links().known().iter().filter_map(|([a, b], path)| link_status([a, b], path)).collect(),
-        models,
+        models: Vec::new(),
+    };
+    for (model, (record, _)) in models.iter_mut().zip(&records) {
+        let row_bytes = record.model.weights.info().width as u64 * if record.wish.wire_f16 { 2 } else { 4 };
+        describe_work(&mut model.plan.stages, &lock(&record.live).work, row_bytes, &status);
     }
+    status.models = models;
+    status
 }
 
 pub(crate) fn model_status(record: &Record, retired: bool) -> ModelStatus {
@@ -75,6 +82,7 @@ pub(crate) fn plan_status(Draft { plan, cluster }: &Draft, loads: &[Loaded]) -> 
             cache_bytes: stage.footprint.cache.0,
             allocated: loads.get(index).map(|load| load.allocated),
             fetched: loads.get(index).map(|load| load.fetched),
+            work: None,
         }
     });
     let left_out = plan.left_out.iter().map(|out| {

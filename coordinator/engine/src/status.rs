@@ -102,6 +102,31 @@ pub struct StageStatus {
     /// The tensor bytes that the worker had to be sent.
     #[serde(skip_serializing_if = "Option::is_none", default)]
     pub fetched: Option<u64>,
+    /// Once it is loaded.
+    #[serde(skip_serializing_if = "Option::is_none", default)]
+    pub work: Option<StageWork>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StageWork {
+    /// Since it was loaded.
+    pub busy_seconds: f64,
+    /// What its last steps took.
+    pub step_seconds: Option<f64>,
+    /// None unless the next stage is on another worker.
+    pub onward: Option<HopStatus>,
+}
+
+/// The way from one stage to the next.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HopStatus {
+    /// `direct` or `relayed`.
+    pub path: String,
+    pub speed: LinkSpeed,
+    /// The activations sent since the stage was loaded.
+    pub bytes: u64,
+    /// What steps as large as the last ones take at that speed.
+    pub step_seconds: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

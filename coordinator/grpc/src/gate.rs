@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use baton_telemetry::trace;
 use blake3::Hash;
 use http_body_util::{BodyExt, Full};
 use hyper::{HeaderMap, Request, Response, body::Bytes, header::AUTHORIZATION};
@@ -44,6 +45,7 @@ impl Gate {
         }
         let deadline = Deadline::of(&head.headers)?;
         head.extensions.insert(deadline);
+        let caller = trace::of_headers(|name| head.headers.get(name)?.to_str().ok());
         let call = async {
             let most = if is_health { MAX_HEALTH_REQUEST_BYTES } else { MAX_REQUEST_BYTES };
             // Only reflection takes a stream of requests.
@@ -51,7 +53,7 @@ impl Gate {
             let Ok(response) = self.routes.oneshot(Request::from_parts(head, body)).await;
             Ok(response)
         };
-        deadline.bound(call).await
+        deadline.bound(trace::called_by(caller, call)).await
     }
 
     fn check_key(&self, headers: &HeaderMap) -> Result<(), Status> {

@@ -5,6 +5,7 @@
 mod anthropic;
 mod catalog;
 mod connection;
+mod dashboard;
 mod dialect;
 mod fault;
 mod guard;
@@ -22,7 +23,7 @@ mod tests;
 use baton_engine::Engine;
 use tokio::net::TcpListener;
 
-/// Who may use the APIs.
+/// Who may use the APIs, and how workers may join.
 #[derive(Clone, Default)]
 pub struct Options {
     /// Wanted on every route but the health checks and `/`.
@@ -31,6 +32,16 @@ pub struct Options {
     pub allowed_hosts: Vec<String>,
     /// Web origins that may call it beyond local pages and apps. `*` stands for any text.
     pub allowed_origins: Vec<String>,
+    pub joining: Joining,
+}
+
+/// What the dashboard tells of how to add a worker.
+#[derive(Clone, Default)]
+pub struct Joining {
+    pub addresses: Vec<String>,
+    /// Whether other machines can reach them.
+    pub is_open: bool,
+    pub needs_key: bool,
 }
 
 /// Answers requests until `shutdown` resolves. Then it stops accepting, and returns once those under way have ended.

@@ -3,30 +3,38 @@
 use axum::{
     Router,
     extract::State,
-    http::StatusCode,
-    response::Response,
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
     routing::{get, post},
 };
-use baton_engine::{Engine, VERSION};
+use baton_engine::Engine;
 use serde_json::json;
 
-use crate::{fault::Result, input::Payload, output::json, routes::App};
+use crate::{
+    fault::{Fault, Result},
+    input::Payload,
+    output::json,
+    routes::App,
+};
 
 /// These need no key.
 pub(crate) fn open_routes() -> Router<App> {
-    Router::new().route("/", get(greet)).route("/healthz", get("ok\n")).route("/readyz", get(readiness))
+    Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness))
 }
 
 pub(crate) fn routes() -> Router<App> {
     Router::new()
+        .route("/metrics", get(metrics))
         .route("/baton/status", get(async |State(engine): State<Engine>| json(&engine.status())))
         .route("/baton/pause", post(async |State(engine), body| set_paused(engine, body, true).await))
         .route("/baton/resume", post(async |State(engine), body| set_paused(engine, body, false).await))
 }
 
-/// Some apps know an Ollama server by the words `Ollama is running`.
-async fn greet() -> String {
-    format!("Baton {VERSION} is running. Use OpenAI's or Anthropic's API, or act as if Ollama is running.\n")
+async fn metrics() -> Result<Response> {
+    let unwritable =
+        |error| Fault::new(StatusCode::INTERNAL_SERVER_ERROR, format!("cannot write the metrics: {error}"));
+    let text = baton_telemetry::prometheus_text().map_err(unwritable)?;
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
 }
 
 async fn readiness(State(engine): State<Engine>) -> (StatusCode, &'static str) {

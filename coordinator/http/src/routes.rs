@@ -4,17 +4,18 @@ use std::sync::Arc;
 
 use axum::{
     Extension, Router,
-    extract::FromRef,
+    extract::{FromRef, Request},
     http::{HeaderValue, Method, StatusCode, Uri, header},
-    middleware::{from_fn, from_fn_with_state, map_response},
+    middleware::{Next, from_fn, from_fn_with_state, map_response},
     response::Response,
 };
 use baton_engine::Engine;
+use baton_telemetry::trace;
 
 use crate::{
     Options, anthropic,
     catalog::Catalog,
-    dialect,
+    dashboard, dialect,
     fault::{Fault, excerpt},
     guard,
     limits::Limits,
@@ -41,17 +42,23 @@ impl FromRef<App> for Catalog {
 
 /// A request passes the layers from the last to the first.
 pub(crate) fn all(engine: Engine, options: &Options, limits: Limits) -> Router {
-    let mut guarded = openai::routes().merge(anthropic::routes()).merge(ollama::routes()).merge(operations::routes());
+    let mut guarded = openai::routes()
+        .merge(anthropic::routes())
+        .merge(ollama::routes())
+        .merge(operations::routes())
+        .merge(dashboard::routes(options.joining.clone()));
     if let Some(key) = &options.api_key {
         guarded = guarded.route_layer(from_fn_with_state(guard::Key::new(key), guard::check_key));
     }
     let sites = Arc::new(guard::Sites::new(options));
     guarded
         .merge(operations::open_routes())
+        .merge(dashboard::open_routes())
         .fallback(no_route)
         .method_not_allowed_fallback(wrong_method)
         .with_state(App { catalog: Catalog::new(engine.clone()), engine })
         .layer(Extension(limits))
+        .layer(from_fn(continue_trace))
         .layer(from_fn_with_state(sites.clone(), guard::check_origin))
         .layer(from_fn_with_state(sites, guard::check_host))
         .layer(from_fn(dialect::word_faults))
@@ -68,6 +75,11 @@ pub(crate) fn full(connections: usize) -> Router {
         .fallback(async move || Fault::new(StatusCode::SERVICE_UNAVAILABLE, message))
         .layer(from_fn(dialect::word_faults))
         .layer(map_response(close))
+}
+
+async fn continue_trace(request: Request, next: Next) -> Response {
+    let caller = trace::of_headers(|name| request.headers().get(name)?.to_str().ok());
+    trace::called_by(caller, next.run(request)).await
 }
 
 async fn no_route(uri: Uri) -> Fault {

@@ -4,6 +4,7 @@ mod load;
 mod pulse;
 mod shelf;
 mod step;
+mod trace;
 
 use std::time::Instant;
 

@@ -10,7 +10,7 @@ use baton_proto::{
     floats,
 };
 
-use super::{Next, Segment, Stage};
+use super::{Next, Segment, Stage, trace};
 use crate::{error::Fault, sampler::Sampler};
 
 /// A last stage's outputs.
@@ -46,6 +46,7 @@ impl Stage {
         frame.set_wire(self.wire);
         frame.to = Some(StageId { index: self.id.index.wrapping_add(1), ..self.id });
         frame.busy_micros.push(start.elapsed().as_micros() as u64);
+        frame.step.iter().for_each(|step| trace::record(self.id, step, start));
         Ok(frame)
     }
 
@@ -68,6 +69,7 @@ impl Stage {
             spans.push(SpanResult { outcome });
         }
         frame.busy_micros.push(start.elapsed().as_micros() as u64);
+        trace::record(self.id, &step, start);
         Ok(StepResult { epoch: self.id.epoch, step: step.id, spans, busy_micros: frame.busy_micros })
     }
 

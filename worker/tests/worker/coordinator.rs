@@ -34,7 +34,7 @@ pub async fn hear(channel: &mut Channel<ToWorker, FromWorker>) -> Heard {
 
 /// A sequence that starts at position 0 and has one page.
 pub fn span(tokens: &[u32], page: u32, want: Option<Want>) -> Span {
-    Span { tokens: tokens.into(), start: 0, tables: vec![PageTable { pages: vec![page] }], want }
+    Span { tokens: tokens.into(), start: 0, tables: vec![PageTable { pages: vec![page] }], want, ..Span::default() }
 }
 
 pub fn prompt() -> Vec<Span> {

@@ -6,7 +6,7 @@ use baton_proto::cluster::{Sampled, Sampling, TokenCount, span::Want, span_resul
 use baton_text::{Grammar, Tokenizer};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
-use crate::{Error, Result, scheduler::History};
+use crate::{Error, Result, observe::JobTrace, scheduler::History};
 
 /// How to draw a sequence's next tokens.
 #[derive(Clone)]
@@ -58,6 +58,7 @@ pub(crate) struct Job {
     task: Task,
     prompt_len: usize,
     started: bool,
+    pub(super) trace: JobTrace,
     updates: mpsc::UnboundedSender<Result<Update>>,
     /// The request's place in the model's queue, which its choices share.
     _place: Arc<OwnedSemaphorePermit>,
@@ -77,6 +78,7 @@ impl Submission {
         task: Task,
         reusable: usize,
         place: Arc<OwnedSemaphorePermit>,
+        trace: JobTrace,
     ) -> (Submission, Updates) {
         let (wanted, needs_logits) = match task {
             Task::Draw(_) => (1, true),
@@ -84,7 +86,7 @@ impl Submission {
             Task::Hidden { rows } => (rows, false),
         };
         let (sender, updates) = mpsc::unbounded_channel();
-        let job = Job { task, prompt_len: tokens.len(), started: false, updates: sender, _place: place };
+        let job = Job { task, prompt_len: tokens.len(), started: false, trace, updates: sender, _place: place };
         let history = History { wanted_from: tokens.len() - wanted, tokens, needs_logits, reusable };
         (Submission { job, history }, updates)
     }
@@ -102,6 +104,7 @@ impl Job {
 
     pub(super) fn start(&mut self, reused: usize) {
         if !std::mem::replace(&mut self.started, true) {
+            self.trace.started(self.prompt_len, reused);
             self.send(Update::Started { at: Instant::now(), reused });
         }
     }
@@ -131,7 +134,9 @@ impl Job {
                 if let Some(grammar) = draw.grammar.as_mut().filter(|_| !is_last) {
                     grammar.accept(token).map_err(Error::failed)?;
                 }
-                self.send(Update::Token { at: Instant::now(), sampled });
+                let at = Instant::now();
+                self.trace.token(at);
+                self.send(Update::Token { at, sampled });
                 Ok(if is_last { Verdict::Complete } else { Verdict::Extend(token) })
             }
             (Task::Logits | Task::Hidden { .. }, Some(Outcome::Values(bytes))) => {

@@ -26,7 +26,7 @@ use crate::{
     Error, Progress, Result, Role,
     engine::Parts,
     error::blocking,
-    lock,
+    lock, observe,
     pipeline::{Pipeline, Tensors},
     placement::Placement,
     progress::{Meter, Phase},
@@ -88,6 +88,7 @@ impl Runner {
                 Interruption::Fault(error) => return Err(error),
             };
             tracing::info!("moving {}: {reason}", self.record.model.name());
+            observe::note_replan(self.record.model.name());
             self.record.progress.send_replace(Progress::Pending);
             self.unload().await;
             victims = self.place_again().await.map_err(|error| Error::Unavailable(format!("{reason}, and {error}")))?;
@@ -150,6 +151,7 @@ impl Runner {
         let loads = self.replicas.iter().map(|replica| replica.pipeline.load(&tensors, &plan.capacity, wire));
         let Some(loads) = self.intake.during(try_join_all(loads)).await else { return Ok(false) };
         lock(&self.record.live).loads = loads?.concat();
+        observe::note_load(self.record.model.name());
         self.record.progress.send_replace(Progress::Ready);
         self.parts.registry.changes.send_replace(());
         tracing::info!("loaded {} in {:.1?}: {}", self.record.model.name(), began.elapsed(), placement.summary());

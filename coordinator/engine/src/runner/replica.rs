@@ -16,6 +16,7 @@ use super::{
 use crate::{
     Error, Result,
     fleet::Fleet,
+    observe::StageMeter,
     pipeline::Pipeline,
     placement::Site,
     scheduler::{Part, Scheduler, SequenceId, Step},
@@ -32,6 +33,7 @@ pub(super) struct Replica {
     pub pipeline: Pipeline,
     pub scheduler: Scheduler,
     pub rates: RateMeter,
+    pub work: Vec<StageMeter>,
     context: usize,
     watches: Vec<Watch>,
     /// When each step in flight was sent, and its size.
@@ -40,7 +42,8 @@ pub(super) struct Replica {
 
 impl Replica {
     pub fn new(pipeline: Pipeline, scheduler: Scheduler, context: usize, watches: Vec<Watch>) -> Replica {
-        Replica { pipeline, scheduler, rates: RateMeter::default(), context, watches, sent: VecDeque::new() }
+        let work = vec![StageMeter::default(); watches.len()];
+        Replica { pipeline, scheduler, rates: RateMeter::default(), work, context, watches, sent: VecDeque::new() }
     }
 
     /// Sends steps until the pipeline is full.
@@ -82,6 +85,7 @@ impl Replica {
                 |pages: Vec<baton_ir::PageId>| PageTable { pages: pages.into_iter().map(|page| page.0).collect() };
             cluster::Span {
                 want: self.want(sequence, span.selected, jobs),
+                trace: jobs.get_mut(&sequence).map(|job| job.trace.step(span.tokens.len())).unwrap_or_default(),
                 tokens: span.tokens,
                 start: span.start as u32,
                 tables: span.tables.into_iter().map(table).collect(),
@@ -129,6 +133,7 @@ impl Replica {
     fn observe(&mut self, parts: &[Part], busy: &[Duration], fleet: &Fleet) {
         let Some((sent, size)) = self.sent.pop_front() else { return };
         self.rates.record(parts, sent, Instant::now());
+        self.work.iter_mut().zip(busy).for_each(|(meter, busy)| meter.record(*busy, size.rows as usize));
         for (Watch { site, cost, drift }, busy) in self.watches.iter_mut().zip(busy) {
             let Some(cost) = cost else { continue };
             drift.record(busy.as_secs_f64(), cost.seconds(size));

@@ -103,6 +103,7 @@ impl Runner {
             preemptions: schedulers.map(|scheduler| scheduler.preemptions()).sum(),
         };
         live.touched = self.replicas.iter().map(|replica| replica.scheduler.touched()).fold(0.0, f64::max);
+        live.work = self.replicas.iter().flat_map(|replica| &replica.work).copied().collect();
         live.measured = RateMeter::sum(self.replicas.iter().map(|replica| &replica.rates));
         live.idle_since = self.intake.jobs.is_empty().then(|| live.idle_since.unwrap_or_else(SystemTime::now));
     }

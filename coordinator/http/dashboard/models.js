@@ -1,0 +1,163 @@
+// Draws each model's pipelines.
+
+/** @import { Model, Stage, Status } from "./types.js" */
+
+import { action, element, gauge, quiet, tag } from "./dom.js";
+import { bandwidth, duration, figure, percent, size } from "./format.js";
+
+const HUES = 5;
+/** A stage's load is its share of about this long. */
+const LOAD_WINDOW_MS = 3000;
+
+/** @type {{ at: number, busy: Map<string, number> }[]} */
+let samples = [];
+
+/** @param {Status} status */
+export function drawModels(status) {
+  const loads = measureLoads(status);
+  if (status.models.length === 0) {
+    return [quiet("No model is loaded. Load one here, or send it a request.")];
+  }
+  return status.models.map((model) => drawModel(model, status, loads));
+}
+
+/**
+ * @param {Model} model
+ * @param {Stage} stage
+ */
+const keyOf = (model, stage) => JSON.stringify([model.name, stage.worker, stage.device, stage.layers]);
+
+/**
+ * The share of the last seconds in which each stage computed.
+ * @param {Status} status
+ */
+function measureLoads(status) {
+  const at = performance.now();
+  /** @type {Map<string, number>} */
+  const busy = new Map();
+  for (const model of status.models) {
+    for (const stage of model.stages) busy.set(keyOf(model, stage), stage.work?.busy_seconds ?? 0);
+  }
+  samples = [...samples.filter((_, index) => at - (samples[index + 1]?.at ?? at) < LOAD_WINDOW_MS), { at, busy }];
+  const oldest = samples[0] ?? { at, busy };
+  const seconds = (at - oldest.at) / 1000;
+  return new Map([...busy].map(([key, now]) => [key, Math.max(0, now - (oldest.busy.get(key) ?? now)) / seconds]));
+}
+
+/**
+ * @param {Model} model
+ * @param {Status} status
+ * @param {Map<string, number>} loads
+ */
+function drawModel(model, status, loads) {
+  const title = element("div", { class: "row" }, element("h3", {}, model.name), tag(model.state));
+  const replicas = [...new Set(model.stages.map((stage) => stage.replica))];
+  const pipelines = replicas.flatMap((replica) => {
+    const stages = model.stages.filter((stage) => stage.replica === replica);
+    return [drawLayers(stages), drawPipeline(model, stages, status, loads)];
+  });
+  return element(
+    "article",
+    { class: model.running > 0 ? "model busy" : "model" },
+    element("div", { class: "heading" }, title, action("Unload", model.name)),
+    model.reason && element("p", { class: "reason" }, model.reason),
+    model.stages.length > 0 && drawFacts(model),
+    ...pipelines,
+    ...model.left_out.map((out) => quiet(`Not used: ${out.worker} / ${out.device}. ${out.reason}`)),
+  );
+}
+
+/** @param {Model} model */
+function drawFacts({ running, waiting, pages, context, kv, measured, predicted }) {
+  const facts = {
+    Running: String(running),
+    Waiting: String(waiting),
+    "Cache in use": percent(pages.used / pages.total),
+    Context: `${figure(context)} in ${kv}`,
+    Measured: measured.decode ? `${figure(measured.decode)} tokens/s` : "–",
+    Predicted: predicted.decode ? `${figure(predicted.decode)} tokens/s` : "–",
+  };
+  const entries = Object.entries(facts).map(([name, value]) => {
+    return element("div", {}, element("dt", {}, name), element("dd", {}, value));
+  });
+  return element("dl", { class: "facts" }, ...entries);
+}
+
+/**
+ * A cell for each layer, in its stage's colour.
+ * @param {Stage[]} stages
+ */
+function drawLayers(stages) {
+  const share = 100 / Math.max(1, ...stages.map((stage) => stage.layers[1]));
+  const cells = stages.flatMap(({ layers: [first, end] }, index) => {
+    const cell = { class: `hue-${index % HUES}`, width: `${share}%`, height: "100%", rx: 3 };
+    return Array.from({ length: end - first }, (_, nth) =>
+      element("rect", { ...cell, x: `${(first + nth) * share}%` }),
+    );
+  });
+  return element("svg", { class: "layers", "aria-hidden": "true" }, ...cells);
+}
+
+/**
+ * The bottleneck is the stage or link that has lately taken longest over a step.
+ * @param {Model} model
+ * @param {Stage[]} stages
+ * @param {Status} status
+ * @param {Map<string, number>} loads
+ */
+function drawPipeline(model, stages, status, loads) {
+  const times = stages.flatMap(({ work }) => [work?.step_seconds ?? 0, work?.onward?.step_seconds ?? 0]);
+  const longest = Math.max(...times);
+  const slowest = stages.length > 1 && longest > 0 ? times.indexOf(longest) : -1;
+  const parts = stages.flatMap((stage, index) => {
+    const device = status.workers
+      .find(({ name }) => name === stage.worker)
+      ?.devices.find(({ name }) => name === stage.device);
+    const load = loads.get(keyOf(model, stage)) ?? 0;
+    return [
+      drawStage(stage, index, device?.memory, load, slowest === 2 * index),
+      drawHop(stage, slowest === 2 * index + 1),
+    ];
+  });
+  return element("ol", { class: "pipeline", "aria-label": `The stages of ${model.name}` }, ...parts.slice(0, -1));
+}
+
+/**
+ * @param {Stage} stage
+ * @param {number} index
+ * @param {number | undefined} memory
+ * @param {number} load
+ * @param {boolean} isSlowest
+ */
+function drawStage({ worker, device, description, layers: [first, end], bytes, work }, index, memory, load, isSlowest) {
+  const layers = end - first === 1 ? `Layer ${first}` : `Layers ${first}–${end - 1}`;
+  const step = work?.step_seconds ? `${duration(work.step_seconds)} a step` : "";
+  return element(
+    "li",
+    { class: `stage hue-${index % HUES}${isSlowest ? " bottleneck" : ""}` },
+    element("div", { class: "heading" }, element("h4", {}, `${worker} / ${device}`), isSlowest && tag("bottleneck")),
+    quiet(description),
+    element("div", { class: "heading" }, element("strong", {}, layers), element("span", {}, step)),
+    memory ? gauge("Memory", `${size(bytes)} of ${size(memory)}`, bytes / memory) : gauge("Memory", size(bytes), 0),
+    gauge("Load", percent(load), load),
+  );
+}
+
+/**
+ * @param {Stage} from
+ * @param {boolean} isSlowest
+ */
+function drawHop(from, isSlowest) {
+  const hop = from.work?.onward;
+  const tip = element("svg", { x: "100%" }, element("path", { d: "M-7 1 0 6-7 11" }));
+  const arrow = element("svg", { "aria-hidden": "true" }, element("line", { x2: "100%", y1: 6, y2: 6 }), tip);
+  return element(
+    "li",
+    { class: isSlowest ? "hop bottleneck" : "hop" },
+    isSlowest && tag("bottleneck"),
+    hop && element("strong", {}, duration(hop.speed.latency)),
+    arrow,
+    hop && element("span", {}, bandwidth(hop.speed.bandwidth)),
+    hop?.path === "relayed" && tag("relayed"),
+  );
+}
