@@ -1,6 +1,6 @@
 //! Sizes of steps. Work is recorded once for each bucket, and kernels read the true sizes from the step's table.
 
-use baton_ir::{Batch, Capacity, Rows};
+use baton_ir::{Batch, Capacity, Rows, StateKind};
 
 /// The most rows that one pass of a matrix-vector kernel serves.
 pub const MATVEC_ROWS: usize = 8;
@@ -72,7 +72,9 @@ impl Bucket {
         const SIZES: [usize; 4] = [1, 2, 2 * MATVEC_ROWS, 2 * TILE_ROWS];
         let up_to = |limit: usize| SIZES.into_iter().filter(move |&size| size <= round_up(limit));
         let mut buckets = Vec::new();
-        for rows in up_to(capacity.rows) {
+        // Many experts take many rows to fill tiles.
+        let longest = Some(round_up(capacity.rows)).filter(|rows| !SIZES.contains(rows));
+        for rows in up_to(capacity.rows).chain(longest) {
             for selected in up_to(capacity.selected.min(rows)).chain([0]) {
                 for depth in [LEAST_DEPTH, round_up(capacity.context.max(LEAST_DEPTH))] {
                     buckets.push(Bucket { rows, selected, depth, tiles: 0 });
@@ -85,6 +87,16 @@ impl Bucket {
 
     pub fn class(&self) -> StepClass {
         StepClass::of(self.rows)
+    }
+
+    /// The most tiles that the step's table can list.
+    pub fn most_tiles(&self) -> usize {
+        if self.tiles > 0 { self.tiles } else { self.rows }
+    }
+
+    /// The most positions that a row attends to.
+    pub fn visible(&self, kind: StateKind) -> usize {
+        self.depth - kind.first_visible(self.depth - 1)
     }
 
     pub fn count(&self, rows: Rows) -> usize {

@@ -1,39 +1,29 @@
 //! Turns ops into kernels. Only neighbouring ops are fused, and only where nothing else reads what is left out.
 
-use baton_ir::{DType, Graph, Op, StateId, Value, sizing::FUSION_REACH};
+use baton_ir::{Graph, Op, Value};
 
 use crate::{
-    AttentionMethod, Bucket, Form, HeadOps, Kernel, MATVEC_ROWS, MatmulMethod, Norm, Product, Source, Variant,
-    kernel::GROUP,
-    lead_in::{Facts, LeadIn},
-    scratch,
+    AttentionMethod, Bucket, Decay, HeadOps, Kernel, MatmulMethod, Norm, Prepared, Product, Rule, Source, Variant,
+    View, facts::Facts, kernel::GROUP, lead_in::LeadIn, method::Methods,
 };
 
-/// A workgroup gets at least this many positions of a split context.
-const POSITIONS_A_SPLIT: usize = 256;
-/// Enough workgroups to fill a large card. More splits than that only cost their merging.
-const BUSY_WORKGROUPS: usize = 512;
-const MOST_SPLITS: usize = 64;
-
-// Sizing keeps the results of that many neighbours apart, from each other and from their input.
-const _: () = assert!(Kernel::MOST_PRODUCTS <= FUSION_REACH + 1);
-
 pub(crate) fn fuse(graph: &Graph, slots: &[usize], bucket: Bucket, variant: Variant) -> Vec<Kernel> {
-    let mut uses = vec![0; graph.ops.len()];
-    graph.ops.iter().flat_map(Op::operands).chain(graph.outputs.iter().copied()).for_each(|used| uses[used.0] += 1);
-    let facts = Facts { graph, uses: &uses, slots };
-    let mut fuser = Fuser { graph, uses: &uses, bucket, variant, kernels: Vec::new(), prepared: None };
+    let (facts, methods) = (&Facts::of(graph, slots), Methods { graph, bucket, variant });
+    let mut fuser = Fuser { graph, facts, methods, kernels: Vec::new(), prepared: None, grouped: None };
 
     let mut next = 0;
-    for (value, op) in graph.nodes() {
-        if let Op::Attention { q, k, v, state, scale, .. } = *op
+    for (result, op) in graph.nodes() {
+        if let Op::Attention { q, k, v, state, scale, growth, sinks } = *op
             && bucket.rows > 0
         {
-            let LeadIn { first, kernel } = facts.lead_in(value, [q, k, v], state);
+            let LeadIn { first, kernel } = facts.lead_in(result, [q, k, v], state);
             fuser.ops(next, first);
-            fuser.kernels.push(kernel);
-            fuser.attention(q, state, scale, value);
-            next = value.0 + 1;
+            let method = methods.attention(state, result);
+            fuser.kernels.extend([kernel, Kernel::Attention { q, state, scale, growth, sinks, result, method }]);
+            next = result.0 + 1;
+            if let AttentionMethod::Rows { splits: splits @ 2.. } = method {
+                next = fuser.rowwise(Source::Merge { splits, head_dim: graph.state(state).value_dim }, result);
+            }
         }
     }
     fuser.ops(next, graph.ops.len());
@@ -42,130 +32,165 @@ pub(crate) fn fuse(graph: &Graph, slots: &[usize], bucket: Bucket, variant: Vari
 
 struct Fuser<'a> {
     graph: &'a Graph,
-    uses: &'a [usize],
-    bucket: Bucket,
-    variant: Variant,
+    facts: &'a Facts<'a>,
+    methods: Methods<'a>,
     kernels: Vec<Kernel>,
     /// What the one prepared input holds.
-    prepared: Option<(Value, Form)>,
+    prepared: Option<(Value, Prepared)>,
+    /// The route whose pairs the one grouping holds, and for which kernel.
+    grouped: Option<(Value, MatmulMethod)>,
 }
 
+/// What the matmuls that share a kernel have in common.
+#[derive(Clone, Copy, PartialEq)]
+struct Input {
+    x: Value,
+    route: Option<Value>,
+}
+
+fn as_matmul((result, op): (Value, &Op)) -> Option<(Input, Product)> {
+    match *op {
+        Op::Matmul { x, weight, bias } => Some((Input { x, route: None }, Product { weight, bias, result })),
+        Op::ExpertMatmul { x, route, weight, bias } => {
+            Some((Input { x, route: Some(route) }, Product { weight, bias, result }))
+        }
+        _ => None,
+    }
+}
+
+/// Methods that fuse give the first op that they have not covered.
 impl Fuser<'_> {
     fn ops(&mut self, mut next: usize, end: usize) {
         while next < end {
-            let has_rows = self.bucket.count(self.graph.shape(Value(next)).rows) > 0;
-            next += if has_rows { self.op(Value(next)) } else { 1 };
+            let has_rows = self.methods.bucket.count(self.graph.shape(Value(next)).rows) > 0;
+            next = if has_rows && !self.facts.is_folded(Value(next)) { self.op(Value(next)) } else { next + 1 };
         }
     }
 
-    /// Gives the number of ops that it covered.
     fn op(&mut self, result: Value) -> usize {
-        match self.graph.ops[result.0] {
-            Op::Input { .. } => {}
-            Op::Embed { table } => self.kernels.push(Kernel::Embed { table, result }),
-            Op::Matmul { x, .. } => return self.matmuls(x, result),
-            Op::RmsNorm { x, weight, eps } => self.rowwise(Source::Norm(x, Norm { weight, eps }), result),
-            Op::Rotary { x, rotary } => {
-                let queries = Some((HeadOps { x, norm: None, rotary: Some(rotary) }, result));
-                self.kernels.push(Kernel::Heads { queries, cache: None });
-            }
-            Op::Attention { .. } => unreachable!("ops are fused from one attention to the next"),
-            Op::Gated { gate, up, activation } => self.rowwise(Source::Gated { gate, up, activation }, result),
-            Op::Add { a, b } => self.rowwise(Source::Add(a, b), result),
-            Op::SelectRows { x } => self.rowwise(Source::Select(x), result),
-            _ => todo!(),
+        let (op, facts) = (&self.graph.ops[result.0], self.facts);
+        if let Some(source) = self.source(op) {
+            return self.rowwise(source, result);
         }
-        1
+        if let Some((input, _)) = as_matmul((result, op)) {
+            return self.matmuls(input, result);
+        }
+        self.kernels.extend(match *op {
+            Op::Embed { table } => Some(Kernel::Embed { table, result }),
+            Op::Rotary { x, rotary } => {
+                let ops = HeadOps { x: facts.view(x), norm: None, rotary: Some(rotary) };
+                Some(Kernel::Heads { queries: Some((ops, result)), cache: None })
+            }
+            Op::Route { logits, bias, routing } => Some(Kernel::Route { logits, bias, routing, result }),
+            Op::Convolve { x, weight, bias, state } => {
+                Some(Kernel::Convolve { x: facts.view(x), weight, bias, state, result })
+            }
+            Op::DeltaRule { x, beta, step, step_bias, rate, state, heads, eps } => {
+                let decay = Decay { step: facts.view(step), bias: step_bias, rate };
+                Some(Kernel::Recur {
+                    x,
+                    decay,
+                    rule: Rule::Delta { beta: facts.view(beta), heads, eps },
+                    state,
+                    result,
+                })
+            }
+            Op::Scan { x, step, step_bias, rate, skip, state, heads } => {
+                let decay = Decay { step: facts.view(step), bias: step_bias, rate };
+                Some(Kernel::Recur { x, decay, rule: Rule::Scan { skip, heads }, state, result })
+            }
+            Op::Input { .. } => None,
+            _ => unreachable!("ops are fused from one attention to the next"),
+        });
+        result.0 + 1
     }
 
-    /// Prepares the result for the matmul that follows, and keeps no f32 if only such matmuls read it.
-    fn rowwise(&mut self, source: Source, result: Value) {
-        let is_by_heads = matches!(source, Source::Norm(_, norm)
-            if self.graph.weight(norm.weight).cols != self.graph.shape(result).width);
-        let forms: Vec<_> = self.products(result, result.0 + 1).map(|product| self.form(&product)).collect();
-        let prepares = forms.iter().find_map(|form| *form).filter(|_| !is_by_heads);
-        let served = forms.iter().filter(|form| prepares.is_some() && **form == prepares).count();
-        let keeps_floats = prepares.is_none() || served < self.uses[result.0];
-        self.push_rowwise(source, result, keeps_floats, prepares);
-    }
-
-    fn push_rowwise(&mut self, source: Source, result: Value, keeps_floats: bool, prepares: Option<Form>) {
-        self.prepared = prepares.map(|form| (result, form)).or(self.prepared);
-        self.kernels.push(Kernel::Rowwise { source, result, keeps_floats, prepares });
-    }
-
-    /// The unbroken run of matmuls on `x` from op `first`.
-    fn products(&self, x: Value, first: usize) -> impl Iterator<Item = Product> {
-        self.graph.ops[first..].iter().zip((first..).map(Value)).map_while(move |(op, result)| match *op {
-            Op::Matmul { x: input, weight, bias } if input == x => Some(Product { weight, bias, result }),
-            _ => None,
+    fn source(&self, op: &Op) -> Option<Source> {
+        let view = |value| self.facts.view(value);
+        Some(match *op {
+            Op::RmsNorm { x, weight, eps } => Source::Norm(view(x), Norm { weight, eps }),
+            Op::Gated { gate, up, activation } => Source::Gated { gate: view(gate), up: view(up), activation },
+            Op::Add { a, b } => Source::Add(a, b),
+            Op::SelectRows { x } => Source::Select(x),
+            Op::Map { x, function } => Source::Map(view(x), function),
+            Op::Slice { x, columns } => Source::Copy(View { of: x, columns: Some(columns) }),
+            Op::Combine { x, route } => Source::Combine { x, route },
+            _ => return None,
         })
     }
 
-    fn matmuls(&mut self, x: Value, first: Value) -> usize {
-        let mut run: Vec<Product> = self.products(x, first.0).take(Kernel::MOST_PRODUCTS).collect();
-        let count = run.len();
-        if let Some(residual) = self.residual_of(first) {
-            self.push_matmul(x, vec![Product { result: Value(first.0 + 1), ..run[0] }], Some(residual));
-            return 2;
-        }
-        let graph = self.graph;
-        let dtype = |product: &Product| graph.weight(product.weight).dtype;
-        run.sort_by_key(dtype);
-        for alike in run.chunk_by(|a, b| dtype(a) == dtype(b)) {
-            self.push_matmul(x, alike.to_vec(), None);
-        }
-        count
+    /// Takes in an add that follows. Prepares the result for the matmuls after that, and keeps no f32 if only such
+    /// matmuls read it.
+    fn rowwise(&mut self, source: Source, value: Value) -> usize {
+        let residual = self.facts.residual_of(value);
+        let result = Value(value.0 + usize::from(residual.is_some()));
+        let after = self.facts.ops_from(result.0 + 1).filter(|(_, op)| !matches!(op, Op::Route { .. }));
+        let readers = after.map_while(as_matmul).take_while(|(input, _)| input.x == result);
+        let wishes: Vec<_> = readers.map(|(input, product)| self.wish(input, &product)).collect();
+        let prepares = wishes.iter().find_map(|wish| *wish).filter(|&wish| self.can_prepare(source, wish));
+        let served = wishes.iter().filter(|wish| prepares.is_some() && **wish == prepares).count();
+        let keeps_floats = prepares.is_none() || served < self.facts.uses[result.0];
+        self.prepared = prepares.map(|prepared| (result, prepared)).or(self.prepared);
+        self.kernels.push(Kernel::Rowwise { source, residual, result, keeps_floats, prepares });
+        result.0 + 1
     }
 
-    /// What the next op adds to a product that nothing else reads.
-    fn residual_of(&self, product: Value) -> Option<Value> {
-        match *self.graph.ops.get(product.0 + 1).filter(|_| self.uses[product.0] == 1)? {
-            Op::Add { a, b } if a == product => Some(b),
-            Op::Add { a, b } if b == product => Some(a),
-            _ => None,
-        }
+    /// A workgroup of a norm sees one run, which must hold all the values that share a scale.
+    fn can_prepare(&self, source: Source, Prepared { form, cols }: Prepared) -> bool {
+        let Source::Norm(_, norm) = source else { return true };
+        let run = self.graph.weight(norm.weight).cols;
+        run == cols || (form.has_group_scales() && run.is_multiple_of(GROUP))
     }
 
-    fn push_matmul(&mut self, x: Value, products: Vec<Product>, residual: Option<Value>) {
-        if let Some(form) = self.form(&products[0]).filter(|&form| self.prepared != Some((x, form))) {
-            self.push_rowwise(Source::Itself, x, false, Some(form));
+    /// The unbroken run of matmuls on one input, from op `first`.
+    fn matmuls(&mut self, input: Input, first: Value) -> usize {
+        let (graph, slots) = (self.graph, self.facts.slots);
+        let mut run: Vec<Product> = Vec::new();
+        for (other, product) in self.facts.ops_from(first.0).map_while(as_matmul).take(Kernel::MOST_PRODUCTS) {
+            if other != input || run.iter().any(|earlier| slots[earlier.result.0] == slots[product.result.0]) {
+                break;
+            }
+            run.push(product);
         }
-        let method = self.method(&products[0]);
-        self.kernels.push(Kernel::Matmul { x, products, residual, method });
+        if let Some(residual) = self.facts.residual_of(first).filter(|_| input.route.is_none()) {
+            self.push_matmul(input, vec![Product { result: Value(first.0 + 1), ..run[0] }], Some(residual));
+            return first.0 + 2;
+        }
+        let next = run[run.len() - 1].result.0 + 1;
+        let kind = |product: &Product| {
+            let weight = graph.weight(product.weight);
+            (weight.dtype, input.route.map(|_| (weight.rows, weight.cols)))
+        };
+        run.sort_by_key(kind);
+        run.chunk_by(|a, b| kind(a) == kind(b)).for_each(|alike| self.push_matmul(input, alike.to_vec(), None));
+        next
     }
 
-    fn method(&self, product: &Product) -> MatmulMethod {
+    fn push_matmul(&mut self, input: Input, products: Vec<Product>, residual: Option<Value>) {
+        let (Input { x, route }, method) = (input, self.methods.matmul(&products[0], input.route));
+        if let Some(wish) = self.wish(input, &products[0]).filter(|&wish| self.prepared != Some((x, wish))) {
+            let source = Source::Copy(View::whole(x));
+            self.prepared = Some((x, wish));
+            self.kernels.push(Kernel::Rowwise {
+                source,
+                residual: None,
+                result: x,
+                keeps_floats: false,
+                prepares: Some(wish),
+            });
+        }
+        let Some(route) = route else {
+            return self.kernels.push(Kernel::Matmul { x, products, residual, method });
+        };
+        if method.needs_grouping() && self.grouped.replace((route, method)) != Some((route, method)) {
+            self.kernels.push(Kernel::Group { route, method });
+        }
+        self.kernels.push(Kernel::Experts { x, route, products, method });
+    }
+
+    /// How a matmul wants its input, unless as f32.
+    fn wish(&self, input: Input, product: &Product) -> Option<Prepared> {
         let weight = self.graph.weight(product.weight);
-        let takes_halves = weight.dtype != DType::F32 && weight.cols.is_multiple_of(GROUP);
-        match self.bucket.count(self.graph.shape(product.result).rows) {
-            ..=1 => MatmulMethod::Matvec { rows: 1 },
-            2..=MATVEC_ROWS => MatmulMethod::Matvec { rows: MATVEC_ROWS },
-            _ if takes_halves && self.variant.fragment.is_some() => MatmulMethod::Cooperative,
-            _ => MatmulMethod::Tiles,
-        }
-    }
-
-    fn form(&self, product: &Product) -> Option<Form> {
-        self.method(product).form(self.graph.weight(product.weight).dtype)
-    }
-
-    fn attention(&mut self, q: Value, state: StateId, scale: f32, result: Value) {
-        let method = self.attention_method(state, result);
-        self.kernels.push(Kernel::Attention { q, state, scale, result, method });
-        if let AttentionMethod::Rows { splits: splits @ 2.. } = method {
-            self.rowwise(Source::Merge { splits, head_dim: self.graph.state(state).value_dim }, result);
-        }
-    }
-
-    fn attention_method(&self, state: StateId, result: Value) -> AttentionMethod {
-        let state = self.graph.state(state);
-        if self.bucket.tiles > 0 && self.variant.has_flash_attention_for(state) {
-            return self.variant.fragment.map_or(AttentionMethod::Tiles, |_| AttentionMethod::Cooperative);
-        }
-        let Bucket { rows, depth, .. } = self.bucket;
-        let wanted = (depth / POSITIONS_A_SPLIT).min(BUSY_WORKGROUPS / (rows * state.kv_heads)).min(MOST_SPLITS);
-        let room = scratch::partial_rows(self.graph.shape(result).width, state.value_dim) / rows;
-        AttentionMethod::Rows { splits: wanted.min(room).max(1) }
+        self.methods.matmul(product, input.route).form(weight.dtype).map(|form| Prepared { form, cols: weight.cols })
     }
 }

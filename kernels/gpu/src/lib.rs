@@ -5,11 +5,15 @@
 
 mod bucket;
 mod cache_file;
+pub mod codebooks;
 mod dispatch;
+mod experts;
+mod facts;
 mod fusion;
 mod headroom;
 mod kernel;
 mod lead_in;
+mod method;
 pub mod packing;
 pub mod profile;
 pub mod residency;
@@ -26,8 +30,12 @@ mod workload;
 pub use bucket::{Bucket, MATVEC_ROWS, StepClass, TILE_ROWS};
 pub use cache_file::CacheFile;
 pub use dispatch::{Dispatch, dispatches};
+pub use experts::Choice;
 pub use headroom::{drives_display, headroom};
-pub use kernel::{AttentionMethod, CacheWrite, Form, HeadOps, Kernel, MatmulMethod, Norm, Product, Source};
+pub use kernel::{
+    AttentionMethod, CacheWrite, Decay, Form, HeadOps, Kernel, MatmulMethod, Norm, Prepared, Product, Rule, Source,
+    View,
+};
 pub use scratch::{SCRATCH_RULE, Scratch};
 pub use slices::Slice;
 pub use step_table::StepTable;

@@ -1,5 +1,6 @@
 //! How a matrix lies on the card: in tiles of 8 rows, each with the first field of all its blocks, then the second
-//! field, and so on. It takes no more bytes than in the file, and every field starts on a multiple of 16.
+//! field, and so on. It takes no more bytes than in the file, and every field starts on a multiple of 16, or in
+//! MXFP4 of 8. Each expert starts a tile.
 
 use baton_ir::DType;
 
@@ -10,14 +11,24 @@ fn fields(dtype: DType) -> &'static [usize] {
     match dtype {
         DType::F32 | DType::F16 | DType::BF16 => &[],
         DType::Q8_0 => &[2, 32],
-        DType::Q4_0 => &[2, 16],
+        DType::Q4_0 | DType::IQ4NL => &[2, 16],
         DType::Q4_1 => &[4, 16],
         DType::Q5_0 => &[2, 4, 16],
         DType::Q5_1 => &[4, 4, 16],
         DType::Q4K => &[16, 128],
         DType::Q5K => &[16, 32, 128],
         DType::Q6K => &[128, 64, 16, 2],
-        _ => todo!(),
+        DType::Q2K => &[16, 64, 4],
+        DType::Q3K => &[32, 64, 12, 2],
+        DType::IQ4XS => &[8, 128],
+        DType::MXFP4 => &[1, 16],
+        DType::IQ3XXS => &[2, 64, 32],
+        DType::IQ3S => &[2, 64, 8, 32, 4],
+        DType::IQ2XXS => &[2, 64],
+        DType::IQ2XS => &[2, 64, 8],
+        DType::IQ2S => &[2, 32, 32, 8, 8],
+        DType::IQ1S => &[2, 32, 16],
+        DType::IQ1M => &[32, 16, 8],
     }
 }
 

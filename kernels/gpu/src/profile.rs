@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use baton_ir::{BackendError, Bytes, Capacity, DType, Graph, Program, WeightSource};
 
-use crate::{Bucket, Kernel, MATVEC_ROWS, Repeating, Source, StepClass, TILE_ROWS, Work, Workload};
+use crate::{Bucket, Kernel, MATVEC_ROWS, Repeating, Rule, Source, StepClass, TILE_ROWS, Work, Workload};
 
 /// More than the largest last-level cache of any card.
 pub const STREAMED: Bytes = Bytes::mib(256);
@@ -94,11 +94,18 @@ fn name(kernel: &Kernel, graph: &Graph) -> String {
         Kernel::Heads { cache: Some(cache), .. } => format!("rotary, cache write {}", graph.state(cache.state).dtype),
         Kernel::Heads { cache: None, .. } => "rotary".into(),
         Kernel::Attention { state, .. } => format!("attention {}", graph.state(state).dtype),
+        Kernel::Route { .. } => "route".into(),
+        Kernel::Group { .. } => "group".into(),
+        Kernel::Experts { ref products, .. } => format!("experts {}", graph.weight(products[0].weight).dtype),
+        Kernel::Convolve { .. } => "convolve".into(),
+        Kernel::Recur { rule: Rule::Delta { .. }, .. } => "delta rule".into(),
+        Kernel::Recur { rule: Rule::Scan { .. }, .. } => "scan".into(),
         Kernel::Rowwise { source, prepares, .. } => {
             let op = match source {
-                Source::Itself => "copy",
+                Source::Copy(_) => "copy",
                 Source::Norm(..) => "norm",
-                Source::Gated { .. } => "activation",
+                Source::Gated { .. } | Source::Map(..) => "activation",
+                Source::Combine { .. } => "combine",
                 Source::Add(..) => "add",
                 Source::Select(_) => "select",
                 Source::Merge { .. } => "merge",

@@ -1,14 +1,15 @@
 //! A step as kernels read it. Only this changes from one replay of a bucket to the next.
 //!
 //! It is all u32. The header has the counts of rows, selected rows and tiles, and a word of padding. An entry for each
-//! row follows, and then each sequence's page tables, group by group.
+//! row follows, and then each sequence's page tables, group by group. A recurrent group's is padded to the same length.
 //!
 //! | word of entry `i` | holds |
 //! |---|---|
 //! | 0, 1 | row `i`'s token and position |
 //! | 2, 3 | the word at which its sequence's tables start, and the length of each |
 //! | 4 | which row is the `i`th selected one |
-//! | 5, 6 | the first row of attention tile `i`, and its count of rows |
+//! | 5, 6 | the first row of tile `i`, and its count of rows |
+//! | 7 | the rows of that tile's sequence if it is the first tile of those, or else 0 |
 
 use baton_ir::{Batch, PAGE_TOKENS, Rows};
 
@@ -41,7 +42,10 @@ impl StepTable {
         let (mut rows, mut selected, mut tiles) = (0, 0, 0);
         for span in &batch.spans {
             let (tables, pages, end) = (self.words.len(), span.end().div_ceil(PAGE_TOKENS), rows + span.tokens.len());
-            self.words.extend(span.tables[..groups].iter().flat_map(|table| &table[..pages]).map(|page| page.0));
+            for (group, table) in span.tables[..groups].iter().enumerate() {
+                self.words.extend(table.iter().take(pages).map(|page| page.0));
+                self.words.resize(tables + (group + 1) * pages, 0);
+            }
             for (nth, &token) in span.tokens.iter().enumerate() {
                 self.set(rows + nth, 0, [token as usize, span.start + nth, tables, pages]);
             }
@@ -50,7 +54,7 @@ impl StepTable {
                 selected += 1;
             }
             for first in (rows..end).step_by(TILE_ROWS) {
-                self.set(tiles, 5, [first, TILE_ROWS.min(end - first)]);
+                self.set(tiles, 5, [first, TILE_ROWS.min(end - first), if first == rows { end - rows } else { 0 }]);
                 tiles += 1;
             }
             rows = end;

@@ -91,7 +91,7 @@ fn a_kernel_waits_before_it_overwrites_what_another_reads() {
     let inputs = [g.input(256), g.input(256)];
     let results = inputs.map(|x| g.matmul(x, &Weight { name: "w".into(), dtype: Q4K, rows: 8, cols: 256 }, None));
     let list = list(&g.finish(&results).unwrap(), &[(0, 1)], DOT);
-    assert!(matches!(list[2], Dispatch { kernel: Kernel::Rowwise { source: Source::Itself, .. }, waits: true, .. }));
+    assert!(matches!(list[2], Dispatch { kernel: Kernel::Rowwise { source: Source::Copy(_), .. }, waits: true, .. }));
 }
 
 #[test]
@@ -132,7 +132,7 @@ fn a_step_table_has_its_documented_layout() {
     let mut batch = batch(&[(31, 2), (0, 1)]);
     batch.spans[0].tables = vec![[4, 9, 77].map(PageId).into()];
     batch.spans[1].tables = vec![vec![PageId(2)]];
-    let entries = [[7, 31, 28, 2, 1, 0, 2, 0], [7, 32, 28, 2, 2, 2, 1, 0], [7, 0, 30, 1, 0, 0, 0, 0]].concat();
+    let entries = [[7, 31, 28, 2, 1, 0, 2, 2], [7, 32, 28, 2, 2, 2, 1, 1], [7, 0, 30, 1, 0, 0, 0, 0]].concat();
     assert_eq!(StepTable::default().describe(&batch, 1), [&[3, 2, 2, 0], &entries[..], &[4, 9, 2]].concat());
 }
 

@@ -4,7 +4,7 @@
 
 use baton_ir::{Graph, Value};
 
-use crate::{Bucket, Kernel};
+use crate::{Bucket, Choice, Kernel, Source};
 
 /// Either takes about a fifth of a second on a small integrated GPU, and milliseconds on a large card.
 const SUBMISSION: Work = Work { bytes: 4e9, operations: 1e11 };
@@ -24,10 +24,16 @@ impl Work {
         let elements = |value: Value| rows(value) * graph.shape(value).width as f64;
         let streaming = |elements: f64| Work { bytes: elements * size_of::<f32>() as f64, operations: elements };
         match *kernel {
-            Kernel::Embed { result, .. } | Kernel::Rowwise { result, .. } => streaming(elements(result)),
+            Kernel::Rowwise { source: Source::Combine { x, .. }, .. }
+            | Kernel::Route { logits: x, .. }
+            | Kernel::Group { route: x, .. } => streaming(elements(x)),
+            Kernel::Embed { result, .. } | Kernel::Rowwise { result, .. } | Kernel::Convolve { result, .. } => {
+                streaming(elements(result))
+            }
             Kernel::Heads { queries, cache } => {
                 let cached = cache.into_iter().flat_map(|cache| [cache.keys.x, cache.values]);
-                streaming(cached.chain(queries.map(|(_, result)| result)).map(elements).sum())
+                let width: usize = cached.chain(queries.map(|(ops, _)| ops.x)).map(|x| x.width(graph)).sum();
+                streaming((bucket.rows * width) as f64)
             }
             Kernel::Matmul { x, ref products, .. } => {
                 let weights = || products.iter().map(|product| graph.weight(product.weight));
@@ -36,12 +42,26 @@ impl Work {
                     operations: weights().map(|weight| 2.0 * elements(x) * weight.rows as f64).sum(),
                 }
             }
-            Kernel::Attention { q, state, result, .. } => {
-                let readers = if bucket.tiles > 0 { bucket.tiles } else { bucket.rows };
+            Kernel::Experts { route, ref products, .. } => {
+                let (choice, weight) = (Choice::of(graph, route), graph.weight(products[0].weight));
+                let (pairs, share) = (choice.most_pairs(bucket), products.len() as f64 / choice.experts as f64);
                 Work {
-                    bytes: readers as f64 * bucket.depth as f64 * graph.state(state).token_bytes() as f64,
-                    operations: 2.0 * (elements(q) + elements(result)) * bucket.depth as f64,
+                    bytes: share * weight.bytes().0 as f64 * pairs.min(choice.experts) as f64,
+                    operations: share * 2.0 * weight.elements() as f64 * pairs as f64,
                 }
+            }
+            Kernel::Attention { q, state, result, .. } => {
+                let visible = bucket.visible(graph.kind_of(state)) as f64;
+                Work {
+                    bytes: bucket.most_tiles() as f64 * visible * graph.state(state).token_bytes() as f64,
+                    operations: 2.0 * (elements(q) + elements(result)) * visible,
+                }
+            }
+            Kernel::Recur { x, state, .. } => {
+                // A row decays each element of the state, adds to it, and takes it into at most two dot products.
+                const OPERATIONS_AN_ELEMENT: f64 = 7.0;
+                let (len, sequences) = (graph.recurrence(state).len as f64, bucket.most_tiles() as f64);
+                Work { operations: OPERATIONS_AN_ELEMENT * len * rows(x), ..streaming(elements(x) + sequences * len) }
             }
         }
     }

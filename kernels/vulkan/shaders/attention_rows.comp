@@ -3,7 +3,7 @@
 //
 // A workgroup has HEADS query heads that share a KV head (x), one split of the context (y) and one row (z). It takes
 // LANES positions at a time: first a lane scores one position for every head, and then it sums 8 elements of the
-// values over one slice of the positions. No position past the row's own is read.
+// values over one slice of the positions. Only positions that the row sees are read.
 
 #include "prelude.glsl"
 #include "attention.glsl"
@@ -49,9 +49,10 @@ void weigh(bool is_seen) {
     barrier();
 }
 
-void add_values(uint positions) {
+// Of the LANES positions, those from `first` up to `end`.
+void add_values(uint first, uint end) {
     uint slice = lane_index() / VALUE_WORDS, word = lane_index() % VALUE_WORDS;
-    for (uint i = slice < SLICES ? slice : positions; i < positions; i += SLICES) {
+    for (uint i = slice < SLICES ? first + slice : end; i < end; i += SLICES) {
         Eight value = load_values(values_at(pages[i / PAGE_TOKENS]), i % PAGE_TOKENS, 8 * word);
         [[unroll]] for (uint h = 0; h < HEADS; h++) sums[h] += weights[i][h] * value;
     }
@@ -76,31 +77,38 @@ void main() {
     uint passes = divide_up(args.sharers, HEADS), kv_head = gl_WorkGroupID.x / passes;
     uint first_sharer = gl_WorkGroupID.x % passes * HEADS, heads = min(HEADS, args.sharers - first_sharer);
     uint first_head = kv_head * args.sharers + first_sharer, all_heads = args.kv_heads * args.sharers;
+    uint position = position_of(args.batch, row);
 
     for (uint i = lane; i < HEADS * KEY_WORDS; i += LANES) {
         Address query = float_row(args.q, row * all_heads + first_head + min(i / KEY_WORDS, heads - 1), KEY_DIM);
-        queries[i % KEY_WORDS][i / KEY_WORDS] = args.scale * load_floats(query, 8 * (i % KEY_WORDS), KEY_DIM);
+        queries[i % KEY_WORDS][i / KEY_WORDS] = scale_at(position) * load_floats(query, 8 * (i % KEY_WORDS), KEY_DIM);
     }
     [[unroll]] for (uint h = 0; h < HEADS; h++) {
         highest[h] = UNSEEN;
         totals[h] = 0.0;
         scores[h] = 0.0;
         sums[h] = Eight(0.0);
+        if (args.sinks != 0 && split == 0) {
+            highest[h] = load_float(args.sinks, first_head + min(h, heads - 1));
+            totals[h] = lane == 0 ? 1.0 : 0.0;
+        }
     }
 
     Address table = table_of(args.batch, row, args.state_group);
-    uint context = position_of(args.batch, row) + 1, share = LANES * divide_up(context, LANES * args.splits);
-    uint end = min(context, share * (split + 1));
-    for (uint first = share * split; first < end; first += LANES) {
+    uint visible = first_visible(position), start = visible - visible % PAGE_TOKENS;
+    uint share = LANES * divide_up(position + 1 - start, LANES * args.splits);
+    uint end = min(position + 1, start + share * (split + 1));
+    for (uint first = start + share * split; first < end; first += LANES) {
         barrier();
-        bool is_seen = first + lane < end;
+        uint own = first + lane;
+        bool is_seen = own >= visible && own < end;
         if (is_seen) {
-            Address page = head_in_page(table, first + lane, kv_head);
-            if (lane % PAGE_TOKENS == 0) pages[lane / PAGE_TOKENS] = page;
-            score(page, first + lane);
+            Address page = head_in_page(table, own, kv_head);
+            if (own % PAGE_TOKENS == 0 || own == visible) pages[lane / PAGE_TOKENS] = page;
+            score(page, own);
         }
         weigh(is_seen);
-        add_values(min(LANES, end - first));
+        add_values(max(visible, first) - first, min(LANES, end - first));
     }
 
     [[unroll]] for (uint h = 0; h < HEADS; h++) {

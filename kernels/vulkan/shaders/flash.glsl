@@ -2,7 +2,7 @@
 //
 // A tile (y) is up to 32 rows of one sequence. Its rows times the query heads of one KV head are its queries, of which
 // a workgroup (x) of 128 lanes takes 32. It goes page by page: keys into shared memory, scores, a running softmax with
-// four lanes a query, values into shared memory, sums. Positions past the last query's are never read, and count as 0.
+// four lanes a query, values into shared memory, sums. Positions that no query sees are never read, and count as 0.
 //
 // The file that includes this one defines the two products, `start_sums` and `finish`.
 
@@ -44,23 +44,26 @@ void stage_queries() {
     }
 }
 
-void stage_page(Tile tile, uint words, uint positions) {
+// Positions `seen.x` to `seen.y`, counted from the page's first.
+bool is_among(uint position, ivec2 seen) { return int(position) >= seen.x && int(position) <= seen.y; }
+
+void stage_page(Tile tile, uint words, ivec2 seen) {
     for (uint i = lane_index(); i < PAGE_TOKENS * words; i += LANES) {
         uint position = i / words, word = i % words;
         uvec4 halves = uvec4(0);
-        if (position < positions) halves = load_as_halves(tile, position, 8 * word);
+        if (is_among(position, seen)) halves = load_as_halves(tile, position, 8 * word);
         page[position * (words + 1) + word] = halves;
     }
 }
 
-// A lane weighs 8 positions for one query, which sees the first `seen` of the page.
-void weigh(int seen, inout float highest, inout float total) {
+// A lane weighs 8 positions for one query. What it sums before it has seen any, the first that it sees wipes out.
+void weigh(ivec2 seen, float scale, inout float highest, inout float total) {
     uint query = lane_index() / 4, word = lane_index() % 4;
     Eight own;
     float peak = highest;
     [[unroll]] for (uint i = 0; i < 8; i++) {
-        float score = args.scale * scores[query * SCORE_STRIDE + 8 * word + i];
-        own[i / 4][i % 4] = int(8 * word + i) < seen ? score : UNSEEN;
+        float score = scale * scores[query * SCORE_STRIDE + 8 * word + i];
+        own[i / 4][i % 4] = is_among(8 * word + i, seen) ? score : UNSEEN;
         peak = max(peak, own[i / 4][i % 4]);
     }
     peak = subgroupClusteredMax(peak, 4);
@@ -85,22 +88,27 @@ void main() {
     stage_queries();
     start_sums();
     Address table = table_of(args.batch, first_row, args.state_group);
-    uint end = position_of_query(QUERIES - 1) + 1, own_end = position_of_query(lane_index() / 4) + 1;
-    float highest = UNSEEN, total = 0.0;
-    for (uint first = 0; first < end; first += PAGE_TOKENS) {
+    uint query = lane_index() / 4, position = position_of_query(query);
+    ivec2 own = ivec2(first_visible(position), position);
+    ivec2 seen = ivec2(first_visible(position_of_query(0)), position_of_query(QUERIES - 1));
+    float scale = scale_at(position), highest = UNSEEN, total = 0.0;
+    for (int first = seen.x - seen.x % int(PAGE_TOKENS); first <= seen.y; first += int(PAGE_TOKENS)) {
         Address head = head_in_page(table, first, kv_head);
-        stage_page(keys_at(head), KEY_WORDS, end - first);
+        stage_page(keys_at(head), KEY_WORDS, seen - first);
         barrier();
         score_page();
         barrier();
-        weigh(int(own_end) - int(first), highest, total);
-        stage_page(values_at(head), VALUE_WORDS, end - first);
+        weigh(own - first, scale, highest, total);
+        stage_page(values_at(head), VALUE_WORDS, seen - first);
         barrier();
         add_page();
         barrier();
     }
     total = subgroupClusteredAdd(total, 4);
-    if (lane_index() % 4 == 0) factors[lane_index() / 4] = 1.0 / total;
+    if (args.sinks != 0) {
+        total += exp(load_float(args.sinks, kv_head * args.sharers + (first_query + query) % args.sharers) - highest);
+    }
+    if (lane_index() % 4 == 0) factors[query] = 1.0 / total;
     barrier();
     finish();
 }

@@ -8,6 +8,7 @@
 #include "batch.glsl"
 #include "formats.glsl"
 #include "reduce.glsl"
+#include "view.glsl"
 
 layout(push_constant) uniform Arguments {
     Address batch;
@@ -21,8 +22,8 @@ layout(push_constant) uniform Arguments {
     Address frequencies;
     Address pool[4];
     uint pages_in_part;
-    uint kv_heads;
     uint state_group;
+    uint kv_heads;
     uint query_heads;
     uint pairs;
     float magnitude;
@@ -35,17 +36,32 @@ layout(push_constant) uniform Arguments {
 layout(constant_id = 7) const bool ROTATES_Q = true;
 layout(constant_id = 8) const bool ROTATES_K = true;
 layout(constant_id = 9) const bool ADJACENT_PAIRS = true;
+// Those of q, k and v as views, or 1 and 1 for a whole value. The arguments have no room left.
+layout(constant_id = 10) const uint Q_PERIOD = 1;
+layout(constant_id = 11) const uint Q_LEN = 1;
+layout(constant_id = 12) const uint K_PERIOD = 1;
+layout(constant_id = 13) const uint K_LEN = 1;
+layout(constant_id = 14) const uint V_PERIOD = 1;
+layout(constant_id = 15) const uint V_LEN = 1;
 
 shared float head[KEY_DIM > VALUE_DIM ? KEY_DIM : VALUE_DIM];
 
-void load_head(Address from, uint dim, Address norm, float eps) {
+// `index` counts elements through the whole batch.
+float element(bool is_query, bool is_value, uint index) {
+    View q = View(args.q, Q_PERIOD, Q_LEN), k = View(args.k, K_PERIOD, K_LEN), v = View(args.v, V_PERIOD, V_LEN);
+    uint at = is_query ? view_index(q, index) : is_value ? view_index(v, index) : view_index(k, index);
+    return load_float(is_query ? q.base : is_value ? v.base : k.base, at);
+}
+
+void load_head(bool is_query, bool is_value, uint nth, uint dim) {
+    Address norm = is_query ? args.q_norm : is_value ? 0ul : args.k_norm;
     float squares = 0.0;
     for (uint i = lane_index(); i < dim; i += LANES) {
-        head[i] = load_float(from, i);
+        head[i] = element(is_query, is_value, nth * dim + i);
         squares += head[i] * head[i];
     }
     if (norm != 0) {
-        float factor = inversesqrt(workgroup_sum(squares) / float(dim) + eps);
+        float factor = inversesqrt(workgroup_sum(squares) / float(dim) + (is_query ? args.q_eps : args.k_eps));
         for (uint i = lane_index(); i < dim; i += LANES) head[i] = head[i] * factor * load_float(norm, i);
     }
     barrier();
@@ -88,8 +104,8 @@ void store_block(Tile tile, uint row, uint first) {
         if ((floatBitsToUint(head[i]) << 1) > (floatBitsToUint(extreme) << 1)) extreme = head[i];
     }
     float scale = DTYPE == Q8_0 ? abs(extreme) / 127.0 : extreme / -8.0, inverse = scale == 0.0 ? 0.0 : 1.0 / scale;
-    uint blocks = tile.rows * (tile.cols / GROUP), block = (row * tile.cols + first) / GROUP;
-    store2(tile.base, field(blocks, block, 0, 2), half_bits(scale));
+    Block block = Block(tile.base, tile.rows * (tile.cols / GROUP), (row * tile.cols + first) / GROUP);
+    store2(tile.base, field(block, 0, 2), half_bits(scale));
     const uint CODE_BYTES = BYTES_OF_32 - 2;
     [[dont_unroll]] for (uint i = 0; i < CODE_BYTES; i += 4) {
         precise vec4 low = four_at(first + i) * inverse;
@@ -98,7 +114,7 @@ void store_block(Tile tile, uint row, uint first) {
             precise vec4 high = four_at(first + i + 16) * inverse;
             codes = min(ivec4(low + 8.5), 15) | min(ivec4(high + 8.5), 15) << 4;
         }
-        store4(tile.base, field(blocks, block, 2, CODE_BYTES) + i, to_bytes(codes));
+        store4(tile.base, field(block, 2, CODE_BYTES) + i, to_bytes(codes));
     }
 }
 
@@ -119,9 +135,7 @@ void main() {
     uint dim = is_value ? VALUE_DIM : KEY_DIM, nth = row * (is_query ? args.query_heads : args.kv_heads) + index;
     uint position = position_of(args.batch, row);
 
-    Address norm = is_query ? args.q_norm : is_value ? 0ul : args.k_norm;
-    Address from = float_row(is_query ? args.q : is_value ? args.v : args.k, nth, dim);
-    load_head(from, dim, norm, is_query ? args.q_eps : args.k_eps);
+    load_head(is_query, is_value, nth, dim);
     if (is_query ? ROTATES_Q : ROTATES_K && !is_value) rotate(position);
     barrier();
 

@@ -2,15 +2,15 @@
 // Tiled matmul on cooperative matrices, for rows of whole groups.
 //
 // 2 x 2 subgroups each hold ROW_FRAGMENTS x TOKEN_FRAGMENTS matrices of sums. A step brings 32 columns of every row
-// and token into shared memory as f16. x counts tiles of tokens, and y tiles of rows.
+// and token into shared memory as f16. x counts bundles, and y tiles of rows.
 
 #include "prelude.glsl"
 #include "fragments.glsl"
 #include "products.glsl"
 
-layout(constant_id = 5) const uint ROW_FRAGMENTS = 4;
-layout(constant_id = 6) const uint TOKEN_FRAGMENTS = 2;
-layout(constant_id = 7) const uint EDGE = 16;
+layout(constant_id = 7) const uint ROW_FRAGMENTS = 4;
+layout(constant_id = 8) const uint TOKEN_FRAGMENTS = 2;
+layout(constant_id = 9) const uint EDGE = 16;
 
 const uint ROWS = 2 * EDGE * ROW_FRAGMENTS, TOKENS = 2 * EDGE * TOKEN_FRAGMENTS;
 // Four words of 8 halves, and one of padding that spreads rows over the banks.
@@ -19,12 +19,14 @@ const uint STRIDE = 5;
 shared uvec4 weights[ROWS * STRIDE];
 shared uvec4 inputs[TOKENS * STRIDE];
 shared float results[4 * EDGE * EDGE];
+// For each of the bundle's slots, its token and that one's row of x.
+shared uvec2 slots[TOKENS];
 
 // A lane takes 16 values at a time. Past the last row or token, a tile repeats that one.
-void stage(Product product, uint first_row, uint first_token, uint tokens, uint group) {
+void stage(uint group) {
     for (uint i = lane_index(); i < 2 * ROWS; i += LANES) {
-        uint row = min(first_row + i / 2, product.rows - 1), side = i % 2, at = i / 2 * STRIDE + 2 * side;
-        Tile tile = tile_of(product.matrix, row, args.cols, args.row_bytes);
+        uint row = min(first_row + i / 2, rows - 1), side = i % 2, at = i / 2 * STRIDE + 2 * side;
+        Tile tile = tile_of(matrix, row, args.cols);
         if (IS_FLOAT) {
             uint first = GROUP * group + 16 * side;
             weights[at] = to_halves(load_unquantised(tile, row % PACKED_ROWS, first));
@@ -36,32 +38,35 @@ void stage(Product product, uint first_row, uint first_token, uint tokens, uint 
         }
     }
     for (uint i = lane_index(); i < 4 * TOKENS; i += LANES) {
-        Address x = prepared_row(args.x, min(first_token + i / 4, tokens - 1), args.cols);
+        Address x = prepared_row(args.x, slots[i / 4].y, args.cols);
         inputs[i / 4 * STRIDE + i % 4] = load16(x, 2 * GROUP * group + 16 * (i % 4));
     }
 }
 
 // Writes the fragment that the subgroup has left in `results`.
-void finish_fragment(Product product, uint first_row, uint first_token, uint tokens) {
+void finish_fragment(uint row, uint first_slot) {
     [[dont_unroll]] for (uint i = gl_SubgroupInvocationID; i < EDGE * EDGE; i += SUBGROUP) {
-        uint token = first_token + i / EDGE;
-        if (token < tokens) {
-            float scale = uintBitsToFloat(load4(prepared_row(args.x, token, args.cols), scales_offset(args.cols)));
-            finish(product, token, first_row + i % EDGE, scale * results[gl_SubgroupID * EDGE * EDGE + i]);
+        if (first_slot + i / EDGE < tokens) {
+            uvec2 slot = slots[first_slot + i / EDGE];
+            float scale = uintBitsToFloat(load4(prepared_row(args.x, slot.y, args.cols), scales_offset(args.cols)));
+            finish(slot.x, row + i % EDGE, scale * results[gl_SubgroupID * EDGE * EDGE + i]);
         }
     }
 }
 
 void main() {
-    uint tokens = load4(args.token_count, 0), first_token = TOKENS * gl_WorkGroupID.x, first_row;
-    if (first_token >= tokens) return;
-    Product product = product_of(gl_WorkGroupID.y, ROWS, first_row);
+    if (!begin(gl_WorkGroupID.y, ROWS, gl_WorkGroupID.x, TOKENS)) return;
+    if (lane_index() < TOKENS) {
+        uint token = token_at(lane_index());
+        slots[lane_index()] = uvec2(token, input_row(token));
+    }
+    barrier();
     uint own_row = gl_SubgroupID % 2 * (ROWS / 2), own_token = gl_SubgroupID / 2 * (TOKENS / 2);
 
     Sums sums[TOKEN_FRAGMENTS * ROW_FRAGMENTS];
     [[unroll]] for (uint i = 0; i < TOKEN_FRAGMENTS * ROW_FRAGMENTS; i++) sums[i] = Sums(0.0);
     for (uint group = 0; group < args.cols / GROUP; group++) {
-        stage(product, first_row, first_token, tokens, group);
+        stage(group);
         barrier();
         [[dont_unroll]] for (uint word = 0; word < GROUP / 8; word += EDGE / 8) {
             Left x[TOKEN_FRAGMENTS];
@@ -83,7 +88,7 @@ void main() {
         coopMatStore(sums[i], results, gl_SubgroupID * EDGE * EDGE, EDGE, BY_ROW);
         barrier();
         uint row = first_row + own_row + EDGE * (i % ROW_FRAGMENTS);
-        finish_fragment(product, row, first_token + own_token + EDGE * (i / ROW_FRAGMENTS), tokens);
+        finish_fragment(row, own_token + EDGE * (i / ROW_FRAGMENTS));
         barrier();
     }
 }

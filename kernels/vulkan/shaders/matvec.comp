@@ -1,89 +1,95 @@
 #version 460
 // Matmul for up to 8 tokens, in one pass over the weights.
 //
-// A workgroup has one packed tile of 8 rows, and a subgroup has ROWS of them. Neighbouring lanes take neighbouring
-// groups of 32 weights (or 8 floats), and the subgroup adds up its lanes at the end. A single token comes as pairs of
-// bytes, and several as bytes.
+// A workgroup has one packed tile of 8 rows (x) and one bundle (y), and a subgroup has ROWS of the rows. Neighbouring
+// lanes take neighbouring groups of 32 weights (or 8 floats), and the subgroup adds up its lanes at the end. A single
+// token comes as pairs of bytes, and several as bytes.
 
 #include "prelude.glsl"
 #include "products.glsl"
 
-layout(constant_id = 5) const uint TOKENS = 1;
+layout(constant_id = 7) const uint TOKENS = 1;
 
 const uint ROWS = PACKED_ROWS / SUBGROUPS;
 
 float sums[TOKENS][ROWS];
+uint input_rows[TOKENS];
+Side sides[ROWS][2];
 
 int dot_with_pairs(uvec4 codes, uvec4 coarse, uvec4 fine) {
     return add_dot(add_dot(0, codes, coarse) * (1 << FINE_BITS), codes, fine);
 }
 
-void add_pairs(Tile tile, uint first_row, uint group) {
+void add_pairs(uint group) {
+    Address x = prepared_row(args.x, input_rows[0], args.cols);
     uvec4 coarse[2], fine[2];
     [[unroll]] for (uint side = 0; side < 2; side++) {
-        coarse[side] = load16(args.x, GROUP * group + 16 * side);
-        fine[side] = load16(args.x, args.cols + GROUP * group + 16 * side);
+        coarse[side] = load16(x, GROUP * group + 16 * side);
+        fine[side] = load16(x, args.cols + GROUP * group + 16 * side);
     }
-    vec2 x_scale = uintBitsToFloat(load8(args.x, scales_offset(args.cols) + 8 * group));
+    vec2 x_scale = uintBitsToFloat(load8(x, scales_offset(args.cols) + 8 * group));
+    int x_low = dot_with_pairs(ONES, coarse[0], fine[0]);
     [[unroll]] for (uint r = 0; r < ROWS; r++) {
-        Side low = decode(tile, first_row + r, group, 0), high = decode(tile, first_row + r, group, 1);
+        Side low = sides[r][0], high = sides[r][1];
         int first = dot_with_pairs(low.codes, coarse[0], fine[0]);
         int second = dot_with_pairs(high.codes, coarse[1], fine[1]) + (TWO_SCALES ? 0 : first);
-        sums[0][r] = add_scaled(sums[0][r], first, second, vec3(low.scale, high.scale, low.offset), x_scale);
+        sums[0][r] = add_scaled(sums[0][r], first, second, scales_of(low, high), x_scale, x_low);
     }
 }
 
-void add_quantised(Tile tile, uint first_row, uint group, uint tokens) {
-    Side sides[ROWS][2];
-    [[unroll]] for (uint i = 0; i < 2 * ROWS; i++) sides[i / 2][i % 2] = decode(tile, first_row + i / 2, group, i % 2);
+void add_bytes(uint group) {
     [[unroll]] for (uint t = 0; t < TOKENS; t++) {
         if (t < tokens) {
-            Address x = prepared_row(args.x, t, args.cols);
+            Address x = prepared_row(args.x, input_rows[t], args.cols);
             uvec4 x_low = load16(x, GROUP * group), x_high = load16(x, GROUP * group + 16);
             vec2 x_scale = uintBitsToFloat(load8(x, scales_offset(args.cols) + 8 * group));
             [[unroll]] for (uint r = 0; r < ROWS; r++) {
                 Side low = sides[r][0], high = sides[r][1];
-                vec3 scales = vec3(low.scale, high.scale, low.offset);
-                sums[t][r] = add_group(sums[t][r], low.codes, high.codes, scales, x_low, x_high, x_scale);
+                sums[t][r] = add_group(sums[t][r], low.codes, high.codes, scales_of(low, high), x_low, x_high, x_scale);
             }
         }
     }
 }
 
-void add_floats(Tile tile, uint first_row, uint first, uint tokens) {
+void add_quantised(Tile tile, uint own_row, uint group) {
+    [[unroll]] for (uint i = 0; i < 2 * ROWS; i++) sides[i / 2][i % 2] = decode(tile, own_row + i / 2, group, i % 2);
+    if (TOKENS == 1) add_pairs(group);
+    else add_bytes(group);
+}
+
+void add_floats(Tile tile, uint own_row, uint first) {
     Eight weights[ROWS];
-    [[unroll]] for (uint r = 0; r < ROWS; r++) weights[r] = load_unquantised(tile, first_row + r, first);
+    [[unroll]] for (uint r = 0; r < ROWS; r++) weights[r] = load_unquantised(tile, own_row + r, first);
     [[unroll]] for (uint t = 0; t < TOKENS; t++) {
-        if (t < tokens) {
-            Eight x = load_floats(float_row(args.x, t, args.cols), first, args.cols);
+        if (t == 0 || t < tokens) {
+            Eight x = load_floats(float_row(args.x, input_rows[t], args.cols), first, args.cols);
             [[unroll]] for (uint r = 0; r < ROWS; r++) sums[t][r] = add_dot(sums[t][r], weights[r], x);
         }
     }
 }
 
 void main() {
-    uint tile_row, first_row = ROWS * gl_SubgroupID;
-    Product product = product_of(gl_WorkGroupID.x, PACKED_ROWS, tile_row);
-    Tile tile = tile_of(product.matrix, tile_row, args.cols, args.row_bytes);
-    uint tokens = TOKENS == 1 ? 1 : load4(args.token_count, 0);
+    if (!begin(gl_WorkGroupID.x, PACKED_ROWS, gl_WorkGroupID.y, TOKENS)) return;
+    uint own_row = ROWS * gl_SubgroupID, lane = gl_SubgroupInvocationID;
+    Tile tile = tile_of(matrix, first_row, args.cols);
 
+    [[unroll]] for (uint t = 0; t < TOKENS; t++) input_rows[t] = input_row(token_at(t));
     [[unroll]] for (uint i = 0; i < TOKENS * ROWS; i++) sums[i / ROWS][i % ROWS] = 0.0;
     uint pieces = divide_up(args.cols, IS_FLOAT ? 8 : GROUP);
-    for (uint piece = gl_SubgroupInvocationID; piece < pieces; piece += SUBGROUP) {
-        if (IS_FLOAT) add_floats(tile, first_row, 8 * piece, tokens);
-        else if (TOKENS == 1) add_pairs(tile, first_row, piece);
-        else add_quantised(tile, first_row, piece, tokens);
+    for (uint piece = lane; piece < pieces; piece += SUBGROUP) {
+        if (IS_FLOAT) add_floats(tile, own_row, 8 * piece);
+        else add_quantised(tile, own_row, piece);
     }
 
-    // Lane `r` writes row `r`.
-    [[unroll]] for (uint t = 0; t < TOKENS; t++) {
-        if (t < tokens) {
-            float own = 0.0;
-            [[unroll]] for (uint r = 0; r < ROWS; r++) {
-                float sum = subgroupAdd(sums[t][r]);
-                if (r == gl_SubgroupInvocationID) own = sum;
-            }
-            if (gl_SubgroupInvocationID < ROWS) finish(product, t, tile_row + first_row + gl_SubgroupInvocationID, own);
+    // The lanes write the sums in turn, so that one store serves as many as there are lanes.
+    const uint SUMS = TOKENS * ROWS;
+    [[unroll]] for (uint first = 0; first < SUMS; first += SUBGROUP) {
+        float own = 0.0;
+        [[unroll]] for (uint i = 0; i < (SUMS < SUBGROUP ? SUMS : SUBGROUP); i++) {
+            float sum = subgroupAdd(sums[(first + i) / ROWS][i % ROWS]);
+            if (i == lane) own = sum;
         }
+        uint slot = (first + lane) / ROWS;
+        if (slot < tokens) finish(token_at(slot), first_row + own_row + lane % ROWS, own);
     }
 }

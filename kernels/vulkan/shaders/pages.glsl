@@ -1,5 +1,7 @@
 // Finds keys and values. A page holds each KV head in turn: a tile of its 32 keys, and then a tile of its 32 values.
 
+#include "pool.glsl"
+
 layout(constant_id = 5) const uint KEY_DIM = 128;
 layout(constant_id = 6) const uint VALUE_DIM = 128;
 
@@ -7,12 +9,9 @@ const uint BYTES_OF_32 = DTYPE == F32 ? 128 : DTYPE == F16 ? 64 : DTYPE == Q8_0 
 const uint KEY_TILE_BYTES = KEY_DIM * BYTES_OF_32;
 const uint HEAD_BYTES = (KEY_DIM + VALUE_DIM) * BYTES_OF_32;
 
-// Where a KV head starts in the page that holds `position`. A pool that is too large for one allocation has parts.
+// Where a KV head starts in the page that holds `position`.
 Address head_in_page(Address table, uint position, uint kv_head) {
-    uint page = load4(table, 4 * (position / PAGE_TOKENS));
-    uint part = page / args.pages_in_part;
-    Address pool = part == 0 ? args.pool[0] : part == 1 ? args.pool[1] : part == 2 ? args.pool[2] : args.pool[3];
-    return pool + Address((page - part * args.pages_in_part) * args.kv_heads + kv_head) * HEAD_BYTES;
+    return page_in_pool(load4(table, 4 * (position / PAGE_TOKENS)), args.kv_heads * HEAD_BYTES) + kv_head * HEAD_BYTES;
 }
 
 Tile keys_at(Address head) { return Tile(head, PAGE_TOKENS, KEY_DIM); }

@@ -18,6 +18,8 @@ layout(constant_id = 3) const uint DTYPE = 0;
 layout(constant_id = 4) const bool ALIGNED = true;
 
 const uint SUBGROUPS = LANES / SUBGROUP;
+// The values of 8 that are read one by one. The driver unrolls loops over them, which keeps the SPIR-V short.
+const uint SINGLES = ALIGNED ? 0 : 8;
 
 #define Address uint64_t
 // Eight consecutive values: what a lane handles at a time.
@@ -53,7 +55,7 @@ Eight load_floats(Address row, uint first, uint len) {
         return Eight(uintBitsToFloat(load16(row, 4 * first)), uintBitsToFloat(load16(row, 4 * first + 16)));
     }
     Eight values;
-    [[unroll]] for (uint i = 0; i < 8; i++) {
+    [[unroll]] for (uint i = 0; i < SINGLES; i++) {
         float value = load_float(row, min(first + i, len - 1));
         values[i / 4][i % 4] = first + i < len ? value : 0.0;
     }
@@ -66,7 +68,7 @@ void store_floats(Address row, uint first, uint len, Eight values) {
         store16(row, 4 * first + 16, floatBitsToUint(values[1]));
         return;
     }
-    [[unroll]] for (uint i = 0; i < 8; i++) {
+    [[unroll]] for (uint i = 0; i < SINGLES; i++) {
         if (first + i < len) store_float(row, first + i, values[i / 4][i % 4]);
     }
 }
@@ -90,6 +92,8 @@ float add_dot(float sum, vec4 a, vec4 b) {
 }
 
 float add_dot(float sum, Eight a, Eight b) { return add_dot(add_dot(sum, a[0], b[0]), a[1], b[1]); }
+
+float sigmoid(float x) { return 1.0 / (1.0 + exp(-x)); }
 
 uint divide_up(uint count, uint size) { return (count + size - 1) / size; }
 

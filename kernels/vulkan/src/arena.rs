@@ -1,12 +1,12 @@
 //! A program's memory: the buffers that sizing lists, end to end in a few allocations.
 //!
-//! A matrix or a state that is larger than one allocation may be is cut into parts of whole tiles or pages.
+//! A matrix or a state that is larger than one allocation may be is cut into parts of whole tiles, experts or pages.
 
 use std::sync::Arc;
 
 use baton_gpu::Scratch;
 use baton_ir::{
-    BackendError, Bytes, Capacity, Graph, PAGE_TOKENS, StateId, Value, WeightId,
+    BackendError, Bytes, Capacity, Graph, GroupId, PAGE_TOKENS, RecurrenceId, StateId, Value, WeightId,
     sizing::{self, Footprint, Layout, Role, Slots},
 };
 
@@ -16,7 +16,7 @@ use crate::{
     packing::TILE_ROWS,
 };
 
-/// What `pages.glsl` can choose among.
+/// What `pool.glsl` can choose among.
 pub(crate) const MOST_PARTS: usize = 4;
 /// Small buffers share allocations of up to this size, which a driver can still place in a fragmented heap.
 const BLOCK_BYTES: usize = 256 << 20;
@@ -25,7 +25,7 @@ const BLOCK_BYTES: usize = 256 << 20;
 #[derive(Clone, Default)]
 pub(crate) struct Parted {
     pub parts: Vec<Range>,
-    /// Rows or pages.
+    /// Packed rows, or pages.
     pub units_in_part: usize,
     unit_bytes: usize,
 }
@@ -46,6 +46,7 @@ pub(crate) struct Arena {
     matrices: Vec<Parted>,
     vectors: Vec<Parted>,
     states: Vec<Parted>,
+    recurrences: Vec<Parted>,
     of_slot: Vec<Range>,
     scratch: Parted,
 }
@@ -82,6 +83,7 @@ impl Arena {
             matrices: vec![Parted::default(); graph.weights.len()],
             vectors: vec![Parted::default(); graph.weights.len()],
             states: Vec::new(),
+            recurrences: Vec::new(),
             of_slot: Vec::new(),
             scratch: Parted::default(),
         };
@@ -95,7 +97,7 @@ impl Arena {
             Role::Matrix(id) => self.matrices[id.0] = parted,
             Role::Vector(id) => self.vectors[id.0] = parted,
             Role::State(_) => self.states.push(parted),
-            Role::Recurrence(_) => todo!(),
+            Role::Recurrence(_) => self.recurrences.push(parted),
             Role::Slot(_) => self.of_slot.push(parted.parts[0]),
             Role::Scratch => self.scratch = parted,
         }
@@ -119,6 +121,18 @@ impl Arena {
 
     pub fn state(&self, id: StateId) -> &Parted {
         &self.states[id.0]
+    }
+
+    pub fn recurrence(&self, id: RecurrenceId) -> &Parted {
+        &self.recurrences[id.0]
+    }
+
+    /// Those of the group's states and recurrences.
+    pub fn pools(&self, graph: &Graph, group: GroupId) -> impl Iterator<Item = &Parted> {
+        let groups =
+            graph.states.iter().map(|state| state.group).chain(graph.recurrences.iter().map(|each| each.group));
+        let pools = self.states.iter().chain(&self.recurrences);
+        groups.zip(pools).filter(move |&(own, _)| own == group).map(|(_, pool)| pool)
     }
 
     pub fn slot(&self, value: Value) -> Range {
@@ -145,7 +159,12 @@ impl Arena {
 fn cut(graph: &Graph, role: Role, bytes: Bytes, limit: usize) -> Result<(Parted, Vec<usize>), BackendError> {
     let len = bytes.0 as usize;
     let (unit_bytes, granule, most_parts) = match role {
-        Role::Matrix(id) => (graph.weight(id).row_bytes(), TILE_ROWS, usize::MAX),
+        Role::Matrix(id) => {
+            let (weight, experts) = (graph.weight(id), graph.experts(id));
+            let rows = if experts > 1 { weight.rows / experts } else { 1 };
+            (weight.row_bytes(), rows.next_multiple_of(TILE_ROWS), usize::MAX)
+        }
+        Role::Recurrence(id) => (graph.recurrence(id).len * size_of::<f32>(), 1, MOST_PARTS),
         Role::State(id) => (PAGE_TOKENS * graph.state(id).token_bytes(), 1, MOST_PARTS),
         _ => (1, 1, 1),
     };

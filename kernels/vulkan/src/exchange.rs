@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use baton_gpu::StepTable;
-use baton_ir::{BackendError, Batch, Graph, PageCopy, Rows, StateId};
+use baton_ir::{BackendError, Batch, Graph, PageCopy, Rows};
 
 use crate::{
     arena::Arena,
@@ -88,9 +88,8 @@ impl Exchange {
                 recorder.full_barrier();
                 self.inward.iter().filter_map(Port::ends).for_each(|(device, host)| recorder.copy(host, device));
                 for copy in pages.iter().filter(|copy| copy.from != copy.to) {
-                    for (nth, _) in graph.states.iter().enumerate().filter(|(_, state)| state.group == copy.group) {
-                        let [from, to] =
-                            [copy.from, copy.to].map(|id| arena.state(StateId(nth)).units(id.0 as usize, 1));
+                    for pool in arena.pools(graph, copy.group) {
+                        let [from, to] = [copy.from, copy.to].map(|id| pool.units(id.0 as usize, 1));
                         recorder.copy(from, to);
                     }
                     // The next copy may read this one's page.

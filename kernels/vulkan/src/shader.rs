@@ -13,12 +13,30 @@ pub(crate) enum Shader {
     AttentionRows,
     AttentionTiles,
     AttentionCooperative,
+    Route,
+    Group,
+    Convolve,
+    Recur,
 }
 
 impl Shader {
-    pub const ALL: [Shader; 9] = {
+    pub const ALL: [Shader; 13] = {
         use Shader::*;
-        [Embed, Rowwise, Matvec, Matmul, MatmulCooperative, Heads, AttentionRows, AttentionTiles, AttentionCooperative]
+        [
+            Embed,
+            Rowwise,
+            Matvec,
+            Matmul,
+            MatmulCooperative,
+            Heads,
+            AttentionRows,
+            AttentionTiles,
+            AttentionCooperative,
+            Route,
+            Group,
+            Convolve,
+            Recur,
+        ]
     };
 
     pub fn spirv(self) -> &'static [u8] {
@@ -32,6 +50,10 @@ impl Shader {
             Shader::AttentionRows => include_bytes!("../spirv/attention_rows.spv"),
             Shader::AttentionTiles => include_bytes!("../spirv/attention_tiles.spv"),
             Shader::AttentionCooperative => include_bytes!("../spirv/attention_cooperative.spv"),
+            Shader::Route => include_bytes!("../spirv/route.spv"),
+            Shader::Group => include_bytes!("../spirv/group.spv"),
+            Shader::Convolve => include_bytes!("../spirv/convolve.spv"),
+            Shader::Recur => include_bytes!("../spirv/recur.spv"),
         }
     }
 }

@@ -3,6 +3,7 @@
 
 use std::{mem, sync::Arc};
 
+use baton_gpu::codebooks;
 use baton_ir::{BackendError, Graph, RotaryId, WeightId, WeightSource};
 
 use crate::{
@@ -22,14 +23,16 @@ pub(crate) fn upload(
     source: &dyn WeightSource,
 ) -> Result<(), BackendError> {
     // A staging buffer takes any tile, or any vector as f32.
-    let largest = graph.weights.iter().map(|weight| TILE_ROWS * weight.row_bytes()).fold(READ_BYTES, usize::max);
+    let of_weight =
+        |id| (TILE_ROWS * graph.weight(id).row_bytes()).max(arena.vector(id).map_or(0, |vector| vector.len));
+    let largest = (0..graph.weights.len()).map(WeightId).map(of_weight).fold(READ_BYTES, usize::max);
     let stage = || Stage::new(gpu, 2 * largest);
     let stages = if gpu.adapter.is_unified { None } else { Some([stage()?, stage()?]) };
     let mut uploader = Uploader { arena, stages };
+    uploader.put(uploader.arena.scratch(0), &codebooks::bytes())?;
     for (nth, rotary) in graph.rotaries.iter().enumerate() {
-        let bytes: &[u8] = bytemuck::cast_slice(&rotary.frequencies);
         let to = uploader.arena.scratch(uploader.arena.scratch_offsets.frequencies(RotaryId(nth)));
-        uploader.reach(to.part(0, bytes.len()))?.copy_from_slice(bytes);
+        uploader.put(to, bytemuck::cast_slice(&rotary.frequencies))?;
     }
     (0..graph.weights.len()).try_for_each(|id| uploader.weight(graph, WeightId(id), source))?;
     for stage in uploader.stages.iter_mut().flatten() {
@@ -51,28 +54,35 @@ impl Uploader<'_> {
         let rows_a_read = (READ_BYTES / weight.row_bytes() / TILE_ROWS).max(1) * TILE_ROWS;
         let is_matrix = !matrix.parts.is_empty();
         let vector = self.arena.vector(id);
-        let mut floats = vec![0.0; if vector.is_some() { weight.cols } else { 0 }];
+        let mut floats = vec![0.0; if vector.is_some() { weight.elements() } else { 0 }];
+        let expert_rows = weight.rows / graph.experts(id);
         let mut first = 0;
         while first < weight.rows {
-            let end_of_part = if is_matrix { (first + 1).next_multiple_of(matrix.units_in_part) } else { weight.rows };
-            let end = weight.rows.min(first + rows_a_read).min(end_of_part);
-            let to = is_matrix.then(|| matrix.units(first, (end - first).next_multiple_of(TILE_ROWS)));
+            let (expert, in_expert) = (first / expert_rows, first % expert_rows);
+            let packed_row = expert * expert_rows.next_multiple_of(TILE_ROWS) + in_expert;
+            let left_in_part =
+                if is_matrix { matrix.units_in_part - packed_row % matrix.units_in_part } else { weight.rows };
+            let end = first + rows_a_read.min(expert_rows - in_expert).min(left_in_part);
+            let to = is_matrix.then(|| matrix.units(packed_row, (end - first).next_multiple_of(TILE_ROWS)));
             let mut packed = to.map(|to| self.reach(to)).transpose()?;
             let mut keep = |bytes: &[u8]| {
                 if let Some(packed) = &mut packed {
                     packing::pack(weight.dtype, weight.row_bytes(), bytes, packed);
                 }
                 if vector.is_some() {
-                    baton_quant::dequantize(weight.dtype, bytes, &mut floats);
+                    baton_quant::dequantize(weight.dtype, bytes, &mut floats[first * weight.cols..end * weight.cols]);
                 }
             };
             let read = source.read(id, first..end, &mut keep);
             read.map_err(|source| BackendError::Weight { name: weight.name.clone(), source })?;
             first = end;
         }
-        if let Some(to) = vector {
-            self.reach(to.part(0, size_of_val(&floats[..])))?.copy_from_slice(bytemuck::cast_slice(&floats));
-        }
+        vector.map_or(Ok(()), |to| self.put(to, bytemuck::cast_slice(&floats)))
+    }
+
+    /// At the start of `to`.
+    fn put(&mut self, to: Range, bytes: &[u8]) -> Result<(), BackendError> {
+        self.reach(to.part(0, bytes.len()))?.copy_from_slice(bytes);
         Ok(())
     }
 

@@ -1,10 +1,10 @@
 //! Launches the kernels that use a cache: `heads.comp` and the attentions.
 
 use baton_gpu::{AttentionMethod, CacheWrite, HeadOps};
-use baton_ir::{DType, Pairing, State, StateId, Value};
+use baton_ir::{DType, GroupId, Pairing, ScaleGrowth, State, StateId, Value, WeightId};
 
 use super::{Arguments, Launch, Launcher};
-use crate::{arena::MOST_PARTS, shader::Shader};
+use crate::{arena::Parted, shader::Shader};
 
 const HEAD_LANES: usize = 64;
 const ATTENTION_LANES: usize = 128;
@@ -20,18 +20,22 @@ impl Launcher<'_> {
             Some(&State { dtype, kv_heads, key_dim, value_dim, .. }) => (dtype, kv_heads, key_dim, value_dim),
             None => (DType::F32, 0, rotary.expect("heads without a cache are rotated").head_dim, 1),
         };
-        let query_heads = q.map_or(0, |q| self.graph.shape(q.x).width / key_dim);
+        let query_heads = q.map_or(0, |q| q.x.width(self.graph) / key_dim);
         let [q_norm, k_norm] = [q, k].map(|ops| ops?.norm);
         let [rotates_q, rotates_k] = [q, k].map(|ops| ops.is_some_and(|ops| ops.rotary.is_some()).into());
         let is_adjacent = rotary.is_some_and(|rotary| rotary.pairing == Pairing::Adjacent);
 
-        let values = [q.map(|q| q.x), k.map(|k| k.x), cache.map(|cache| cache.values), queries.map(|(_, to)| to)];
+        let views = [q.map(|q| q.x), k.map(|k| k.x), cache.map(|cache| cache.values)];
         let arguments = Arguments::default()
             .addresses(&[self.batch()])
-            .addresses(&values.map(|value| value.map_or(0, |value| self.slot(value))))
+            .addresses(&views.map(|view| view.map_or(0, |view| self.operand(view).address)))
+            .addresses(&[queries.map_or(0, |(_, to)| self.slot(to))])
             .addresses(&[q_norm, k_norm].map(|norm| self.vector(norm.map(|norm| norm.weight))))
             .addresses(&[rotary_id.map_or(0, |id| self.scratch(self.arena.scratch_offsets.frequencies(id)))]);
-        let constants = [key_dim, value_dim, rotates_q, rotates_k, is_adjacent.into()];
+        let slices =
+            views.map(|view| view.and_then(|view| view.columns).map_or([1, 1], |slice| [slice.period, slice.len]));
+        let constants =
+            [&[key_dim, value_dim, rotates_q, rotates_k, is_adjacent.into()], slices.as_flattened()].concat();
         Launch {
             pipeline: self.pipeline(Shader::Heads, HEAD_LANES, dtype, &[], &constants),
             arguments: self
@@ -47,7 +51,8 @@ impl Launcher<'_> {
         &self,
         q: Value,
         id: StateId,
-        scale: f32,
+        (scale, growth): (f32, Option<ScaleGrowth>),
+        sinks: Option<WeightId>,
         result: Value,
         method: AttentionMethod,
     ) -> Launch {
@@ -65,22 +70,28 @@ impl Launcher<'_> {
         };
         let offsets = self.arena.scratch_offsets;
         let to = if splits > 1 { self.scratch(offsets.partial_sums) } else { self.slot(result) };
-        let arguments =
-            Arguments::default().addresses(&[self.batch(), self.slot(q), to, self.scratch(offsets.softmaxes)]);
+        let arguments = Arguments::default().addresses(&[
+            self.batch(),
+            self.slot(q),
+            to,
+            self.scratch(offsets.softmaxes),
+            self.vector(sinks),
+        ]);
+        let window = self.bucket.visible(self.graph.kind_of(id));
+        let ScaleGrowth { rate, period } = growth.unwrap_or(ScaleGrowth { rate: 0.0, period: 1 });
         Launch {
             pipeline: self.pipeline(shader, ATTENTION_LANES, dtype, &[key_dim, value_dim], &[key_dim, value_dim, own]),
-            arguments: self.pool(arguments, Some(id)).counts(&[sharers, splits]).floats(&[scale]),
+            arguments: self.pool(arguments, Some(id)).counts(&[sharers, splits, window, period]).floats(&[rate, scale]),
             grid,
         }
     }
 
-    /// Adds the arguments from `pool` to `state_group`.
+    /// Adds the arguments from `pool` to `kv_heads`.
     fn pool(&self, arguments: Arguments, id: Option<StateId>) -> Arguments {
         let Some(id) = id else {
-            return arguments.addresses(&[0; MOST_PARTS]).counts(&[1, 0, 0]);
+            return arguments.pool(&Parted::default(), GroupId(0)).counts(&[0]);
         };
-        let (state, pool) = (self.graph.state(id), self.arena.state(id));
-        let parts: [u64; MOST_PARTS] = std::array::from_fn(|nth| pool.parts.get(nth).map_or(0, |part| part.address));
-        arguments.addresses(&parts).counts(&[pool.units_in_part, state.kv_heads, state.group.0])
+        let state = self.graph.state(id);
+        arguments.pool(self.arena.state(id), state.group).counts(&[state.kv_heads])
     }
 }

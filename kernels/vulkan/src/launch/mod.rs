@@ -1,14 +1,16 @@
 //! Turns a kernel into what a dispatch needs: a pipeline, its arguments and a grid of workgroups.
 
 mod attention;
+mod experts;
 mod matmul;
+mod recurrent;
 mod rowwise;
 
-use baton_gpu::{Bucket, Dispatch, Kernel, StepTable, Variant, Work};
-use baton_ir::{DType, Graph, Value, WeightId};
+use baton_gpu::{Bucket, Dispatch, Kernel, StepTable, Variant, View, Work};
+use baton_ir::{Columns, DType, Graph, GroupId, Value, WeightId};
 
 use crate::{
-    arena::Arena,
+    arena::{Arena, MOST_PARTS, Parted},
     shader::{Shader, Specialised},
 };
 
@@ -54,6 +56,33 @@ impl Arguments {
         self.0.extend_from_slice(bytemuck::cast_slice(floats));
         self
     }
+
+    fn operands(self, operands: &[Operand]) -> Arguments {
+        operands.iter().fold(self, |so_far, each| so_far.addresses(&[each.address]).counts(&[each.period, each.len]))
+    }
+
+    /// `pool`, `pages_in_part` and `state_group`.
+    fn pool(self, pool: &Parted, group: GroupId) -> Arguments {
+        let parts: [u64; MOST_PARTS] = std::array::from_fn(|nth| pool.parts.get(nth).map_or(0, |part| part.address));
+        self.addresses(&parts).counts(&[pool.units_in_part, group.0])
+    }
+}
+
+/// The shaders' `View`.
+#[derive(Clone, Copy, Default)]
+struct Operand {
+    /// Of the element at `start`.
+    address: u64,
+    start: usize,
+    period: usize,
+    len: usize,
+}
+
+impl Operand {
+    /// What must be multiples of 8 for it to be read 8 values at a time.
+    fn lengths(&self) -> [usize; 3] {
+        [self.start, self.period, self.len]
+    }
 }
 
 struct Launcher<'a> {
@@ -67,14 +96,19 @@ impl Launcher<'_> {
     fn launches(&self, kernel: &Kernel) -> Vec<Launch> {
         match *kernel {
             Kernel::Embed { table, result } => self.embed(table, result),
-            Kernel::Rowwise { source, result, keeps_floats, prepares } => {
-                vec![self.rowwise(source, result, keeps_floats, prepares)]
+            Kernel::Rowwise { source, residual, result, keeps_floats, prepares } => {
+                vec![self.rowwise(source, residual, result, keeps_floats, prepares)]
             }
             Kernel::Matmul { x, ref products, residual, method } => self.matmul(x, products, residual, method),
             Kernel::Heads { queries, cache } => vec![self.heads(queries, cache)],
-            Kernel::Attention { q, state, scale, result, method } => {
-                vec![self.attention(q, state, scale, result, method)]
+            Kernel::Attention { q, state, scale, growth, sinks, result, method } => {
+                vec![self.attention(q, state, (scale, growth), sinks, result, method)]
             }
+            Kernel::Route { logits, bias, routing, result } => vec![self.route(logits, bias, routing, result)],
+            Kernel::Group { route, method } => vec![self.group(route, method)],
+            Kernel::Experts { x, route, ref products, method } => self.experts(x, route, products, method),
+            Kernel::Convolve { x, weight, bias, state, result } => vec![self.convolve(x, weight, bias, state, result)],
+            Kernel::Recur { x, decay, rule, state, result } => vec![self.recur(x, decay, rule, state, result)],
         }
     }
 
@@ -94,9 +128,22 @@ impl Launcher<'_> {
         self.arena.slot(value).address
     }
 
+    fn slot_from(&self, value: Value, element: usize) -> u64 {
+        self.slot(value) + (element * size_of::<f32>()) as u64
+    }
+
+    fn operand(&self, view: View) -> Operand {
+        let Columns { period, start, len } = view.columns(self.graph);
+        Operand { address: self.slot_from(view.of, start), start, period, len }
+    }
+
     /// Zero for none.
     fn vector(&self, id: Option<WeightId>) -> u64 {
         id.and_then(|id| self.arena.vector(id)).map_or(0, |vector| vector.address)
+    }
+
+    fn vector_from(&self, id: WeightId, element: usize) -> u64 {
+        self.vector(Some(id)) + (element * size_of::<f32>()) as u64
     }
 
     fn scratch(&self, offset: usize) -> u64 {
@@ -113,7 +160,11 @@ impl Launcher<'_> {
 
     /// Where the step's table says how many rows `value` has.
     fn row_count(&self, value: Value) -> u64 {
-        self.batch() + StepTable::count_offset(self.graph.shape(value).rows) as u64
+        self.scratch(self.row_count_offset(value))
+    }
+
+    fn row_count_offset(&self, value: Value) -> usize {
+        self.arena.scratch_offsets.step_table + StepTable::count_offset(self.graph.shape(value).rows)
     }
 
     fn most_rows(&self, value: Value) -> usize {

@@ -1,46 +1,76 @@
 //! The kernels against `reference`.
 
+use std::env;
+
 use baton_gpu::{Pacer, Tuning, Variant, Work};
-use baton_ir::{Backend, Op};
+use baton_ir::{
+    Backend,
+    DType::{self, F16, F32, MXFP4, Q2K, Q8_0},
+    Op,
+};
 use baton_optable::{Case, Failures};
 use baton_reference::Reference;
 
 use super::{adapter, open};
 use crate::Vulkan;
 
-fn has_matmul(case: &Case) -> bool {
-    case.graph().ops.iter().any(|op| matches!(op, Op::Matmul { .. }))
-}
+/// While a kernel is being changed: runs only the cases that have one of these words, joined by `,`, in their names.
+const ONLY: &str = "BATON_TEST_CASES";
+/// A kernel sees only how a decoder's results are to be used, and between them these use them in every way.
+const COVERING_TYPES: [DType; 5] = [F32, F16, Q8_0, Q2K, MXFP4];
 
 fn case(name: &str) -> &'static Case {
     baton_optable::cases().iter().find(|case| case.name() == name).expect(name)
 }
 
+/// Every kernel, for few types and shapes.
+fn is_covering(case: &Case) -> bool {
+    let graph = case.graph();
+    graph.ops.iter().filter_map(Op::matrix).all(|id| COVERING_TYPES.contains(&graph.weight(id).dtype))
+        && graph.states.iter().all(|state| state.key_dim <= 32 && state.dtype == F16 || state.key_dim == 128)
+}
+
+/// A wide variant differs from its narrow twin only in dense matmuls, so elsewhere it would run the same pipelines.
+fn is_new(variant: Variant, case: &Case) -> bool {
+    !variant.wide || case.graph().ops.iter().any(|op| matches!(op, Op::Matmul { .. }))
+}
+
 /// `.ci/vulkan` reads the lines that this prints.
 fn check(part: &str, includes: impl Fn(Variant, &Case) -> bool) {
-    let vulkan = open(&adapter());
+    let (vulkan, words) = (open(&adapter()), env::var(ONLY).unwrap_or_default());
+    let named = || baton_optable::cases().iter().filter(|case| words.split(',').any(|word| case.name().contains(word)));
+    assert!(named().count() > 0, "no case has {words} in its name");
     for &variant in &vulkan.gpu.adapter.variants {
         let backend = vulkan.with(Tuning::only(variant));
-        let cases: Vec<_> = baton_optable::cases().iter().filter(|case| includes(variant, case)).collect();
+        let cases: Vec<_> = named().filter(|case| is_new(variant, case) && includes(variant, case)).collect();
         let failures: Vec<_> = cases.iter().filter_map(|case| case.check(&backend).err()).collect();
         assert!(failures.is_empty(), "{variant}: {:?}", Failures(failures));
         if !cases.is_empty() {
-            println!("{variant} passed {} cases {part}", cases.len());
+            println!("{variant} passed {} {part}", cases.len());
         }
     }
 }
 
-#[test]
-#[ignore = "needs a Vulkan device"]
-fn every_variant_passes_the_cases_with_a_matmul() {
-    check("with a matmul", |_, case| has_matmul(case));
+fn is_plainest(variant: Variant) -> bool {
+    !variant.wide && variant.fragment.is_none()
 }
 
-/// A wide variant differs from its narrow twin only in its matmuls, so here it would run the same pipelines.
 #[test]
 #[ignore = "needs a Vulkan device"]
-fn every_variant_passes_the_other_cases() {
-    check("without a matmul", |variant, case| !variant.wide && !has_matmul(case));
+fn every_variant_passes_the_covering_cases() {
+    check("covering cases", |_, case| is_covering(case));
+}
+
+#[test]
+#[ignore = "needs a Vulkan device"]
+fn the_plainest_variants_pass_the_other_cases() {
+    check("other cases", |variant, case| is_plainest(variant) && !is_covering(case));
+}
+
+#[test]
+#[ignore = "needs a Vulkan device"]
+fn the_further_variants_pass_the_other_cases() {
+    check("other cases", |variant, case| !is_plainest(variant) && !is_covering(case));
 }
 
 /// The results are near 1. Activations of 8 bits would move them by about 5e-3, and those of 15 by 4e-5.

@@ -1,0 +1,45 @@
+//! How the rows of a step reach their experts.
+//!
+//! A *pair* is a row and one of its choices, numbered `row * chosen + choice`. That is also its row in an expert
+//! matmul's result, taken as rows of one expert's width. A single row reads its experts' numbers from the route. For
+//! more, [`Kernel::Group`](crate::Kernel::Group) sorts the pairs by expert, and cuts each expert's into *bundles* of as
+//! many as a workgroup takes. A matmul is launched for the most bundles that there can be, and the rest leave at once.
+//!
+//! The grouping is all u32. Its header is the count of bundles, and three words of padding.
+//!
+//! | word of entry `i` | holds |
+//! |---|---|
+//! | 0 | the `i`th pair in the sorted order |
+//! | 1, 2, 3 | bundle `i`'s expert, the entry of its first pair, and its count of pairs |
+
+use baton_ir::{Graph, Op, Value};
+
+use crate::Bucket;
+
+pub(crate) const HEADER_BYTES: usize = 4 * size_of::<u32>();
+pub(crate) const ENTRY_BYTES: usize = 4 * size_of::<u32>();
+
+/// The sizes of a route.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Choice {
+    pub experts: usize,
+    pub chosen: usize,
+}
+
+impl Choice {
+    pub fn of(graph: &Graph, route: Value) -> Choice {
+        let Op::Route { logits, routing, .. } = graph.ops[route.0] else { unreachable!("a graph checks its routes") };
+        Choice { experts: graph.shape(logits).width, chosen: routing.chosen }
+    }
+
+    pub fn most_pairs(self, bucket: Bucket) -> usize {
+        bucket.rows * self.chosen
+    }
+
+    /// For bundles of up to `size` pairs. At worst every expert that is used has a bundle with a single one.
+    pub fn most_bundles(self, bucket: Bucket, size: usize) -> usize {
+        let pairs = self.most_pairs(bucket);
+        let used = pairs.min(self.experts);
+        used + (pairs - used) / size
+    }
+}

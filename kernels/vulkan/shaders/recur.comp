@@ -1,0 +1,144 @@
+#version 460
+// The gated delta rule and the selective scan.
+//
+// In both, an element of the result has a state of DIM numbers, which a row's key (or B) writes and its query (or C)
+// reads. A team of 4 lanes keeps one element's state in registers through all the rows of a sequence. A workgroup has
+// 32 elements (x) of one head (y), for the sequence that begins with tile z. It brings CHUNK rows at a time into
+// shared memory, a team to each key and query, and then takes them in turn with no barrier.
+
+#include "prelude.glsl"
+#include "batch.glsl"
+#include "view.glsl"
+
+layout(constant_id = 5) const uint DIM = 128;
+layout(constant_id = 6) const bool IS_DELTA = true;
+// Head `h` has key number `h / NEIGHBOURS % keys`.
+layout(constant_id = 7) const uint NEIGHBOURS = 1;
+
+const uint TEAM = 4, TEAMS = LANES / TEAM;
+// Words of 8 numbers. A lane has every fourth.
+const uint OWN_WORDS = (DIM + 8 * TEAM - 1) / (8 * TEAM), WORDS = TEAM * OWN_WORDS;
+const uint CHUNK = DIM > 128 ? TEAMS / 4 : TEAMS / 2;
+
+layout(push_constant) uniform Arguments {
+    Address batch;
+    Address x;
+    View step;
+    // The delta rule's beta, or at its base the scan's skip.
+    View beta;
+    Address step_bias;
+    Address rate;
+    Address result;
+    Address pool[4];
+    uint pages_in_part;
+    uint state_group;
+    uint heads;
+    // Elements of the result in a head.
+    uint head_dim;
+    uint keys;
+    // For the delta rule, its eps.
+    float eps;
+} args;
+
+#include "pool.glsl"
+
+// Each row's key and then its query.
+shared Eight vectors[2 * CHUNK][WORDS];
+shared float inputs[CHUNK][TEAMS];
+// The share of the state that each row keeps, and the strength with which it writes.
+shared vec2 gates[CHUNK];
+
+Eight state[OWN_WORDS];
+uint head, team, member;
+
+uint own_word(uint nth) { return member + TEAM * nth; }
+
+Eight load_word(Address vector, uint word) {
+    if (8 * word >= DIM) return Eight(0.0);
+    return load_floats(vector, 8 * word, DIM);
+}
+
+// A small step would be lost in the sum with 1.
+float softplus(float x) {
+    float small = exp(-abs(x));
+    return max(x, 0.0) + (small < 0.02 ? small * (1.0 - small * (0.5 - small / 3.0)) : log(1.0 + small));
+}
+
+// A row of x is queries, keys and inputs for the delta rule, and inputs, keys and queries for the scan.
+void stage(uint first_row, uint rows) {
+    uint all_keys = args.keys * DIM, all_inputs = args.heads * args.head_dim, width = 2 * all_keys + all_inputs;
+    if (team < 2 * rows) {
+        uint start = IS_DELTA ? (1 - team % 2) * all_keys : all_inputs + team % 2 * all_keys;
+        Address from = float_row(args.x, first_row + team / 2, width) + 4 * (start + head / NEIGHBOURS % args.keys * DIM);
+        Eight words[OWN_WORDS];
+        float squares = 0.0, factor = 1.0;
+        [[unroll]] for (uint w = 0; w < OWN_WORDS; w++) {
+            words[w] = load_word(from, own_word(w));
+            squares = add_dot(squares, words[w], words[w]);
+        }
+        if (IS_DELTA) factor = inversesqrt(subgroupClusteredAdd(squares, TEAM) + args.eps);
+        [[unroll]] for (uint w = 0; w < OWN_WORDS; w++) vectors[team][own_word(w)] = words[w] * factor;
+    }
+    for (uint i = lane_index(); i < rows * TEAMS; i += LANES) {
+        uint element = head * args.head_dim + min(gl_WorkGroupID.x * TEAMS + i % TEAMS, args.head_dim - 1);
+        Address from = float_row(args.x, first_row + i / TEAMS, width);
+        inputs[i / TEAMS][i % TEAMS] = load_float(from, (IS_DELTA ? 2 * all_keys : 0) + element);
+    }
+    if (lane_index() < rows) {
+        uint row = first_row + lane_index();
+        float dt = softplus(view_float(args.step, row, args.heads, head) + load_float(args.step_bias, head));
+        float strength = dt;
+        if (IS_DELTA) strength = sigmoid(view_float(args.beta, row, args.heads, head));
+        gates[lane_index()] = vec2(exp(load_float(args.rate, head) * dt), strength);
+    }
+}
+
+// Two sums, so that neither waits for the other's last step.
+float state_times(uint vector) {
+    float sums[2] = {0.0, 0.0};
+    [[unroll]] for (uint w = 0; w < OWN_WORDS; w++) {
+        Eight word = vectors[vector][own_word(w)];
+        sums[0] = add_dot(sums[0], state[w][0], word[0]);
+        sums[1] = add_dot(sums[1], state[w][1], word[1]);
+    }
+    return subgroupClusteredAdd(sums[0] + sums[1], TEAM);
+}
+
+float advance(uint row, float skip) {
+    float kept = gates[row].x, given = inputs[row][team], written = given;
+    if (IS_DELTA) written -= kept * state_times(2 * row);
+    written *= gates[row].y;
+    [[unroll]] for (uint w = 0; w < OWN_WORDS; w++) state[w] = state[w] * kept + vectors[2 * row][own_word(w)] * written;
+    float read = state_times(2 * row + 1);
+    return IS_DELTA ? read * inversesqrt(float(DIM)) : read + skip * given;
+}
+
+void main() {
+    uint tile = gl_WorkGroupID.z;
+    if (tile >= batch_tiles(args.batch) || rows_from_tile(args.batch, tile) == 0) return;
+    head = gl_WorkGroupID.y;
+    team = lane_index() / TEAM;
+    member = lane_index() % TEAM;
+    uint first = first_row_of_tile(args.batch, tile), end = first + rows_from_tile(args.batch, tile);
+    uint in_head = gl_WorkGroupID.x * TEAMS + team, element = head * args.head_dim + in_head;
+    uint width = args.heads * args.head_dim, page = load4(table_of(args.batch, first, args.state_group), 0);
+    Address kept = float_row(page_in_pool(page, 4 * width * DIM), element, DIM);
+    bool exists = in_head < args.head_dim, has_past = exists && position_of(args.batch, first) > 0;
+
+    [[unroll]] for (uint w = 0; w < OWN_WORDS; w++) state[w] = load_word(kept, has_past ? own_word(w) : WORDS);
+    float skip = 0.0;
+    if (!IS_DELTA) skip = load_float(args.beta.base, head);
+    for (; first < end; first += CHUNK) {
+        uint rows = min(CHUNK, end - first);
+        barrier();
+        stage(first, rows);
+        barrier();
+        [[dont_unroll]] for (uint row = 0; row < rows; row++) {
+            float result = advance(row, skip);
+            if (exists && member == 0) store_float(float_row(args.result, first + row, width), element, result);
+        }
+    }
+    [[unroll]] for (uint w = 0; w < OWN_WORDS; w++) {
+        if (exists && 8 * own_word(w) < DIM) store_floats(kept, 8 * own_word(w), DIM, state[w]);
+    }
+}
