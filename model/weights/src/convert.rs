@@ -133,14 +133,20 @@ fn pieces(tensor: &Tensor) -> impl Iterator<Item = Range<usize>> + use<> {
 
 fn convert(folder: &Folder, tensor: &Tensor, rows: Range<usize>) -> Result<Vec<u8>> {
     let at = |row: usize| (row * tensor.stored_row_bytes()) as u64;
-    let mut bytes = tensor.read(folder, at(rows.start)..at(rows.end))?;
-    if let Some(Rewrite::Interleave { head_dim, rotated }) = tensor.rewrite {
-        bytes = interleave(&bytes, tensor.output_bytes(), head_dim, rotated);
-    }
-    if tensor.stored == tensor.weight.dtype {
+    let bytes = tensor.read(folder, at(rows.start)..at(rows.end))?;
+    let bytes = match tensor.rewrite {
+        Some(Rewrite::Interleave { head_dim, rotated }) => interleave(&bytes, tensor.output_bytes(), head_dim, rotated),
+        Some(Rewrite::SpreadNibbles) => spread_nibbles(bytes),
+        Some(Rewrite::AddOne) | None => bytes,
+    };
+    let adds_one = matches!(tensor.rewrite, Some(Rewrite::AddOne));
+    if tensor.stored == tensor.weight.dtype && !adds_one {
         return Ok(bytes);
     }
-    let values = decode(tensor.stored, &bytes);
+    let mut values = decode(tensor.stored, &bytes);
+    if adds_one {
+        values.iter_mut().for_each(|value| *value += 1.0);
+    }
     let mut blocks = vec![0; tensor.weight.dtype.bytes_for(values.len())];
     baton_quant::quantize(tensor.weight.dtype, &values, &mut blocks);
     Ok(blocks)
@@ -155,4 +161,33 @@ fn interleave(bytes: &[u8], output_bytes: usize, head_dim: usize, rotated: usize
         }
     }
     reordered
+}
+
+/// A block is its scale, and then sixteen bytes of two elements each.
+fn spread_nibbles(mut bytes: Vec<u8>) -> Vec<u8> {
+    for [_scale, pairs @ ..] in bytes.as_chunks_mut::<{ DType::MXFP4.block_bytes() }>().0 {
+        let element = |index: usize| (pairs[index / 2] >> (index % 2 * 4)) & 0xf;
+        *pairs = std::array::from_fn(|index| element(index) | (element(index + 16) << 4));
+    }
+    bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use baton_ir::Weight;
+
+    use super::*;
+
+    #[test]
+    fn a_recipe_keeps_the_wording_under_which_caches_were_written() {
+        let tensor = Tensor {
+            weight: Weight { name: "q".into(), dtype: DType::Q8_0, rows: 2, cols: 32 },
+            stored: DType::F16,
+            runs: vec![Run { file: "m".into(), offset: 8, len: 128 }],
+            rewrite: Some(Rewrite::Interleave { head_dim: 2, rotated: 2 }),
+        };
+        let entry = "Tensor { weight: Weight { name: \"q\", dtype: Q8_0, rows: 2, cols: 32 }, stored: F16, \
+                     file: \"m\", offset: 8, interleave: Some(Interleave { head_dim: 2, rotated: 2 }) }";
+        assert_eq!(Conversion::new(vec![&tensor, &tensor]).recipe(), format!("[({entry}, 0), ({entry}, 128)]"));
+    }
 }

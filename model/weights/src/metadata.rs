@@ -32,6 +32,26 @@ impl Metadata {
         self.values.get(key)
     }
 
+    pub fn remove(&mut self, key: &str) -> Option<MetaValue> {
+        self.values.remove(key)
+    }
+
+    /// Gives another start to every key that has this one.
+    pub(crate) fn rename_under(&mut self, old: &str, new: &str) {
+        let rename = |key: String| key.strip_prefix(old).map(|rest| format!("{new}{rest}")).unwrap_or(key);
+        self.values = std::mem::take(&mut self.values).into_iter().map(|(key, value)| (rename(key), value)).collect();
+    }
+
+    /// Shortens a list.
+    pub(crate) fn truncate(&mut self, key: &str, len: usize) {
+        match self.values.get_mut(key) {
+            Some(MetaValue::Ints(list)) => list.truncate(len),
+            Some(MetaValue::Floats(list)) => list.truncate(len),
+            Some(MetaValue::Strings(list)) => list.truncate(len),
+            _ => {}
+        }
+    }
+
     /// In the order of the keys.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &MetaValue)> {
         self.values.iter().map(|(key, value)| (key.as_str(), value))

@@ -32,6 +32,10 @@ pub(crate) struct Run {
 pub(crate) enum Rewrite {
     /// Reorders a projection's outputs, so that each head's rotary pair `i` and `i + rotated / 2` becomes adjacent.
     Interleave { head_dim: usize, rotated: usize },
+    /// Moves the halves of each byte of an MXFP4 block from neighbouring elements to elements 16 apart.
+    SpreadNibbles,
+    /// Gemma's norms multiply by one more than their weight.
+    AddOne,
 }
 
 impl Tensor {

@@ -16,7 +16,7 @@ const LAYERS_OF_27B: usize = 62;
 
 pub(super) const GEMMA3: Architecture = Architecture {
     name: "gemma3",
-    hub_names: &[],
+    hub_names: &["gemma3_text"],
     pairing: Some(Pairing::Halves),
     follows: &[WINDOW, SCALE, LOGIT_CAP],
     read,

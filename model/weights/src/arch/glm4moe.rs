@@ -12,7 +12,7 @@ use crate::Result;
 
 pub(super) const GLM4_MOE: Architecture = Architecture {
     name: "glm4moe",
-    hub_names: &[],
+    hub_names: &["glm4_moe"],
     pairing: Some(Pairing::Halves),
     follows: &[EXPERTS],
     read: |keys, shape| shape.read_experts(keys, Scoring::Sigmoid, Weights::Raw),

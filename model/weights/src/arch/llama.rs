@@ -8,7 +8,7 @@ use crate::Result;
 
 pub(super) const LLAMA: Architecture = Architecture {
     name: "llama",
-    hub_names: &["llama", "mistral"],
+    hub_names: &["llama", "mistral", "mixtral"],
     pairing: Some(Pairing::Adjacent),
     follows: &[EXPERTS],
     read: |keys, shape| shape.read_experts(keys, Scoring::Softmax, Weights::Normalised),

@@ -7,7 +7,7 @@ use crate::Result;
 
 pub(super) const MINIMAX_M2: Architecture = Architecture {
     name: "minimax-m2",
-    hub_names: &[],
+    hub_names: &["minimax_m2"],
     pairing: Some(Pairing::Halves),
     follows: &[EXPERTS],
     read: |keys, shape| shape.read_experts(keys, Scoring::Sigmoid, Weights::Normalised),

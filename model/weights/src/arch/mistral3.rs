@@ -9,8 +9,13 @@ use super::{
 };
 use crate::Result;
 
-pub(super) const MISTRAL3: Architecture =
-    Architecture { name: "mistral3", hub_names: &[], follows: &[EXPERTS, TEMPERATURE, YARN_DAMPING], read, ..LLAMA };
+pub(super) const MISTRAL3: Architecture = Architecture {
+    name: "mistral3",
+    hub_names: &["ministral3"],
+    follows: &[EXPERTS, TEMPERATURE, YARN_DAMPING],
+    read,
+    ..LLAMA
+};
 
 fn read(keys: Keys, shape: &mut Shape) -> Result<()> {
     if let Some(rate) = keys.number(TEMPERATURE)? {

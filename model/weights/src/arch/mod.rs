@@ -49,7 +49,7 @@ const ARCHITECTURES: [&Architecture; 13] = [
 pub(crate) struct Architecture {
     /// GGUF's `general.architecture`.
     pub name: &'static str,
-    /// Values of `model_type` in config.json.
+    /// Values of `model_type` in config.json, if its safetensors are read.
     hub_names: &'static [&'static str],
     /// Of the rotary embedding, if there is one, in GGUF's layout. Safetensors always pair halves.
     pairing: Option<Pairing>,

@@ -8,7 +8,7 @@ use crate::Result;
 pub(super) const QWEN3: Architecture = Architecture { name: "qwen3", hub_names: &["qwen3"], layer, ..QWEN2 };
 
 pub(super) const QWEN3_MOE: Architecture =
-    Architecture { name: "qwen3moe", hub_names: &[], follows: &[EXPERTS], ..QWEN3 };
+    Architecture { name: "qwen3moe", hub_names: &["qwen3_moe"], follows: &[EXPERTS], ..QWEN3 };
 
 fn layer(g: &mut GraphBuilder, w: &Layer, x: Value) -> Result<Value> {
     let h = w.norm(g, "attn_norm", x)?;

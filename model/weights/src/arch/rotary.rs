@@ -115,6 +115,9 @@ impl Ramp {
 /// YaRN sharpens attention by the logarithm of its factor. Mistral's models take some or all of that back.
 fn yarn_magnitude(keys: Keys, factor: f32) -> Result<f32> {
     let sharpening = |share: f32| 1.0 + 0.1 * share * factor.max(1.0).ln();
-    let usual = sharpening(1.0) / sharpening(keys.number(YARN_DAMPING)?.unwrap_or(0.0));
+    let usual = match keys.number(YARN_DAMPING)? {
+        Some(damping) => sharpening(keys.number("rope.scaling.mscale")?.unwrap_or(1.0)) / sharpening(damping),
+        None => sharpening(1.0),
+    };
     Ok(keys.number("rope.scaling.yarn_attn_factor")?.unwrap_or(usual))
 }

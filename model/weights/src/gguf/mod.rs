@@ -3,16 +3,21 @@
 mod block_types;
 mod cursor;
 mod header;
+mod ollama;
+
+use baton_ir::DType;
 
 use self::header::{Entry, Header};
 use crate::{
     Error, Metadata, Result, Source,
     source::SourceFile,
-    tensor::{Tensor, Tensors},
+    tensor::{Rewrite, Tensor, Tensors},
 };
 
-/// Ollama keeps a model's vision and audio towers and their projector in the same file as the text model.
-const OTHER_MODALITIES: [&str; 3] = ["v.", "a.", "mm."];
+/// Ollama keeps a model's vision and audio towers, their projector and its draft layers in the text model's file.
+const OTHER_MODELS: [&str; 4] = ["v.", "a.", "mm.", "mtp."];
+/// Ollama's first gpt-oss files gave MXFP4 a number that had fallen out of use, and their own order of elements.
+const OLLAMAS_MXFP4: u32 = 4;
 
 /// A GGUF model of which the first part has been read.
 pub(crate) struct Gguf {
@@ -25,10 +30,13 @@ impl Gguf {
     /// `name` is any part.
     pub fn open(source: &dyn Source, name: &str) -> Result<Gguf> {
         let file = SourceFile::require(source, name)?;
-        let named = header::parse(file)?;
+        let mut named = header::parse(file)?;
         let parts = match named.metadata.uint("split.count") {
             Some(count @ 2..) => part_names(&file, count)?,
-            _ => return Ok(Gguf { parts: vec![name.to_owned()], first: named }),
+            _ => {
+                ollama::translate(&mut named);
+                return Ok(Gguf { parts: vec![name.to_owned()], first: named });
+            }
         };
         let first = if parts[0] == name { check_place(&file, named, 0)? } else { parse_part(source, &parts, 0)? };
         Ok(Gguf { parts, first })
@@ -68,10 +76,14 @@ impl Gguf {
 }
 
 fn is_of_text_model(entry: &Entry) -> bool {
-    !OTHER_MODALITIES.iter().any(|prefix| entry.name.starts_with(prefix))
+    !OTHER_MODELS.iter().any(|prefix| entry.name.starts_with(prefix))
 }
 
 fn tensor(entry: &Entry, file: &SourceFile) -> Result<Tensor> {
+    if entry.type_id == OLLAMAS_MXFP4 && entry.name.contains("_exps.") {
+        let tensor = Tensor::new(entry.name.clone(), DType::MXFP4, &entry.dimensions, file, entry.offset)?;
+        return Ok(Tensor { rewrite: Some(Rewrite::SpreadNibbles), ..tensor });
+    }
     let dtype = block_types::dtype(entry.type_id, &entry.name, file)?;
     Tensor::new(entry.name.clone(), dtype, &entry.dimensions, file, entry.offset)
 }

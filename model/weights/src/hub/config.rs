@@ -7,12 +7,12 @@ use serde_json::Value;
 use super::json::meta_value;
 use crate::{Error, MetaValue, Metadata, Result, arch::Architecture};
 
-const EPS: &str = "attention.layer_norm_rms_epsilon";
-/// transformers' default for every architecture here.
-const DEFAULT_EPS: f32 = 1e-6;
+/// Values of `model_type` whose weights GGUF rearranges in ways that Baton does not repeat.
+const GGUF_ONLY: [&str; 7] =
+    ["gpt_oss", "qwen3_next", "qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text", "nemotron_h"];
 
 /// Names in config.json, and under the architecture's name in GGUF.
-const SIZES: [(&str, &str); 11] = [
+const SIZES: [(&str, &str); 25] = [
     ("num_hidden_layers", "block_count"),
     ("hidden_size", "embedding_length"),
     ("intermediate_size", "feed_forward_length"),
@@ -22,17 +22,32 @@ const SIZES: [(&str, &str); 11] = [
     ("num_key_value_heads", "attention.head_count_kv"),
     ("head_dim", "attention.key_length"),
     ("head_dim", "attention.value_length"),
-    ("rms_norm_eps", EPS),
+    ("rms_norm_eps", "attention.layer_norm_rms_epsilon"),
+    ("is_causal", "attention.causal"),
+    ("sliding_window_pattern", "attention.sliding_window_pattern"),
+    ("rotary_dim", "rope.dimension_count"),
+    ("rope_local_base_freq", "rope.freq_base_swa"),
+    ("attn_logit_softcapping", "attn_logit_softcapping"),
+    ("final_logit_softcapping", "final_logit_softcapping"),
     ("num_local_experts", "expert_count"),
+    ("num_experts", "expert_count"),
+    ("n_routed_experts", "expert_count"),
+    ("num_experts_per_tok", "expert_used_count"),
+    ("norm_topk_prob", "expert_weights_norm"),
+    ("routed_scaling_factor", "expert_weights_scale"),
+    ("n_group", "expert_group_count"),
+    ("topk_group", "expert_group_used_count"),
+    ("num_nextn_predict_layers", "nextn_predict_layers"),
 ];
 
 /// The same for a rotary scaling's settings, under `rope.scaling`.
-const SCALING: [(&str, &str); 6] = [
+const SCALING: [(&str, &str); 7] = [
     ("factor", "factor"),
     ("original_max_position_embeddings", "original_context_length"),
     ("attention_factor", "yarn_attn_factor"),
     ("beta_fast", "yarn_beta_fast"),
     ("beta_slow", "yarn_beta_slow"),
+    ("mscale", "mscale"),
     ("mscale_all_dim", "yarn_log_multiplier"),
 ];
 
@@ -52,11 +67,15 @@ impl Config {
         let mut set = |key: &str, value: Option<MetaValue>| {
             value.map(|value| metadata.insert(format!("{architecture}.{key}"), value));
         };
-        set(EPS, Some(MetaValue::Float(DEFAULT_EPS)));
         for (name, key) in SIZES {
             set(key, meta_value(&self.0[name]));
         }
-        set("attention.causal", meta_value(&self.0["is_causal"]));
+        set("block_count", self.layers_with_drafts().map(MetaValue::Uint));
+        set("attention.causal", (self.0["use_bidirectional_attention"] == true).then_some(MetaValue::Bool(false)));
+        let scale = self.0["query_pre_attn_scalar"].as_f64().map(|len| 1.0 / (len as f32).sqrt());
+        set("attention.scale", scale.map(MetaValue::Float));
+        set("attention.temperature_scale", meta_value(self.rotary("llama_4_scaling_beta")));
+        set("attention.sliding_window_pattern", self.windowed_layers().map(MetaValue::Bools));
         set("attention.sliding_window", meta_value(self.window()));
         set("rope.freq_base", meta_value(self.rotary("rope_theta")));
         set("rope.dimension_count", self.rotated().map(MetaValue::Uint));
@@ -70,6 +89,16 @@ impl Config {
         Ok(metadata)
     }
 
+    pub fn refuse_gguf_only(&self) -> Result<()> {
+        match GGUF_ONLY.into_iter().find(|name| self.0["model_type"] == *name) {
+            Some(name) => Err(Error::unsupported(
+                format!("Baton runs `{name}` models from GGUF files, and not from safetensors"),
+                "use a GGUF file of this model",
+            )),
+            None => Ok(()),
+        }
+    }
+
     pub fn refuse_unfollowed(&self) -> Result<()> {
         let packing = [&self.0["quantization_config"], &self.0["quantization"]].into_iter().find(|v| !v.is_null());
         if let Some(packing) = packing {
@@ -79,7 +108,11 @@ impl Config {
                 "use a GGUF file of this model, or its original weights with --quantize",
             ));
         }
-        if let Some(activation) = self.0["hidden_act"].as_str().filter(|name| !["silu", "swish"].contains(name)) {
+        let (key, followed) = match self.architecture()? {
+            "gemma3" => ("hidden_activation", &["gelu_pytorch_tanh"][..]),
+            _ => ("hidden_act", &["silu", "swish"][..]),
+        };
+        if let Some(activation) = self.0[key].as_str().filter(|name| !followed.contains(name)) {
             return Err(Error::lacking(format_args!("the activation `{activation}`")));
         }
         if *self.rotary("truncate") == false {
@@ -130,6 +163,14 @@ impl Config {
         Some((head_dim as f64 * self.rotary("partial_rotary_factor").as_f64()?) as u64)
     }
 
+    fn layers_with_drafts(&self) -> Option<u64> {
+        self.0["num_hidden_layers"].as_u64()?.checked_add(self.0["num_nextn_predict_layers"].as_u64()?)
+    }
+
+    fn windowed_layers(&self) -> Option<Vec<bool>> {
+        Some(self.0["layer_types"].as_array()?.iter().map(|layer| layer != "full_attention").collect())
+    }
+
     /// People add a scaling to config.json and leave `max_position_embeddings` as it was.
     fn extended_context(&self) -> Option<u64> {
         let extended = self.rotary("original_max_position_embeddings").as_f64()? * self.rotary("factor").as_f64()?;
@@ -138,8 +179,8 @@ impl Config {
 
     /// Null unless some layer uses it. Qwen's files give a window, and switch it off or start it past the last layer.
     fn window(&self) -> &Value {
-        let is_used = match self.0["layer_types"].as_array() {
-            Some(layers) => layers.iter().any(|layer| layer != "full_attention"),
+        let is_used = match self.windowed_layers() {
+            Some(layers) => layers.contains(&true),
             None if self.0["model_type"].as_str().is_some_and(|name| name.starts_with("qwen")) => {
                 let first_windowed = self.0["max_window_layers"].as_u64();
                 self.0["use_sliding_window"] == true && first_windowed < self.0["num_hidden_layers"].as_u64()

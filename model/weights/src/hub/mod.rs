@@ -1,13 +1,15 @@
 //! A folder in Hugging Face's layout, presented with GGUF's keys, tensor names and layout.
 
 mod config;
+mod defaults;
 mod json;
+mod names;
 mod pre_tokenizer;
 mod safetensors;
 mod special_tokens;
 mod vocabulary;
 
-use baton_ir::{Pairing, Rotary};
+use baton_ir::{DType, Pairing, Rotary};
 use serde_json::Value;
 
 use self::config::Config;
@@ -47,16 +49,17 @@ impl<'a> Hub<'a> {
             message: format!("{} is missing", source.describe(CONFIG)),
             help: "name a GGUF file, or a folder with config.json, tokenizer.json and safetensors files".into(),
         })?;
-        Ok(Hub { source, config: Config(config) })
+        Ok(Hub { source, config: Config(defaults::complete(config)) })
     }
 
     /// What config.json says, which is quick to read.
     pub fn model_keys(&self) -> Result<Metadata> {
+        self.config.refuse_gguf_only()?;
         self.config.metadata()
     }
 
     pub fn metadata(&self) -> Result<Metadata> {
-        let mut metadata = self.model_keys()?;
+        let mut metadata = self.config.metadata()?;
         let generation: Value = json::read(self.source, "generation_config.json")?.unwrap_or_default();
         for (name, key) in SAMPLING {
             if let Some(value) = json::meta_value(&generation[name]) {
@@ -76,7 +79,8 @@ impl<'a> Hub<'a> {
         if self.source.size(PROJECTION).is_some() {
             return Err(Error::lacking(format_args!("a projection after pooling ({PROJECTION})")));
         }
-        let mut tensors = safetensors::read(self.source)?;
+        let architecture = self.config.architecture()?;
+        let mut tensors = safetensors::read(self.source, architecture)?;
         if self.config.promises_head() && self.source.size(POOLING).is_none() && tensors.find(OUTPUT).is_none() {
             return Err(Error::damaged("the model lacks the tensor lm_head.weight, and its embeddings are not tied"));
         }
@@ -85,6 +89,11 @@ impl<'a> Hub<'a> {
             let is_rotated = |name: &str| name.contains(".attn_q.") || name.contains(".attn_k.");
             for tensor in tensors.iter_mut().filter(|tensor| is_rotated(&tensor.weight.name)) {
                 tensor.rewrite = Some(order);
+            }
+        }
+        if architecture == "gemma3" {
+            for tensor in tensors.iter_mut().filter(|tensor| tensor.weight.name.ends_with("norm.weight")) {
+                (tensor.weight.dtype, tensor.rewrite) = (DType::F32, Some(Rewrite::AddOne));
             }
         }
         Ok(tensors)

@@ -89,6 +89,10 @@ fn sentence_piece(normalizing: &[&Value], splitting: &[&Value]) -> Option<Scheme
     let space_prefix = match (normalizing, splitting) {
         ([first, second], []) if prepends(first) && marks_spaces(second) => true,
         ([only], []) if marks_spaces(only) => false,
+        // Gemma's then splits at spaces, of which none are left.
+        ([only], [split]) if marks_spaces(only) && split["type"] == "Split" && split["pattern"]["String"] == " " => {
+            false
+        }
         ([], [step]) if step["type"] == "Metaspace" && step["replacement"] == SPACE_MARK && step["split"] != true => {
             step["prepend_scheme"] != "never" && step["add_prefix_space"] != false
         }

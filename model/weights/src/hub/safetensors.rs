@@ -8,7 +8,7 @@ use baton_ir::{Bytes, DType};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::json;
+use super::{json, names};
 use crate::{
     Error, Result, Source, download_faults,
     source::SourceFile,
@@ -22,23 +22,6 @@ const LENGTH_BYTES: u64 = 8;
 const LONGEST_HEADER: Bytes = Bytes(100_000_000);
 /// Enough to recognise a file that is something else.
 const FIRST_READ: u64 = 1024;
-
-const MODULES: [(&str, &str); 3] = [("embed_tokens", "token_embd"), ("norm", "output_norm"), ("lm_head", "output")];
-const LAYER_MODULES: [(&str, &str); 11] = [
-    ("input_layernorm", "attn_norm"),
-    ("self_attn.q_proj", "attn_q"),
-    ("self_attn.k_proj", "attn_k"),
-    ("self_attn.v_proj", "attn_v"),
-    ("self_attn.q_norm", "attn_q_norm"),
-    ("self_attn.k_norm", "attn_k_norm"),
-    ("self_attn.o_proj", "attn_output"),
-    ("post_attention_layernorm", "ffn_norm"),
-    ("mlp.gate_proj", "ffn_gate"),
-    ("mlp.up_proj", "ffn_up"),
-    ("mlp.down_proj", "ffn_down"),
-];
-/// Old checkpoints saved the rotary frequencies, which transformers recomputes from config.json.
-const RECOMPUTED: &str = "rotary_emb.inv_freq";
 
 #[derive(Deserialize)]
 struct Index {
@@ -54,11 +37,11 @@ struct Entry {
     data_offsets: [u64; 2],
 }
 
-pub(super) fn read(source: &dyn Source) -> Result<Tensors> {
+pub(super) fn read(source: &dyn Source, architecture: &str) -> Result<Tensors> {
     let mut tensors = Tensors::default();
     for name in file_names(source)? {
         let file = SourceFile::require(source, &name)?;
-        tensors.add_file(&file, list(&file)?)?;
+        tensors.add_file(&file, list(&file, architecture)?)?;
     }
     Ok(tensors)
 }
@@ -78,13 +61,18 @@ fn file_names(source: &dyn Source) -> Result<BTreeSet<String>> {
     Ok(index.weight_map.into_values().collect())
 }
 
-fn list(file: &SourceFile) -> Result<Vec<Tensor>> {
+fn list(file: &SourceFile, architecture: &str) -> Result<Vec<Tensor>> {
     let data_start = data_start(file)?;
     let damaged = |cause| Error::damaged(format!("{file} has a damaged header: {cause}"));
     let header = file.read(LENGTH_BYTES..data_start)?;
     let header: BTreeMap<String, Value> = serde_json::from_slice(&header).map_err(damaged)?;
-    let entries = header.into_iter().filter(|(name, _)| name != "__metadata__" && !name.ends_with(RECOMPUTED));
-    entries.map(|(name, entry)| tensor(&name, Entry::deserialize(entry).map_err(damaged)?, file, data_start)).collect()
+    let entries = header.into_iter().filter(|(name, _)| name != "__metadata__" && names::is_needed(name));
+    let renamed = entries.map(|(name, entry)| {
+        let mut tensor = tensor(&name, Entry::deserialize(entry).map_err(damaged)?, file, data_start)?;
+        tensor.weight.name = names::in_gguf(architecture, &name);
+        Ok(tensor)
+    });
+    renamed.collect()
 }
 
 fn data_start(file: &SourceFile) -> Result<u64> {
@@ -109,20 +97,9 @@ fn tensor(name: &str, mut entry: Entry, file: &SourceFile, data_start: u64) -> R
     })?;
     entry.shape.reverse();
     let [start, end] = entry.data_offsets;
-    let renamed = gguf_name(name).unwrap_or_else(|| name.to_owned());
-    let tensor = Tensor::new(renamed, dtype, &entry.shape, file, data_start.saturating_add(start))?;
+    let tensor = Tensor::new(name.to_owned(), dtype, &entry.shape, file, data_start.saturating_add(start))?;
     if end.checked_sub(start) != Some(tensor.weight.bytes().0) {
         return Err(Error::damaged(format!("{file} is damaged: the bytes of {name} do not match its shape")));
     }
     Ok(tensor)
-}
-
-/// Models that only embed have no `model.` in front.
-fn gguf_name(name: &str) -> Option<String> {
-    let (module, suffix) = name.strip_prefix("model.").unwrap_or(name).rsplit_once('.')?;
-    let rename = |table: &[(&str, &'static str)], module| table.iter().find(|row| row.0 == module).map(|row| row.1);
-    match module.strip_prefix("layers.").and_then(|rest| rest.split_once('.')) {
-        Some((layer, module)) => Some(format!("blk.{layer}.{}.{suffix}", rename(&LAYER_MODULES, module)?)),
-        None => Some(format!("{}.{suffix}", rename(&MODULES, module)?)),
-    }
 }

@@ -143,8 +143,8 @@ fn each_tensors_own_type_and_the_headers_alignment_count() {
 #[test]
 fn an_unknown_architecture_or_block_type_is_named() {
     let mut raw = RawModel::tiny("qwen3");
-    raw.tensor("blk.0.ffn_up.weight").type_id = 17;
-    assert_bytes_refused(&raw.bytes(), &["blk.0.ffn_up.weight", "IQ2_XS"]);
+    raw.tensor("blk.0.ffn_up.weight").type_id = 35;
+    assert_bytes_refused(&raw.bytes(), &["blk.0.ffn_up.weight", "TQ2_0"]);
     assert_bytes_refused(&raw.with("general.architecture", text("rwkv7")).bytes(), &["`rwkv7`", "llama, qwen2"]);
 }
 

@@ -6,8 +6,9 @@ use std::{
 };
 
 use baton_weights::{MetaValue, Metadata, Model};
+use tempfile::TempDir;
 
-use crate::running::{bytes_of, tiny};
+use crate::running::{assert_matches_llama_cpp, bytes_of, tiny};
 
 #[derive(Clone)]
 pub struct RawTensor {
@@ -57,6 +58,18 @@ impl RawModel {
     pub fn write(&self, folder: &Path, name: &str) -> PathBuf {
         fs::write(folder.join(name), self.bytes()).unwrap();
         folder.join(name)
+    }
+
+    /// The model lasts as long as the folder.
+    pub fn open(&self) -> (TempDir, Model) {
+        let folder = tempfile::tempdir().unwrap();
+        let model = Model::open(&self.write(folder.path(), "m"), None).unwrap();
+        (folder, model)
+    }
+
+    #[track_caller]
+    pub fn assert_matches(&self, name: &str) {
+        assert_matches_llama_cpp(&self.write(tempfile::tempdir().unwrap().path(), "m"), name);
     }
 
     pub fn bytes(&self) -> Vec<u8> {

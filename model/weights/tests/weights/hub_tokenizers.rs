@@ -114,11 +114,13 @@ fn sentencepiece_scores_follow_the_order_of_the_merges() {
     });
     let replace = json!({"type": "Replace", "pattern": {"String": " "}, "content": "▁"});
     let normalizer = json!({"type": "Sequence", "normalizers": [{"type": "Prepend", "prepend": "▁"}, replace]});
+    let at_spaces = json!({"type": "Split", "pattern": {"String": " "}, "behavior": "MergedWithPrevious"});
     let metaspace = |scheme| json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": false});
     for (tokenizer, space_prefix) in [
         (json!({"model": model, "normalizer": normalizer}), true),
         (json!({"model": model, "pre_tokenizer": metaspace("first")}), true),
         (json!({"model": model, "pre_tokenizer": metaspace("never")}), false),
+        (json!({"model": model, "normalizer": replace, "pre_tokenizer": at_spaces}), false),
     ] {
         let metadata = read(&[("tokenizer.json", tokenizer)]).unwrap();
         assert_eq!(metadata.string("tokenizer.ggml.model"), Some("llama"));

@@ -18,13 +18,16 @@ pub struct HubModel {
     pub shards: usize,
     /// What stands before every tensor's name but the head's.
     pub prefix: &'static str,
+    /// Parts of the usual names, and what this model has in their place.
+    pub respelled: Vec<(&'static str, &'static str)>,
 }
 
 impl HubModel {
     pub fn tiny(name: &str) -> HubModel {
         let raw = RawModel::tiny(name);
-        let size = |key: &str| raw.metadata.uint(&format!("{name}.{key}"));
-        let number = |key: &str| raw.metadata.float(&format!("{name}.{key}"));
+        let architecture = raw.metadata.string("general.architecture").unwrap();
+        let size = |key: &str| raw.metadata.uint(&format!("{architecture}.{key}"));
+        let number = |key: &str| raw.metadata.float(&format!("{architecture}.{key}"));
         let mut config = json!({
             "architectures": ["TinyForCausalLM"], "model_type": name, "hidden_act": "silu", "vocab_size": 384,
             "num_hidden_layers": size("block_count"), "hidden_size": size("embedding_length"),
@@ -45,10 +48,10 @@ impl HubModel {
             "added_tokens": Value::from_iter(added), "normalizer": {"type": "NFC"}, "pre_tokenizer": split_by(QWEN2_PATTERN),
             "model": {
                 "type": "BPE", "vocab": Value::from_iter(tokens.skip(3)),
-                "merges": raw.metadata.strings("tokenizer.ggml.merges"),
+                "merges": raw.metadata.strings("tokenizer.ggml.merges").unwrap_or_default(),
             },
         });
-        HubModel { raw, config, tokenizer, shards: 1, prefix: "model." }
+        HubModel { raw, config, tokenizer, shards: 1, prefix: "model.", respelled: vec![] }
     }
 
     pub fn with(mut self, settings: Value) -> HubModel {
@@ -79,9 +82,11 @@ impl HubModel {
         folder
     }
 
-    /// For llama, each head's even rotary outputs go before its odd ones.
+    /// For Llama and Mistral, each head's even rotary outputs go before its odd ones.
     fn in_hub_order(&self, tensor: &RawTensor) -> Vec<u8> {
-        let rotated = self.raw.metadata.uint("llama.rope.dimension_count");
+        let rotated = ["llama", "mistral3"]
+            .iter()
+            .find_map(|name| self.raw.metadata.uint(&format!("{name}.rope.dimension_count")));
         let is_rotated = tensor.name.contains("attn_q") || tensor.name.contains("attn_k");
         let Some(rotated) = rotated.filter(|_| is_rotated).map(|rotated| rotated as usize) else {
             return tensor.bytes.clone();
@@ -95,17 +100,33 @@ impl HubModel {
         if name == "output.weight" {
             return "lm_head.weight".into();
         }
-        let words = name.split('.').map(|word| match word.split_once('_') {
+        let name = name.replace("exp_probs_b.bias", "mlp.gate.e_score_correction_bias");
+        let words = Vec::from_iter(name.split('.'));
+        if let [_, layer, matrix, expert, _] = words[..]
+            && expert.parse::<usize>().is_ok()
+        {
+            return self
+                .spelled(&format!("layers.{layer}.mlp.experts.{expert}.{}_proj.weight", &matrix["ffn_".len()..]));
+        }
+        let words = words.into_iter().map(|word| match word.split_once('_') {
             Some(("token", "embd")) => "embed_tokens".into(),
             Some(("output", "norm")) => "norm".into(),
             Some(("attn", "norm")) => "input_layernorm".into(),
-            Some(("ffn", "norm")) => "post_attention_layernorm".into(),
+            Some(("ffn", "gate_inp")) => "mlp.gate".into(),
+            Some(("ffn", matrix)) if matrix.ends_with("_shexp") => {
+                format!("mlp.shared_experts.{}", matrix.replace("shexp", "proj"))
+            }
+            Some(("ffn", "norm") | ("post", "attention_norm")) => "post_attention_layernorm".into(),
             Some(("attn", norm @ ("q_norm" | "k_norm"))) => format!("self_attn.{norm}"),
             Some(("attn", matrix)) => format!("self_attn.{}_proj", &matrix[..1]),
             Some(("ffn", matrix)) => format!("mlp.{matrix}_proj"),
             _ => word.replace("blk", "layers"),
         });
-        format!("{}{}", self.prefix, words.collect::<Vec<_>>().join("."))
+        self.spelled(&words.collect::<Vec<_>>().join("."))
+    }
+
+    fn spelled(&self, name: &str) -> String {
+        self.respelled.iter().fold(format!("{}{name}", self.prefix), |name, (usual, own)| name.replace(usual, own))
     }
 }
 
