@@ -1,5 +1,6 @@
 //! Tests of the crate through its public interface.
 
+mod built_in;
 mod families;
 mod fixtures;
 mod grammars;
