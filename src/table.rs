@@ -71,3 +71,10 @@ pub fn span(seconds: u64) -> String {
     let count = seconds / length;
     format!("{count} {unit}{}", if count == 1 { "" } else { "s" })
 }
+
+/// A number and the prefix of its unit, such as `1.5 G`.
+pub fn scaled(value: f64) -> String {
+    let prefixes = [("T", 1e12), ("G", 1e9), ("M", 1e6)];
+    let (prefix, size) = prefixes.into_iter().find(|(_, size)| value >= *size).unwrap_or(("k", 1e3));
+    format!("{:.1} {prefix}", value / size)
+}

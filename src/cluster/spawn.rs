@@ -26,8 +26,8 @@ use tokio::{
 use super::worker_config;
 use crate::flags::DeviceFlags;
 
-/// Baton's other variables stand for flags, which are the parent's.
-const INHERITED: [&str; 4] = ["BATON_HOME", "BATON_LOG", "BATON_LOG_FORMAT", "BATON_CPU_PATH"];
+/// The starts of their names. Baton's other variables stand for flags, which are the parent's.
+const INHERITED: [&str; 5] = ["BATON_HOME", "BATON_LOG", "BATON_CPU_", "BATON_HIP_", "BATON_VULKAN_"];
 
 /// The pause before a server starts a worker again that has ended.
 const RESTART: Duration = Duration::from_secs(1);
@@ -86,8 +86,9 @@ impl Child {
     async fn start(Recipe { name, flags, key, .. }: &Recipe) -> Result<Child> {
         let mut command = Command::new(env::current_exe().context("cannot find Baton's own program to spawn workers")?);
         command.args(["worker", "--spawned", "--name", name]).args(flags.to_arguments());
+        let is_inherited = |name: &str| INHERITED.iter().any(|start| name.starts_with(start));
         for (variable, _) in env::vars_os() {
-            if variable.to_str().is_some_and(|name| name.starts_with("BATON_") && !INHERITED.contains(&name)) {
+            if variable.to_str().is_some_and(|name| name.starts_with("BATON_") && !is_inherited(name)) {
                 command.env_remove(variable);
             }
         }

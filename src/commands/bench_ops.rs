@@ -1,19 +1,23 @@
 //! `baton bench --ops`: each GPU kernel's time, by the card's own clock.
 
+use std::fmt;
+
 use anyhow::{Result, bail};
-use baton_ir::{Backend, DeviceKind};
+use baton_discovery::{DeviceName, Purpose};
+use baton_ir::{BackendError, DeviceKind};
 use baton_store::Home;
 use baton_vulkan::{KernelTiming, Profile};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::print;
 use crate::{
-    Usage, devices,
-    flags::{DeviceFlags, Devices},
+    Usage,
+    devices::{self, Gpu},
+    flags::DeviceFlags,
 };
 
-#[derive(Serialize)]
-struct Report {
+#[derive(Serialize, Deserialize)]
+pub struct Report {
     device: String,
     description: String,
     /// Of a plain copy, counting what is read and what is written.
@@ -23,7 +27,7 @@ struct Report {
 }
 
 /// The mean of one kernel's dispatches.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 struct Line {
     kernel: String,
     rows: usize,
@@ -34,30 +38,33 @@ struct Line {
 }
 
 pub fn run(flags: &DeviceFlags, json: bool) -> Result<()> {
-    let indices = match &flags.device {
-        None | Some(Devices::Auto) => vec![None],
-        Some(Devices::Named(names))
-            if !names.is_empty() && names.iter().all(|name| name.kind == DeviceKind::Vulkan) =>
-        {
-            names.iter().map(|name| name.index).collect()
-        }
-        Some(other) => bail!(Usage(format!("--ops times GPU kernels, and cannot time {other}; use --device vulkan"))),
-    };
+    let mut wanted = flags.wanted();
+    if flags.is_auto() {
+        wanted = vec![DeviceName::Gpu];
+    } else if wanted.is_empty() || !wanted.iter().all(|name| name.is_for_cards()) {
+        bail!(Usage("--ops times only GPU kernels; use --device vulkan, hip or gpu".into()));
+    }
     let (home, mut reports) = (Home::from_env()?, Vec::new());
-    for index in indices {
-        for (name, vulkan) in devices::vulkan(index, home.cache())? {
-            tracing::info!("timing the kernels of {name}");
-            reports.push(Report::new(name.to_string(), vulkan.device().description.clone(), vulkan.profile()?));
-        }
+    let inventory = devices::discover(&devices::prober(home.cache())?, &wanted, Purpose::Start);
+    if flags.is_auto() && inventory.choose(&wanted).is_empty() {
+        wanted = vec![DeviceName::All(DeviceKind::Vulkan)];
+    }
+    wanted.iter().try_for_each(|&name| inventory.require(name))?;
+    for choice in inventory.choose(&wanted) {
+        let (name, gpu) = Gpu::open(choice.api, &choice.card.address, home.cache())?;
+        tracing::info!("timing the kernels of {name}");
+        reports.push(Report::of(name, &gpu)?);
     }
     if json {
         return print(serde_json::json!({ "devices": reports }));
     }
-    reports.iter().try_for_each(Report::print)
+    reports.iter().try_for_each(print)
 }
 
 impl Report {
-    fn new(device: String, description: String, Profile { bandwidth, context, kernels }: Profile) -> Report {
+    pub fn of(name: DeviceName, gpu: &Gpu) -> Result<Report, BackendError> {
+        let (device, description) = (name.to_string(), gpu.backend().device().description.clone());
+        let Profile { bandwidth, context, kernels } = gpu.profile()?;
         let line = |KernelTiming { name, rows, dispatches, time, bytes, operations }| {
             let seconds = time.as_secs_f64();
             Line {
@@ -70,19 +77,19 @@ impl Report {
             }
         };
         let kernels = kernels.into_iter().map(line).collect();
-        Report { device, description, gb_per_second: bandwidth / 1e9, context, kernels }
+        Ok(Report { device, description, gb_per_second: bandwidth / 1e9, context, kernels })
     }
+}
 
-    fn print(&self) -> Result<()> {
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Report { device, description, gb_per_second, context, kernels } = self;
-        print(format_args!("{device}: {description}"))?;
-        print(format_args!("It copies {gb_per_second:.1} GB/s. Attention reads {context} positions.\n"))?;
-        print(format_args!("{:26}{:>5}{:>12}{:>10}{:>8}{:>10}", "kernel", "rows", "µs", "GB/s", "share", "GFLOPS"))?;
+        writeln!(f, "{device}: {description}")?;
+        writeln!(f, "It copies {gb_per_second:.1} GB/s. Attention reads {context} positions.\n")?;
+        write!(f, "{:26}{:>5}{:>12}{:>10}{:>8}{:>10}", "kernel", "rows", "µs", "GB/s", "share", "GFLOPS")?;
         for Line { kernel, rows, microseconds, gb_per_second, bandwidth_share, gflops } in kernels {
             let percent = 100.0 * bandwidth_share;
-            print(format_args!(
-                "{kernel:26}{rows:5}{microseconds:12.1}{gb_per_second:10.2}{percent:7.1}%{gflops:10.1}"
-            ))?;
+            write!(f, "\n{kernel:26}{rows:5}{microseconds:12.1}{gb_per_second:10.2}{percent:7.1}%{gflops:10.1}")?;
         }
         Ok(())
     }

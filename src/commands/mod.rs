@@ -1,9 +1,10 @@
 //! One file for each command.
 
 mod bench;
-mod bench_ops;
+pub mod bench_ops;
 mod copy;
 mod create;
+mod doctor;
 mod eval;
 mod list;
 mod pause;
@@ -28,6 +29,8 @@ use baton_telemetry::Process;
 use clap::Subcommand;
 use tracing::level_filters::LevelFilter;
 
+use crate::devices::probe;
+
 /// What every command's help says of `MODEL`.
 const MODEL_HELP: &str =
     "A GGUF file, a folder of safetensors, owner/repo[:QUANT] on huggingface.co, or an Ollama name";
@@ -44,6 +47,8 @@ pub enum Command {
     Plan(plan::Arguments),
     /// Show a running server's workers, devices, links and models
     Status(status::Arguments),
+    /// Show every device, what runs it, and why not
+    Doctor(doctor::Arguments),
     /// Take a machine's devices back, until `resume`
     Pause(pause::Arguments),
     /// Lend a paused machine's devices again
@@ -73,13 +78,16 @@ pub enum Command {
     Eval(eval::Arguments),
     /// Print the tokens of a text or a conversation
     Tokenize(tokenize::Arguments),
+    /// Put one question to a driver, for a parent process
+    #[command(hide = true)]
+    Probe(probe::Arguments),
 }
 
 impl Command {
     /// A process that keeps running says what it is doing. Any other has its own output for that.
     pub fn log_level(&self) -> LevelFilter {
         match self {
-            Command::Serve(_) => LevelFilter::INFO,
+            Command::Serve(_) | Command::Doctor(_) => LevelFilter::INFO,
             Command::Worker(arguments) if !arguments.spawned => LevelFilter::INFO,
             _ => LevelFilter::WARN,
         }
@@ -101,6 +109,8 @@ impl Command {
             Command::Worker(arguments) => worker::run(arguments).await,
             Command::Plan(arguments) => plan::run(arguments).await,
             Command::Status(arguments) => status::run(arguments).await,
+            Command::Doctor(arguments) => doctor::run(arguments),
+            Command::Probe(arguments) => probe::run(arguments),
             Command::Pause(arguments) => pause::run(arguments, pause::Action::Pause).await,
             Command::Resume(arguments) => pause::run(arguments, pause::Action::Resume).await,
             Command::Key => print(ClusterKey::generate().reveal()),

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::print;
 use crate::{
     server::ServerFlags,
-    table::{Table, plain},
+    table::{Table, plain, scaled},
 };
 
 const UNKNOWN: &str = "-";
@@ -108,11 +108,4 @@ fn model(ModelStatus { name, state, reason, plan, measured, activity, .. }: &Mod
 /// Networks are sold in bits.
 fn link_speed(LinkSpeed { latency, bandwidth }: LinkSpeed) -> String {
     format!("{:.2} ms, {}bit/s", latency * 1e3, scaled(bandwidth * 8.0))
-}
-
-/// A number and the prefix of its unit, such as `1.5 G`.
-fn scaled(value: f64) -> String {
-    let prefixes = [("T", 1e12), ("G", 1e9), ("M", 1e6)];
-    let (prefix, size) = prefixes.into_iter().find(|(_, size)| value >= *size).unwrap_or(("k", 1e3));
-    format!("{:.1} {prefix}", value / size)
 }

@@ -2,6 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
+use baton_discovery::DeviceName;
 use baton_ir::{Bytes, DeviceKind};
 use clap::Args;
 
@@ -10,7 +11,7 @@ use super::count;
 #[derive(Args, Clone, Debug, Default, PartialEq)]
 #[command(next_help_heading = "Devices")]
 pub struct DeviceFlags {
-    /// `auto`, `none`, or a comma list of cpu, vulkan[:N], hip[:N] and reference [default: auto]
+    /// `auto`, `none`, or a comma list of cpu, gpu (every usable card), vulkan[:N], hip[:N] and reference [default: auto]
     #[arg(long, env = "BATON_DEVICE", value_name = "LIST")]
     pub device: Option<Devices>,
     /// CPU threads for each worker [default: one for each core]
@@ -28,18 +29,22 @@ pub enum Devices {
     Named(Vec<DeviceName>),
 }
 
-/// `vulkan` names all devices of that backend, and `vulkan:1` one of them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DeviceName {
-    pub kind: DeviceKind,
-    pub index: Option<usize>,
-}
-
 /// Each cap is for the devices that it names, or for all.
 #[derive(Clone, Debug, PartialEq)]
 pub struct MemoryCaps(Vec<(Option<DeviceName>, Bytes)>);
 
 impl DeviceFlags {
+    pub fn is_auto(&self) -> bool {
+        matches!(self.device, None | Some(Devices::Auto))
+    }
+
+    pub fn wanted(&self) -> Vec<DeviceName> {
+        match &self.device {
+            None | Some(Devices::Auto) => vec![DeviceName::Gpu, DeviceName::All(DeviceKind::Cpu)],
+            Some(Devices::Named(names)) => names.clone(),
+        }
+    }
+
     /// The same flags, for a spawned worker.
     pub fn to_arguments(&self) -> Vec<String> {
         let device = self.device.as_ref().map(|device| format!("--device={device}"));
@@ -49,17 +54,17 @@ impl DeviceFlags {
     }
 }
 
-impl DeviceName {
-    pub fn covers(self, device: DeviceName) -> bool {
-        self.kind == device.kind && self.index.is_none_or(|index| device.index == Some(index))
-    }
-}
-
 impl MemoryCaps {
-    /// The cap that names a device most closely.
-    pub fn of(&self, device: DeviceName) -> Option<Bytes> {
-        let covering = self.0.iter().filter(|(name, _)| name.is_none_or(|name| name.covers(device)));
-        covering.max_by_key(|(name, _)| name.map(|name| name.index.is_some())).map(|(_, cap)| *cap)
+    /// The cap that comes closest to one of a device's names.
+    pub fn of(&self, device: &[DeviceName]) -> Option<Bytes> {
+        let covers = |name: DeviceName| device.iter().any(|own| name.covers(*own));
+        let closeness = |name: DeviceName| match name {
+            DeviceName::Gpu => 0,
+            DeviceName::All(_) => 1,
+            DeviceName::One(..) => 2,
+        };
+        let covering = self.0.iter().filter(|(name, _)| name.is_none_or(covers));
+        covering.max_by_key(|(name, _)| name.map(closeness)).map(|(_, cap)| *cap)
     }
 
     /// The cap that names no device.
@@ -69,20 +74,6 @@ impl MemoryCaps {
 
     pub fn names(&self) -> impl Iterator<Item = DeviceName> {
         self.0.iter().filter_map(|(name, _)| *name)
-    }
-}
-
-impl FromStr for DeviceName {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<DeviceName, String> {
-        let (backend, index) = text.trim().split_once(':').map_or((text.trim(), None), |(a, b)| (a, Some(b)));
-        let unknown =
-            || format!("`{}` is not a device; the devices are cpu, vulkan[:N], hip[:N] and reference", text.trim());
-        let kind = DeviceKind::from_name(backend).ok_or_else(unknown)?;
-        let is_numbered = matches!(kind, DeviceKind::Vulkan | DeviceKind::Hip);
-        let index = index.map(|index| index.parse().ok().filter(|_| is_numbered).ok_or_else(unknown)).transpose()?;
-        Ok(DeviceName { kind, index })
     }
 }
 
@@ -107,13 +98,6 @@ impl FromStr for MemoryCaps {
             None => Ok((None, entry.parse()?)),
         };
         text.split(',').map(cap).collect::<Result<_, String>>().map(MemoryCaps)
-    }
-}
-
-impl fmt::Display for DeviceName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.kind)?;
-        self.index.map_or(Ok(()), |index| write!(f, ":{index}"))
     }
 }
 
@@ -145,9 +129,12 @@ mod tests {
 
     #[test]
     fn the_closest_cap_holds_and_survives_the_way_to_a_spawned_worker() {
-        let typed: MemoryCaps = "hip:1=20GiB, 4g, HIP=8 GB".parse().unwrap();
+        let typed: MemoryCaps = "hip:1=20GiB, 4g, HIP=8 GB, gpu=6g".parse().unwrap();
         let caps: MemoryCaps = typed.to_string().parse().unwrap();
-        let cap = |name: &str| caps.of(name.parse().unwrap());
-        assert_eq!([cap("hip:1"), cap("hip:0"), cap("cpu")], [20, 8, 4].map(|gib| Some(Bytes::gib(gib))));
+        let cap = |name: &str| caps.of(&name.split(' ').map(|name| name.parse().unwrap()).collect::<Vec<_>>());
+        assert_eq!(
+            ["vulkan:0 hip:1", "hip:0", "vulkan:1", "cpu"].map(cap),
+            [20, 8, 6, 4].map(|gib| Some(Bytes::gib(gib)))
+        );
     }
 }

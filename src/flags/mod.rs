@@ -10,7 +10,7 @@ use std::{fs, path::Path};
 
 use anyhow::{Context, Result, bail};
 
-pub use devices::{DeviceFlags, DeviceName, Devices};
+pub use devices::{DeviceFlags, Devices};
 pub use key::KeyFlags;
 pub use placement::{MOST_STREAMS, MOST_TOKENS, PlacementFlags, ShapeFlags, cache_type};
 pub use store::StoreFlags;

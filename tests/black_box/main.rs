@@ -5,6 +5,7 @@ mod batching;
 mod chat;
 mod cluster;
 mod completion;
+mod doctor;
 mod grpc;
 mod harness;
 mod http;

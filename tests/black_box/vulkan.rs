@@ -98,3 +98,16 @@ fn bench_times_each_vulkan_kernel() {
         home.run(&["bench", "--ops", "--device", "cpu"]).fails(2, &["--device vulkan"]);
     });
 }
+
+#[test]
+#[ignore = "needs lavapipe"]
+fn doctor_tests_a_software_vulkan_device_when_it_is_named_and_gpu_never_takes_it() {
+    with_home(|home| {
+        let findings = home.run(&["doctor", "--json", "--check", "--device", "vulkan:0"]).json();
+        let device =
+            findings["devices"].as_array().unwrap().iter().find(|device| device["name"] == "vulkan:0").unwrap();
+        assert!(device["selected"] == true && device["backends"][0]["self_test"] == "passed", "{device}");
+        assert!(device["memory"].as_u64() > Some(0) && device["card"]["software"] == true, "{device}");
+        home.run(&["worker", "--listen", "127.0.0.1:0", "--device", "gpu"]).fails(1, &["only a software device"]);
+    });
+}

@@ -74,8 +74,11 @@ impl LentDevice {
 }
 
 fn measure_into(file: &SpeedFile, backend: &dyn Backend, is_alone: bool) -> Result<Measurement, BackendError> {
-    let (pool, _) = pool_of(backend.memory(), Bytes(0), &system::memory());
-    let measurement = speed::measure(backend, Bytes(pool.free / 2), is_alone)?;
+    let memory = backend.memory();
+    // Whatever has filled half of a card is likely to be working on it too.
+    let is_taken = memory.as_ref().is_some_and(|card| card.free.0 < card.total.0 / 2);
+    let (pool, _) = pool_of(memory, Bytes(0), &system::memory());
+    let measurement = speed::measure(backend, Bytes(pool.free / 2), is_alone && !is_taken)?;
     if let Err(error) = file.write(&measurement) {
         tracing::debug!("could not keep the speed of {}: {error}", backend.device().description);
     }
@@ -167,17 +170,24 @@ impl Device {
 }
 
 /// An APU names the machine's pool, so that its memory counts once, and reaches as much of it as its driver allows.
-/// One that has more than the system sees was given its memory by the firmware, and is like any card.
 fn pool_of(memory: Option<DeviceMemory>, held: Bytes, host: &Pool) -> (Pool, Bytes) {
     match memory {
         None => (host.clone(), Bytes(host.total)),
-        Some(DeviceMemory { total, free, is_hosts: true, .. }) if total <= system::installed_memory() => {
+        Some(DeviceMemory { card, total, free, is_hosts: true })
+            if !is_carved_out(total, system::video_memory(&card), system::installed_memory()) =>
+        {
             (host.clone(), (free + held).min(total).min(Bytes(host.total)))
         }
         Some(DeviceMemory { card, total, free, .. }) => {
             (Pool { id: format!("{}/{card}", system::machine()), total: total.0, free: free.0 }, total)
         }
     }
+}
+
+/// Whether the firmware took an APU's memory from the system, which makes it like any card. A total beyond what is
+/// installed does not prove that, since people also set the GTT limit so high.
+fn is_carved_out(total: Bytes, video: Option<Bytes>, installed: Bytes) -> bool {
+    total > installed && video.unwrap_or(total.saturating_sub(installed)).0 > installed.0 / 4
 }
 
 /// A share of a device's limit, which is given back when this is dropped.
@@ -228,8 +238,16 @@ mod tests {
 
     #[test]
     fn memory_that_the_firmware_gave_an_apu_is_its_own() {
-        let total = system::installed_memory() + Bytes::gib(64);
-        let (pool, limit) = pool("0000:c5:00.0", total, true);
+        let total = Bytes(3 * system::installed_memory().0);
+        let (pool, limit) = pool("an apu", total, true);
         assert_eq!((pool.total, limit), (total.0, total));
+    }
+
+    #[test]
+    fn strix_halo_shares_the_machines_memory_however_high_its_gtt_limit() {
+        let halo = |vram, gtt, installed| is_carved_out(vram + Bytes::gib(gtt), Some(vram), Bytes::gib(installed));
+        let small = Bytes::mib(512);
+        assert!(!halo(small, 120, 125) && !halo(small, 128, 125) && !halo(small, 128, 62));
+        assert!(halo(Bytes::gib(96), 15, 31) && halo(Bytes::gib(64), 31, 62));
     }
 }

@@ -62,6 +62,12 @@ pub(crate) fn installed_memory() -> baton_ir::Bytes {
     baton_ir::Bytes(ram().total_memory())
 }
 
+/// What amdgpu calls the VRAM of the card at this PCI address.
+pub(crate) fn video_memory(card: &str) -> Option<baton_ir::Bytes> {
+    let text = fs::read_to_string(format!("/sys/bus/pci/devices/{card}/mem_info_vram_total")).ok()?;
+    text.trim().parse().ok().map(baton_ir::Bytes)
+}
+
 fn ram() -> System {
     let mut system = System::new();
     system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
@@ -69,7 +75,7 @@ fn ram() -> System {
 }
 
 /// The machine's memory, or the cgroup's where that is less.
-pub(crate) fn memory() -> Pool {
+pub fn memory() -> Pool {
     let system = ram();
     let host = Pool { id: format!("{}/ram", machine()), total: system.total_memory(), free: system.available_memory() };
     within_cgroup(host, &Cgroups::find(Path::new(ROOT)))

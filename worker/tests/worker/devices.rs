@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use baton_ir::{
-    Backend, BackendError, Batch, Bytes, Capacity, DType, Device, Graph, Program, WeightSource,
+    Backend, BackendError, Batch, Bytes, Capacity, DType, Device, DeviceMemory, Graph, Program, WeightSource,
     sizing::{self, Footprint, Layout},
 };
 use baton_proto::cluster::Speed;
@@ -22,6 +22,8 @@ enum Flaw {
     Miscomputes,
     /// It passes the self-test, and panics on the test model.
     Panics,
+    /// A card with this much memory, on which every allocation succeeds all the same.
+    Overcommits(Bytes),
 }
 
 /// `reference` under another description.
@@ -40,6 +42,11 @@ fn flawed(description: &str, flaw: Flaw) -> Arc<dyn Backend> {
 impl Backend for Flawed {
     fn device(&self) -> &Device {
         &self.0
+    }
+
+    fn memory(&self) -> Option<DeviceMemory> {
+        let Flaw::Overcommits(total) = self.1 else { return None };
+        Some(DeviceMemory { card: "0000:03:00.0".into(), total, free: total, is_hosts: false })
     }
 
     fn load(&self, g: &Graph, room: &Capacity, weights: &dyn WeightSource) -> Result<Box<dyn Program>, BackendError> {
@@ -105,6 +112,22 @@ async fn sessions_share_a_devices_limit_and_a_stage_ends_with_its_session() {
     drop(first);
     second.next_report(|report| report.devices[0].limit == 2 * planned).await;
     second.load(&Model(2).whole(2)).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_card_whose_allocations_succeed_beyond_its_budget_is_kept_within_it() {
+    let planned = Footprint::of(&sizing::buffers(&graph(WHOLE), &capacity(), &Layout::plain())).total().0;
+    let budget = Bytes(planned * 3 / 2);
+    let rig = Rig::with(|config| {
+        config.devices[0].backend = flawed("", Flaw::Overcommits(budget));
+        config.devices[0].memory = Some(Bytes::gib(16));
+    });
+    let rig = rig.await;
+    let mut coordinator = rig.attach().await;
+    assert_eq!(coordinator.describe(false).await.devices[0].limit, budget.0);
+    coordinator.load(&MODEL.whole(1)).await.unwrap();
+    assert!(coordinator.load(&Model(2).whole(2)).await.unwrap_err().contains(&budget.to_string()));
+    coordinator.assert_runs(MODEL, 1).await;
 }
 
 async fn speed_at_start(rig: &Rig) -> Option<Speed> {

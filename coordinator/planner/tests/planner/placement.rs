@@ -64,6 +64,17 @@ fn a_device_that_would_only_slow_things_is_left_out_with_figures() {
 }
 
 #[test]
+fn a_gfx1036_beside_a_7900_xtx_takes_layers_only_when_they_do_not_fit_or_it_is_asked_to() {
+    let desk = |room| cluster(&[("a", LARGE, Some(speed(40e9, 0.5e12))), ("a", room, Some(speed(800e9, 50e12)))]);
+    let on_igpu = |cluster: Cluster| -> usize {
+        let plan = planned(&cluster, Wish { context: Some(4096), ..Wish::default() });
+        plan.stages().filter(|stage| stage.device == 0).map(|stage| stage.layers.len()).sum()
+    };
+    assert_eq!([on_igpu(desk(LARGE)), on_igpu(spread(desk(LARGE)))], [0, 1]);
+    assert!((1..16).contains(&on_igpu(desk(Bytes::gib(4)))));
+}
+
+#[test]
 fn a_device_is_left_out_for_its_link_its_memory_or_its_block_types() {
     let members = [("a", LARGE, card()), ("far", LARGE, card()), ("a", Bytes::mib(99), card()), ("a", LARGE, card())];
     let mut cluster = cluster(&members);

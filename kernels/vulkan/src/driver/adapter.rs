@@ -24,11 +24,13 @@ pub struct Adapter {
     pub is_software: bool,
     pub(super) instance: Arc<Instance>,
     pub(super) handle: vk::PhysicalDevice,
-    name: String,
-    driver: String,
+    pub name: String,
+    /// With its version.
+    pub driver: String,
     pub(super) is_radv: bool,
     missing: Vec<&'static str>,
-    pub(crate) card: String,
+    /// Its PCI address, or its UUID.
+    pub card: String,
     /// The plainest comes first.
     pub(crate) variants: Vec<Variant>,
     pub(crate) is_unified: bool,

@@ -1,0 +1,24 @@
+//! Finds this machine's cards, chooses a backend for each, and explains what fails.
+//!
+//! It links no backend. Drivers are only ever asked through a child process, which may crash or hang at no cost to the
+//! other cards.
+//!
+//! Internal to Baton: nothing here is a stable interface.
+
+mod child;
+mod choice;
+mod diagnosis;
+mod inventory;
+mod machine;
+mod name;
+mod probe;
+mod problem;
+mod verdicts;
+
+pub use child::{answer, end_with_parent};
+pub use choice::{Choice, Notice};
+pub use inventory::{Card, Inventory, Outcome, Purpose, Route};
+pub use machine::{Access, Effect, Machine, PciCard};
+pub use name::{Api, DeviceName};
+pub use probe::{Adapter, Deadlines, Prober, Rates, Trial};
+pub use problem::{Fault, Problem};

@@ -1,0 +1,117 @@
+//! The questions that a backend is asked, each in a process of its own, and their answers.
+
+use std::{
+    ffi::OsString,
+    path::PathBuf,
+    process::Command,
+    time::{Duration, SystemTime},
+};
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::{Api, Fault, Problem, child};
+
+/// Backends are compared on a turn of a model of 8 billion weights in Q4_K.
+const WEIGHTS: f64 = 8e9;
+const BYTES_A_WEIGHT: f64 = 4.5 / 8.0;
+const LAYERS: f64 = 32.0;
+const PROMPT_TOKENS: f64 = 4000.0;
+const REPLY_TOKENS: f64 = 500.0;
+
+/// A device as one backend lists it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Adapter {
+    /// The PCI address, or where there is none another lasting name.
+    pub card: String,
+    pub name: String,
+    pub chip: Option<String>,
+    /// With its version.
+    pub driver: String,
+    pub is_software: bool,
+    /// Why it is not worth trying.
+    pub unfit: Option<Problem>,
+}
+
+/// What is known of a device that has passed the self-test.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Trial {
+    pub description: String,
+    /// The most that stages may hold on it.
+    pub memory: u64,
+    /// Whether that is part of the machine's own memory.
+    pub is_shared: bool,
+    pub rates: Option<Rates>,
+}
+
+/// Of Q4_K matmuls.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rates {
+    pub bytes_per_second: f64,
+    pub ops_per_second: f64,
+    pub layer_seconds: f64,
+    /// When they are to be measured again.
+    pub until: SystemTime,
+}
+
+impl Rates {
+    pub(crate) fn turn_seconds(&self) -> f64 {
+        let token = WEIGHTS * BYTES_A_WEIGHT / self.bytes_per_second + LAYERS * self.layer_seconds;
+        REPLY_TOKENS * token + PROMPT_TOKENS * 2.0 * WEIGHTS / self.ops_per_second
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Deadlines {
+    pub listing: Duration,
+    /// The first one on a card compiles and times every kernel variant.
+    pub trial: Duration,
+    /// For the whole op table, and for anything on a software device.
+    pub long: Duration,
+}
+
+impl Default for Deadlines {
+    fn default() -> Deadlines {
+        Deadlines { listing: Duration::from_secs(30), trial: Duration::from_secs(180), long: Duration::from_secs(1800) }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Prober {
+    /// A program and its first arguments. Those of a question follow: `list hip`, `try hip 0000:03:00.0`.
+    pub program: (PathBuf, Vec<OsString>),
+    pub deadlines: Deadlines,
+    pub cache_dir: PathBuf,
+    /// Names the program's build and this boot of the machine, with which verdicts are kept.
+    pub era: String,
+}
+
+impl Prober {
+    /// In the order of their numbers in `--device`.
+    pub(crate) fn list(&self, api: Api) -> Result<Vec<Adapter>, Problem> {
+        self.ask(api, "list", None, self.deadlines.listing, "while it looked for cards")
+    }
+
+    pub(crate) fn try_out(&self, api: Api, adapter: &Adapter, measure: bool) -> Result<Trial, Problem> {
+        let deadline = if adapter.is_software { self.deadlines.long } else { self.deadlines.trial };
+        self.ask(api, if measure { "measure" } else { "try" }, Some(adapter), deadline, "in the self-test")
+    }
+
+    /// Any other question of the program's, which may take minutes.
+    pub fn examine<T: DeserializeOwned>(&self, api: Api, adapter: &Adapter, question: &str) -> Result<T, Problem> {
+        self.ask(api, question, Some(adapter), self.deadlines.long, "in this check")
+    }
+
+    fn ask<T: DeserializeOwned>(
+        &self,
+        api: Api,
+        question: &str,
+        adapter: Option<&Adapter>,
+        deadline: Duration,
+        when: &str,
+    ) -> Result<T, Problem> {
+        let mut command = Command::new(&self.program.0);
+        command.args(&self.program.1).args([question, api.kind().name()]).args(adapter.map(|adapter| &adapter.card));
+        child::ask(command, deadline)
+            .unwrap_or_else(|how| Err(Problem::new(Fault::Fatal, format!("{when}, {api} {how}"), api.update_advice())))
+    }
+}

@@ -1,0 +1,49 @@
+//! Why something cannot be used, and what to do about it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+const HELP: &str = "\nhelp: ";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Problem {
+    pub fault: Fault,
+    pub cause: String,
+    pub fix: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fault {
+    /// The backend's library is not on this machine, which is ordinary.
+    NotInstalled,
+    /// The library is there, and does not offer the card.
+    OutOfReach,
+    /// The user keeps the card for something else.
+    Withheld,
+    /// The driver gave an error or a wrong result.
+    Failed,
+    /// The driver crashed or hung.
+    Fatal,
+}
+
+impl Problem {
+    pub fn new(fault: Fault, cause: impl Into<String>, fix: impl Into<String>) -> Problem {
+        Problem { fault, cause: cause.into(), fix: fix.into() }
+    }
+
+    /// From an error, whose own `help:` line comes before `fix`.
+    pub fn of(fault: Fault, error: impl fmt::Display, fix: &str) -> Problem {
+        let message = error.to_string();
+        let (cause, fix) = message.split_once(HELP).unwrap_or((&message, fix));
+        Problem::new(fault, cause, fix)
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{HELP}{}", self.cause, self.fix)
+    }
+}
+
+impl std::error::Error for Problem {}

@@ -1,0 +1,82 @@
+//! Keeps each trial's outcome on disk, so that a start need not repeat it.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io::{self, Write},
+    path::PathBuf,
+    thread,
+    time::{Duration, Instant, SystemTime},
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Adapter, Api, Fault, Machine, Prober, Problem, Trial};
+
+const FOLDER: &str = "verdicts-v1";
+const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
+/// A hang is dear to repeat.
+const FATAL_LIFE: Duration = Duration::from_secs(24 * 3600);
+/// An error may pass, as when another program had filled the card.
+const FAILED_LIFE: Duration = Duration::from_secs(60);
+const LOCK_POLL: Duration = Duration::from_millis(50);
+
+#[derive(Serialize, Deserialize)]
+struct Verdict {
+    key: String,
+    until: SystemTime,
+    outcome: Result<Trial, Problem>,
+}
+
+pub(crate) struct VerdictFile {
+    folder: PathBuf,
+    name: String,
+    /// Of all that could change the outcome.
+    key: String,
+}
+
+impl VerdictFile {
+    pub fn new(prober: &Prober, machine: &Machine, api: Api, adapter: &Adapter) -> VerdictFile {
+        let setting = format!("{} {adapter:?} {:?} {:?}", prober.era, machine.amdgpu, machine.variables);
+        VerdictFile {
+            folder: prober.cache_dir.join(FOLDER),
+            name: format!("{}-{:.16}", api.kind(), blake3::hash(adapter.card.as_bytes()).to_hex().as_str()),
+            key: blake3::hash(setting.as_bytes()).to_string(),
+        }
+    }
+
+    pub fn read(&self) -> Option<Result<Trial, Problem>> {
+        let Verdict { key, until, outcome } =
+            serde_json::from_slice(&fs::read(self.folder.join(&self.name)).ok()?).ok()?;
+        (key == self.key && SystemTime::now() < until).then_some(outcome)
+    }
+
+    /// A cache that cannot be written only costs time at the next start.
+    pub fn write(&self, outcome: &Result<Trial, Problem>) {
+        let until = match outcome {
+            Ok(Trial { rates: Some(rates), .. }) => rates.until,
+            Ok(_) => SystemTime::now() + WEEK,
+            Err(Problem { fault: Fault::Fatal, .. }) => SystemTime::now() + FATAL_LIFE,
+            Err(_) => SystemTime::now() + FAILED_LIFE,
+        };
+        if let Err(error) = self.replace(&Verdict { key: self.key.clone(), until, outcome: outcome.clone() }) {
+            tracing::debug!("could not keep a verdict in {}: {error}", self.folder.display());
+        }
+    }
+
+    /// Workers that start together take turns, or each would measure the other's load.
+    pub fn take_turn(&self, patience: Duration) -> Option<File> {
+        fs::create_dir_all(&self.folder).ok()?;
+        let (lock, start) = (File::create(self.folder.join("lock")).ok()?, Instant::now());
+        while matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) && start.elapsed() < patience {
+            thread::sleep(LOCK_POLL);
+        }
+        Some(lock)
+    }
+
+    fn replace(&self, verdict: &Verdict) -> io::Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
+        file.write_all(&serde_json::to_vec(verdict)?)?;
+        file.persist(self.folder.join(&self.name))?;
+        Ok(())
+    }
+}

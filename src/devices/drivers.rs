@@ -1,0 +1,96 @@
+//! The GPU backends, behind one face.
+
+use std::{path::Path, sync::Arc};
+
+use baton_discovery::{Adapter, Api, DeviceName, Fault, Problem};
+use baton_hip::Hip;
+use baton_ir::{Backend, BackendError};
+use baton_vulkan::{Profile, Vulkan};
+
+/// An open card.
+pub enum Gpu {
+    Hip(Box<Hip>),
+    Vulkan(Box<Vulkan>),
+}
+
+impl Gpu {
+    /// Loads the driver into this process, so it is for a card that a probe has been through.
+    pub fn open(api: Api, card: &str, cache_dir: &Path) -> Result<(DeviceName, Gpu), Problem> {
+        let gone = || Problem::new(Fault::Failed, format!("{api} no longer lists {card}"), "run `baton doctor`");
+        let (index, gpu) = match api {
+            Api::Hip => {
+                let adapters = baton_hip::adapters().map_err(hip_problem)?;
+                let index = adapters.iter().position(|adapter| adapter.card == card).ok_or_else(gone)?;
+                (index, Gpu::Hip(Hip::open(&adapters[index], cache_dir).map_err(hip_problem)?.into()))
+            }
+            Api::Vulkan => {
+                let adapters = baton_vulkan::adapters().map_err(vulkan_problem)?;
+                let index = adapters.iter().position(|adapter| adapter.card == card).ok_or_else(gone)?;
+                (index, Gpu::Vulkan(Vulkan::open(&adapters[index], cache_dir).map_err(vulkan_problem)?.into()))
+            }
+        };
+        Ok((DeviceName::One(api, index), gpu))
+    }
+
+    pub fn backend(&self) -> &dyn Backend {
+        match self {
+            Gpu::Hip(hip) => hip.as_ref(),
+            Gpu::Vulkan(vulkan) => vulkan.as_ref(),
+        }
+    }
+
+    pub fn into_backend(self) -> Arc<dyn Backend> {
+        match self {
+            Gpu::Hip(hip) => Arc::<Hip>::from(hip),
+            Gpu::Vulkan(vulkan) => Arc::<Vulkan>::from(vulkan),
+        }
+    }
+
+    pub fn profile(&self) -> Result<Profile, BackendError> {
+        match self {
+            Gpu::Hip(hip) => hip.profile(),
+            Gpu::Vulkan(vulkan) => vulkan.profile(),
+        }
+    }
+}
+
+pub(super) fn list(api: Api) -> Result<Vec<Adapter>, Problem> {
+    let of_hip = |adapter: baton_hip::Adapter| Adapter {
+        driver: format!("HIP {}", adapter.runtime_version),
+        card: adapter.card,
+        name: adapter.name,
+        chip: Some(adapter.arch),
+        is_software: false,
+        unfit: None,
+    };
+    let of_vulkan = |adapter: baton_vulkan::Adapter| Adapter {
+        unfit: adapter.usable().err().map(vulkan_problem),
+        driver: adapter.driver.trim().into(),
+        card: adapter.card,
+        name: adapter.name,
+        chip: None,
+        is_software: adapter.is_software,
+    };
+    Ok(match api {
+        Api::Hip => baton_hip::adapters().map_err(hip_problem)?.into_iter().map(of_hip).collect(),
+        Api::Vulkan => baton_vulkan::adapters().map_err(vulkan_problem)?.into_iter().map(of_vulkan).collect(),
+    })
+}
+
+fn hip_problem(error: baton_hip::Error) -> Problem {
+    let fault = match error {
+        baton_hip::Error::NoRuntime(_) => Fault::NotInstalled,
+        baton_hip::Error::NoDevice { .. } => Fault::OutOfReach,
+        _ => Fault::Failed,
+    };
+    Problem::of(fault, error, Api::Hip.update_advice())
+}
+
+fn vulkan_problem(error: baton_vulkan::Error) -> Problem {
+    let fault = match error {
+        baton_vulkan::Error::NoLoader(_) => Fault::NotInstalled,
+        baton_vulkan::Error::NoDevice => Fault::OutOfReach,
+        _ => Fault::Failed,
+    };
+    Problem::of(fault, error, Api::Vulkan.update_advice())
+}
