@@ -8,6 +8,8 @@ mod neon;
 mod packages;
 mod shaders;
 
+use std::process::Command;
+
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand};
 
@@ -31,6 +33,8 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Runs the whole op table on every Vulkan variant that lavapipe has (needs micromamba, and Debian 12 or newer)
+    Vulkan,
 }
 
 fn main() -> Result<()> {
@@ -41,5 +45,9 @@ fn main() -> Result<()> {
         Task::Neon => neon::test(&cache),
         Task::Avx512 => avx512::test(&cache),
         Task::Shaders { check } => shaders::compile(&cache, check),
+        Task::Vulkan => {
+            let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../.ci/vulkan");
+            command::run(Command::new("bash").args([script, "--all"]).env("BATON_TOOLS", &cache))
+        }
     }
 }

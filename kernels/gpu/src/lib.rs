@@ -41,4 +41,4 @@ pub use slices::Slice;
 pub use step_table::StepTable;
 pub use variant::{Tuning, Variant};
 pub use work::{Pacer, Work};
-pub use workload::{Repeating, Workload};
+pub use workload::{Mixer, Repeating, Workload};

@@ -45,10 +45,11 @@ pub fn measure<P: Timed>(
     let streamed = if is_software { Bytes(1) } else { STREAMED };
     let mut profile = Profile { bandwidth, context: base.context, kernels: Vec::new() };
     let prompt_rows = if is_software { SOFTWARE_PROMPT_ROWS } else { StepClass::Prompt.typical_rows() };
-    for (dtype, cache) in DType::ALL.into_iter().zip(DType::CACHE.into_iter().cycle()) {
-        let layer = Workload { dtype, cache, ..base };
+    let types = DType::ALL.into_iter().zip(DType::CACHE.into_iter().cycle());
+    for layer in types.map(|(dtype, cache)| Workload { dtype, cache, ..base }).chain(base.other_layers()) {
         let bytes: Bytes = layer.graph().weights.iter().map(|weight| weight.bytes()).sum();
-        let workload = Workload { layers: streamed.0.div_ceil(bytes.0) as usize, ..layer };
+        let read = layer.experts.map_or(bytes.0, |choice| bytes.0 * choice.chosen as u64 / choice.experts as u64);
+        let workload = Workload { layers: streamed.0.div_ceil(read) as usize, ..layer };
         let graph = workload.graph();
         let mut program = load(&graph, &workload.capacity(prompt_rows), &Repeating(&graph))?;
         program.run(&workload.batch(prompt_rows), &[])?;

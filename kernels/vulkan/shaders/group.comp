@@ -3,6 +3,8 @@
 //
 // The order within an expert is left to chance, and no result depends on it.
 
+#extension GL_KHR_memory_scope_semantics : require
+
 #include "prelude.glsl"
 #include "batch.glsl"
 #include "grouping.glsl"
@@ -20,7 +22,11 @@ layout(push_constant) uniform Arguments {
 shared uint cursors[MOST_EXPERTS];
 shared uvec2 of_subgroup[SUBGROUPS];
 
-uint expert_of(uint pair) { return uint(load_float(args.route, pair + pair / args.chosen * args.chosen)); }
+// Moves on the cursor of the pair's expert, and gives where it was.
+uint count(uint pair) {
+    uint expert = uint(load_float(args.route, pair + pair / args.chosen * args.chosen));
+    return atomicAdd(cursors[expert], 1, gl_ScopeWorkgroup, gl_StorageSemanticsNone, gl_SemanticsRelaxed);
+}
 
 // The sum over the lanes before this one.
 uvec2 sum_before(uvec2 own) {
@@ -36,7 +42,7 @@ void main() {
     uint each = divide_up(args.experts, LANES), first = lane * each, end = min(first + each, args.experts);
     for (uint e = first; e < end; e++) cursors[e] = 0;
     barrier();
-    for (uint pair = lane; pair < pairs; pair += LANES) atomicAdd(cursors[expert_of(pair)], 1);
+    for (uint pair = lane; pair < pairs; pair += LANES) count(pair);
     barrier();
 
     // Pairs and bundles.
@@ -44,19 +50,17 @@ void main() {
     for (uint e = first; e < end; e++) own += uvec2(cursors[e], divide_up(cursors[e], args.bundle_pairs));
     uvec2 next = sum_before(own);
     for (uint e = first; e < end; e++) {
-        uint count = cursors[e];
+        uint own_pairs = cursors[e];
         cursors[e] = next.x;
-        for (uint done = 0; done < count; done += args.bundle_pairs) {
+        for (uint done = 0; done < own_pairs; done += args.bundle_pairs) {
             uint entry = grouping_entry(next.y++);
             store4(args.grouping, entry + 4, e);
-            store8(args.grouping, entry + 8, uvec2(next.x + done, min(args.bundle_pairs, count - done)));
+            store8(args.grouping, entry + 8, uvec2(next.x + done, min(args.bundle_pairs, own_pairs - done)));
         }
-        next.x += count;
+        next.x += own_pairs;
     }
     if (lane == LANES - 1) store4(args.grouping, 0, next.y);
     barrier();
 
-    for (uint pair = lane; pair < pairs; pair += LANES) {
-        store4(args.grouping, grouping_entry(atomicAdd(cursors[expert_of(pair)], 1)), pair);
-    }
+    for (uint pair = lane; pair < pairs; pair += LANES) store4(args.grouping, grouping_entry(count(pair)), pair);
 }

@@ -93,7 +93,9 @@ void main() {
         if (slot < ROWS) stage_weights(min(first_row + slot, rows - 1), slot, part, own);
         if (slot < TOKENS) stage_inputs(x_row, slot, part, own);
         barrier();
-        [[dont_unroll]] for (uint i = 0; i < 2; i++) multiply(i, lane_row, lane_token);
+        if (lane_token < tokens) {
+            [[dont_unroll]] for (uint i = 0; i < 2; i++) multiply(i, lane_row, lane_token);
+        }
         barrier();
     }
 

@@ -65,10 +65,12 @@ void main() {
 
     Sums sums[TOKEN_FRAGMENTS * ROW_FRAGMENTS];
     [[unroll]] for (uint i = 0; i < TOKEN_FRAGMENTS * ROW_FRAGMENTS; i++) sums[i] = Sums(0.0);
+    // An expert's bundle often leaves half the subgroups without a token.
+    uint words = own_token < tokens ? GROUP / 8 : 0;
     for (uint group = 0; group < args.cols / GROUP; group++) {
         stage(group);
         barrier();
-        [[dont_unroll]] for (uint word = 0; word < GROUP / 8; word += EDGE / 8) {
+        [[dont_unroll]] for (uint word = 0; word < words; word += EDGE / 8) {
             Left x[TOKEN_FRAGMENTS];
             [[unroll]] for (uint t = 0; t < TOKEN_FRAGMENTS; t++) {
                 coopMatLoad(x[t], inputs, (own_token + EDGE * t) * STRIDE + word, STRIDE, BY_ROW);

@@ -17,7 +17,10 @@ use crate::{
 const ROOT: &str = "BATON_TEST_RADV";
 /// Set in the process that compiles.
 const CHIP: &str = "AMDGPU_GPU_ID";
+/// Words from the names of the cases that have what a made-up layer lacks.
+const FROM_THE_TABLE: [&str; 3] = ["activations and functions", "Interleaved experts", "Squared experts"];
 const MARK: &str = "pipeline: ";
+const OCCUPANCY: &str = "Subgroups per SIMD:";
 
 #[test]
 #[ignore = "needs RADV"]
@@ -51,9 +54,9 @@ fn check(chip: &str, has_wmma: bool) {
     let pipelines: Vec<_> = listing.split(MARK).skip(1).map(|text| text.split_once('\n').unwrap()).collect();
     let mut faults = Vec::new();
     for (name, code) in &pipelines {
-        let figure = |label: &str| code.lines().find_map(|line| line.strip_prefix(label)?.trim().parse::<u32>().ok());
         for label in ["Spilled SGPRs:", "Spilled VGPRs:", "Scratch size:"] {
-            faults.extend((figure(label) != Some(0)).then(|| format!("{name}: {label} {:?}", figure(label))));
+            let found = figure(code, label);
+            faults.extend((found != Some(0)).then(|| format!("{name}: {label} {found:?}")));
         }
         let (instruction, _) = name.split_once(' ').unwrap();
         faults.extend((!code.contains(instruction)).then(|| format!("{name}: the instruction is missing")));
@@ -64,6 +67,16 @@ fn check(chip: &str, has_wmma: bool) {
         assert_eq!(pipelines.iter().any(|(name, _)| name.contains(&format!("shader: {shader:?},"))), is_expected);
     }
     println!("{chip}: {} pipelines", pipelines.len());
+    for shader in Shader::ALL {
+        let own = pipelines.iter().filter(|(name, _)| name.contains(&format!("shader: {shader:?},")));
+        if let Some((least, name)) = own.filter_map(|(name, code)| Some((figure(code, OCCUPANCY)?, name))).min() {
+            println!("  {OCCUPANCY} at least {least}, in {name}");
+        }
+    }
+}
+
+fn figure(code: &str, label: &str) -> Option<u32> {
+    code.lines().find_map(|line| line.strip_prefix(label)?.trim().parse().ok())
 }
 
 /// Runs the same test again in a process that has RADV, with its own C library.
@@ -112,15 +125,20 @@ fn instruction(pipeline: &Specialised) -> &'static str {
     }
 }
 
-/// Every weight type, and every cache type with the heads of real models.
+/// Every weight type, every cache type and recurrence with the heads of real models, and every function.
 fn graphs() -> Vec<Graph> {
     let mut workloads = DType::ALL.map(|dtype| Workload { dtype, ..Workload::TINY }).to_vec();
     for (head_dim, sharers) in [(64, 7), (128, 8), (256, 2)] {
         let heads = Workload { head_dim, sharers, dtype: DType::Q8_0, ..Workload::TINY };
         workloads.extend(DType::CACHE.map(|cache| Workload { cache, ..heads }));
     }
+    for head_dim in [64, 128, 256] {
+        workloads.extend(Workload { head_dim, dtype: DType::Q8_0, ..Workload::TINY }.other_layers());
+    }
     let unfused = [DType::F32, DType::F16, DType::BF16].map(ragged_and_unfused);
-    workloads.iter().map(Workload::graph).chain(unfused).collect()
+    let cases =
+        baton_optable::cases().iter().filter(|case| FROM_THE_TABLE.iter().any(|word| case.name().contains(word)));
+    workloads.iter().map(Workload::graph).chain(unfused).chain(cases.map(|case| case.graph().clone())).collect()
 }
 
 fn ragged_and_unfused(dtype: DType) -> Graph {

@@ -3,8 +3,8 @@
 use ash::vk;
 use baton_gpu::{Repeating, StepClass, Workload, tuner};
 use baton_ir::{
-    Backend, BackendError, Batch, Bytes, Capacity, DType, GraphBuilder, GroupId, PageCopy, PageId, Span, State,
-    StateKind, Weight,
+    Backend, BackendError, Batch, Bytes, Capacity, DType, Graph, GraphBuilder, GroupId, PageCopy, PageId, Routing,
+    ScanHeads, Scoring, Span, State, StateKind, Weight,
 };
 
 use super::{adapter, open};
@@ -24,18 +24,43 @@ fn tensors_beyond_the_largest_allocation_are_split() {
     let first = g.matmul(x, &Weight { name: "other".into(), ..table.clone() }, None);
     let second = g.matmul(h, &table, Some(&bias));
     let sum = g.add(first, second);
-    let graph = g.finish(&[sum]).unwrap();
-    let draw = |weight: &Weight| baton_optable::random_weight(weight.dtype, weight.rows, weight.cols, 1);
-    let weights: Vec<_> = graph.weights.iter().map(draw).collect();
+    assert_same_when_split(&g.finish(&[sum]).unwrap(), 640, &[28_002, 5], &[]);
+}
 
+/// The matrices of 512 experts, whose rows are no whole tiles, take 10 MiB. So do the pages of the scan.
+#[test]
+#[ignore = "needs a Vulkan device"]
+fn experts_and_recurrent_pages_beyond_the_largest_allocation_are_split() {
+    const EXPERTS: usize = 512;
+    let floats = |name: &str, rows, cols| Weight { name: name.into(), dtype: DType::F32, rows, cols };
+    let mut g = GraphBuilder::new(&[StateKind::Recurrent]);
+    let [logits, x, step] = [EXPERTS, 128, 1].map(|width| g.input(width));
+    let route = g.route(logits, None, Routing { chosen: 10, scoring: Scoring::Softmax, normalise: true, scale: 1.0 });
+    let bias = floats("bias", EXPERTS, 37);
+    let results = ["gate", "up"].map(|name| g.expert_matmul(x, route, &floats(name, EXPERTS * 37, 128), Some(&bias)));
+    let heads = ScanHeads { heads: 1, head_dim: 64, groups: 1, state_dim: 32 };
+    let scanned = g.scan([x, step], [&floats("each", 1, 1); 3], heads, GroupId(0));
+    let graph = g.finish(&[results[0], results[1], scanned]).unwrap();
+    for rows in [1, 3] {
+        let draw = |width| bytemuck::pod_collect_to_vec(&baton_optable::random_weight(DType::F32, rows, width, 2));
+        let inputs: [Vec<f32>; 3] = [EXPERTS, 128, 1].map(draw);
+        assert_same_when_split(&graph, 1280, &vec![0; rows], &inputs.each_ref().map(Vec::as_slice));
+    }
+}
+
+/// On a card whose allocations end at 6 MiB: a step in the pool's last page, and one in a copy of that near its start.
+fn assert_same_when_split(graph: &Graph, pages: u32, tokens: &[u32], inputs: &[&[f32]]) {
+    let draw =
+        |(seed, weight): (u64, &Weight)| baton_optable::random_weight(weight.dtype, weight.rows, weight.cols, seed);
+    let weights: Vec<_> = (0..).zip(&graph.weights).map(draw).collect();
     let outputs = |vulkan: Vulkan| {
-        let capacity = Capacity { rows: 2, selected: 0, context: 32, pages: vec![640] };
-        let mut program = vulkan.load(&graph, &capacity, &(&graph, weights.as_slice())).unwrap();
-        let copy = PageCopy { group: GroupId(0), from: PageId(639), to: PageId(1) };
-        let steps = [(vec![], 0, 639), (vec![copy], 2, 1)].map(|(copies, start, page)| {
-            let span = Span { tokens: vec![28_002, 5], start, tables: vec![vec![PageId(page)]], selected: 0 };
-            program.run(&Batch { copies, spans: vec![span] }, &[]).unwrap();
-            program.output(0).to_vec()
+        let capacity = Capacity { rows: tokens.len(), selected: 0, context: 32, pages: vec![pages as usize] };
+        let mut program = vulkan.load(graph, &capacity, &(graph, weights.as_slice())).unwrap();
+        let copy = PageCopy { group: GroupId(0), from: PageId(pages - 1), to: PageId(1) };
+        let steps = [(vec![], 0, copy.from), (vec![copy], tokens.len(), copy.to)].map(|(copies, start, page)| {
+            let span = Span { tokens: tokens.to_vec(), start, tables: vec![vec![page]], selected: 0 };
+            program.run(&Batch { copies, spans: vec![span] }, inputs).unwrap();
+            (0..graph.outputs.len()).flat_map(|index| program.output(index).to_vec()).collect::<Vec<_>>()
         });
         (steps, program.allocated())
     };

@@ -2,6 +2,7 @@
 //!
 //! The module's name puts `vulkan` in theirs, by which other runs skip them.
 
+mod allocations;
 #[cfg(target_os = "linux")]
 mod amd_compiler;
 mod device;

@@ -92,7 +92,14 @@ fn staging_and_small_submissions_change_no_bit() {
     let (mut card, plain) = (adapter(), open(&adapter()));
     card.is_unified = false;
     let paced = Vulkan { pacer: Pacer::new(Work { bytes: 2e4, operations: 2e5 }), ..open(&card) };
-    for name in ["Qwen3 model in q8_0 and q8_0", "attention f16 short, 1x2 heads of 32/32", "select_rows, width 5"] {
+    let names = [
+        "Qwen3 model in q8_0 and q8_0",
+        "attention f16 short, 1x2 heads of 32/32",
+        "select_rows, width 5",
+        "Interleaved experts in mxfp4, 4 of 6",
+        "recurrent ops beside attention",
+    ];
+    for name in names {
         let case = case(name);
         case.check(&paced).unwrap();
         assert!(case.outputs(&paced).unwrap() == case.outputs(&plain).unwrap(), "{name}");

@@ -1,3 +1,6 @@
+mod experts;
+mod slices;
+
 use std::time::Duration;
 
 use baton_ir::{
@@ -134,6 +137,39 @@ fn a_step_table_has_its_documented_layout() {
     batch.spans[1].tables = vec![vec![PageId(2)]];
     let entries = [[7, 31, 28, 2, 1, 0, 2, 2], [7, 32, 28, 2, 2, 2, 1, 1], [7, 0, 30, 1, 0, 0, 0, 0]].concat();
     assert_eq!(StepTable::default().describe(&batch, 1), [&[3, 2, 2, 0], &entries[..], &[4, 9, 2]].concat());
+}
+
+#[test]
+fn only_the_first_tile_of_a_sequence_has_its_rows_and_a_recurrent_table_is_padded() {
+    let mut batch = batch(&[(0, 40)]);
+    batch.spans[0].tables = vec![vec![PageId(5)], [4, 9].map(PageId).into()];
+    let mut table = StepTable::default();
+    let words = table.describe(&batch, 2);
+    assert_eq!([&words[9..12], &words[17..20], &words[4 + 40 * 8..]], [&[0, 32, 40][..], &[32, 8, 0], &[5, 0, 4, 9]]);
+}
+
+#[test]
+fn attention_in_a_window_does_no_more_at_depth() {
+    let mut g = GraphBuilder::new(&[StateKind::Window { tokens: 1024 }]);
+    let x = g.input(128);
+    let y =
+        g.attention([x; 3], State { group: GroupId(0), dtype: F16, kv_heads: 1, key_dim: 128, value_dim: 128 }, 0.1);
+    let graph = g.finish(&[y]).unwrap();
+    for rows in [1, 200] {
+        assert_eq!(list(&graph, &[(1500, rows)], DOT), list(&graph, &[(129_000, rows)], DOT));
+    }
+}
+
+#[test]
+fn each_codebook_lies_where_its_offset_says() {
+    use baton_quant::codebooks::{IQ2_S, IQ3_S};
+    let bytes = codebooks::bytes();
+    let at = |dtype, skipped: usize| bytes[codebooks::offset(dtype).unwrap() + skipped..][..4].to_vec();
+    assert_eq!(bytes.len(), codebooks::BYTES);
+    assert_eq!(at(DType::MXFP4, 4 * 0x97), [12, 0, 255, 0]);
+    assert_eq!(at(DType::IQ2S, 8 * 1023), IQ2_S[1023].map(i8::cast_unsigned)[..4]);
+    assert_eq!(at(DType::IQ3S, 4 * 511), IQ3_S[511].map(i8::cast_unsigned));
+    assert_eq!(codebooks::offset(Q4K), None);
 }
 
 #[test]
