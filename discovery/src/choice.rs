@@ -144,12 +144,13 @@ impl Inventory {
         notice(format!("fell back from {}, see `baton doctor`", failed.api), warning)
     }
 
-    /// A container is often given one card of many, so those out of reach matter only when none is in use.
+    /// A container is often given one card of many, and few miss an iGPU, so those matter only when no card is in use.
     fn notice_of_loss(&self, card: &Card, wanted: &[DeviceName], is_all_lost: bool) -> Option<Notice> {
         let failures = self.failures(card, wanted);
         let is_withheld = failures.iter().any(|(_, problem)| problem.fault == Fault::Withheld);
         let is_named = wanted.iter().any(|name| !matches!(name, DeviceName::One(..)));
-        let is_missed = card.is_amd() && is_named && (is_all_lost || !self.machine.in_container) && !is_withheld;
+        let is_spare = !is_all_lost && (self.machine.in_container || card.is_integrated());
+        let is_missed = card.is_amd() && is_named && !is_spare && !is_withheld;
         if failures.is_empty() || !is_missed && failures.iter().all(|(route, _)| route.listed.is_none()) {
             return None;
         }
@@ -157,7 +158,7 @@ impl Inventory {
             failures.iter().map(|(route, problem)| format!("\non {}: {problem}", route.api)).collect();
         Some(Notice {
             device: None,
-            remark: format!("the card at {} is not usable, see `baton doctor`", card.address),
+            remark: "a card is not usable, see `baton doctor`".into(),
             warning: format!("{} at {} is not usable{reasons}", card.name, card.address),
         })
     }

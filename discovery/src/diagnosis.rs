@@ -1,6 +1,11 @@
 //! Finds the first thing that stands between a backend and a card, from the kernel upwards.
 
-use crate::{Access, Api, Fault, Machine, PciCard, Problem, machine::CUDA_VISIBLE};
+use std::thread;
+
+use crate::{
+    Access, Api, Fault, Machine, PciCard, Prober, Problem,
+    machine::{CUDA_VISIBLE, ROCR_VISIBLE},
+};
 
 const KFD: &str = "/dev/kfd";
 const PASS_DEVICES: &str =
@@ -57,6 +62,30 @@ impl Machine {
         }
     }
 
+    /// One card, often an iGPU, can bring HIP down for all. Each is listed alone, and the fix then hides the culprits.
+    pub(crate) fn narrow_down(&self, prober: &Prober, problem: &mut Problem) {
+        let cards: Vec<_> = self.visible_cards().collect();
+        if problem.fault != Fault::Fatal || cards.len() < 2 {
+            return;
+        }
+        let (sound, culprits): (Vec<_>, Vec<_>) = thread::scope(|scope| {
+            let start = |&(place, address)| (place, address, scope.spawn(move || prober.hip_lists_alone(place)));
+            let probes: Vec<_> = cards.iter().map(start).collect();
+            let ended =
+                probes.into_iter().map(|(place, address, probe)| (place, address, probe.join().unwrap_or(false)));
+            ended.partition(|(.., is_sound)| *is_sound)
+        });
+        if !sound.is_empty() && !culprits.is_empty() {
+            let places: Vec<_> = sound.iter().map(|(place, ..)| place.to_string()).collect();
+            let addresses: Vec<_> = culprits.iter().map(|(_, address, _)| *address).collect();
+            problem.fix = format!(
+                "HIP starts without the card at {}: set {ROCR_VISIBLE}={}, and no other variable that hides cards",
+                addresses.join(" and "),
+                places.join(",")
+            );
+        }
+    }
+
     /// A stale override explains most of what can go wrong on HIP.
     pub(crate) fn with_likely_fix(&self, api: Api, card: Option<&PciCard>, problem: Problem) -> Problem {
         if api != Api::Hip || problem.fault == Fault::NotInstalled {
@@ -105,11 +134,13 @@ impl Machine {
             (Access::Barred, false) => {
                 (format!("a device policy bars {path}"), format!("give the service `DeviceAllow={path} rw`"))
             }
-            (Access::Denied { group }, in_container) => (
+            (Access::Denied { group, id }, in_container) => (
                 format!("{path} belongs to the group {group}, and this user may not open it"),
                 match in_container {
                     true => {
-                        format!("start the container with `--group-add {group}`, or in Kubernetes `supplementalGroups`")
+                        format!(
+                            "start the container with `--group-add {id}`, or in Kubernetes `supplementalGroups: [{id}]`"
+                        )
                     }
                     false => format!("run `sudo usermod -aG {group} $USER`, and log in again"),
                 },

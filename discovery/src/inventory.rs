@@ -55,11 +55,14 @@ type Listing = (Api, Result<Vec<Adapter>, Problem>);
 impl Inventory {
     /// Asks only the backends, and tries only the devices, that `wanted` names.
     pub fn take(machine: Machine, prober: &Prober, wanted: &[DeviceName], purpose: Purpose) -> Inventory {
-        let listings: Vec<Listing> = thread::scope(|scope| {
+        let mut listings: Vec<Listing> = thread::scope(|scope| {
             let apis = Api::ALL.into_iter().filter(|&api| wanted.iter().any(|name| name.needs(api)));
             let asked: Vec<_> = apis.map(|api| scope.spawn(move || (api, prober.list(api)))).collect();
             asked.into_iter().map(|thread| thread.join().expect("listing does not panic")).collect()
         });
+        if let (Purpose::Examine, Some((Api::Hip, Err(problem)))) = (purpose, listings.first_mut()) {
+            machine.narrow_down(prober, problem);
+        }
         let explain = |(api, listing): &Listing| match listing {
             Err(problem) if *api == Api::Hip && problem.fault == Fault::OutOfReach => {
                 (*api, Some(machine.why_no_hip_device(problem)))

@@ -9,7 +9,10 @@ use std::{
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{Api, Fault, Problem, child};
+use crate::{
+    Api, Fault, Problem, child,
+    machine::{CUDA_VISIBLE, HIP_VISIBLE, ROCR_VISIBLE},
+};
 
 /// Backends are compared on a turn of a model of 8 billion weights in Q4_K.
 const WEIGHTS: f64 = 8e9;
@@ -91,6 +94,13 @@ impl Prober {
         self.ask(api, "list", None, self.deadlines.listing, "while it looked for cards")
     }
 
+    /// Whether HIP lists a card once it sees no other.
+    pub(crate) fn hip_lists_alone(&self, place: usize) -> bool {
+        let mut command = self.command(Api::Hip, "list");
+        command.env(ROCR_VISIBLE, place.to_string()).env_remove(HIP_VISIBLE).env_remove(CUDA_VISIBLE);
+        matches!(child::ask::<Vec<Adapter>>(command, self.deadlines.listing), Ok(Ok(_)))
+    }
+
     pub(crate) fn try_out(&self, api: Api, adapter: &Adapter, measure: bool) -> Result<Trial, Problem> {
         let deadline = if adapter.is_software { self.deadlines.long } else { self.deadlines.trial };
         self.ask(api, if measure { "measure" } else { "try" }, Some(adapter), deadline, "in the self-test")
@@ -101,6 +111,12 @@ impl Prober {
         self.ask(api, question, Some(adapter), self.deadlines.long, "in this check")
     }
 
+    fn command(&self, api: Api, question: &str) -> Command {
+        let mut command = Command::new(&self.program.0);
+        command.args(&self.program.1).args([question, api.kind().name()]);
+        command
+    }
+
     fn ask<T: DeserializeOwned>(
         &self,
         api: Api,
@@ -109,8 +125,8 @@ impl Prober {
         deadline: Duration,
         when: &str,
     ) -> Result<T, Problem> {
-        let mut command = Command::new(&self.program.0);
-        command.args(&self.program.1).args([question, api.kind().name()]).args(adapter.map(|adapter| &adapter.card));
+        let mut command = self.command(api, question);
+        command.args(adapter.map(|adapter| &adapter.card));
         child::ask(command, deadline)
             .unwrap_or_else(|how| Err(Problem::new(Fault::Fatal, format!("{when}, {api} {how}"), api.update_advice())))
     }

@@ -51,6 +51,7 @@ pub fn open(flags: &DeviceFlags, cache_dir: &Path) -> Result<Vec<LentDevice>> {
         let concerned = devices.iter_mut().filter(|device| subject.is_none_or(|name| name.to_string() == device.id));
         concerned.for_each(|device| device.remarks.push(remark.clone()));
     }
+    devices.iter_mut().for_each(|device| device.remarks.dedup());
     Ok(devices)
 }
 

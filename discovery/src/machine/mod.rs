@@ -10,8 +10,8 @@ use std::{collections::BTreeMap, fs, path::Path};
 
 pub(crate) use kfd::KfdNode;
 pub use pci::PciCard;
-pub(crate) use variables::CUDA_VISIBLE;
 pub use variables::Effect;
+pub(crate) use variables::{CUDA_VISIBLE, HIP_VISIBLE, ROCR_VISIBLE};
 
 /// The files by which Docker and Podman mark their containers.
 const CONTAINER_MARKS: [&str; 2] = [".dockerenv", "run/.containerenv"];
@@ -53,9 +53,10 @@ pub struct Machine {
 pub enum Access {
     Granted,
     Absent,
-    /// By its permissions. The group is a name, or a number that has none.
+    /// By its permissions. `group` is the file's, by its name where it has one.
     Denied {
         group: String,
+        id: u32,
     },
     /// By a container's or a service's list of devices.
     Barred,
@@ -95,7 +96,8 @@ impl Access {
         match rustix::fs::access(&path, Mode::READ_OK | Mode::WRITE_OK) {
             Ok(()) => Access::Granted,
             Err(Errno::ACCESS) => {
-                Access::Denied { group: group(root, fs::metadata(path).map_or(0, |file| file.gid())) }
+                let id = fs::metadata(path).map_or(0, |file| file.gid());
+                Access::Denied { group: group(root, id), id }
             }
             Err(Errno::PERM) => Access::Barred,
             Err(_) => Access::Absent,

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::{KfdNode, Machine, kfd};
 
-const ROCR_VISIBLE: &str = "ROCR_VISIBLE_DEVICES";
-const HIP_VISIBLE: &str = "HIP_VISIBLE_DEVICES";
+pub(crate) const ROCR_VISIBLE: &str = "ROCR_VISIBLE_DEVICES";
+pub(crate) const HIP_VISIBLE: &str = "HIP_VISIBLE_DEVICES";
 pub(crate) const CUDA_VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
 const OVERRIDE: &str = "HSA_OVERRIDE_GFX_VERSION";
 /// Those that can keep a card from Vulkan.
@@ -67,6 +67,12 @@ impl Machine {
         self.nodes.iter().find(|node| node.is_open && node.address == address)?;
         let (name, _) = self.filters().into_iter().find(|(_, left)| left.iter().all(|node| node.address != address))?;
         Some((name, &self.variables[name]))
+    }
+
+    /// The address of each card that HIP is left, with its number in `ROCR_VISIBLE_DEVICES`.
+    pub(crate) fn visible_cards(&self) -> impl Iterator<Item = (usize, &str)> {
+        let open = self.nodes.iter().filter(|node| node.is_open).map(|node| node.address.as_str());
+        open.enumerate().filter(|(_, address)| self.hidden_by(address).is_none())
     }
 
     /// The variable that keeps HIP from seeing a card as the chip that it is, and how.

@@ -28,9 +28,9 @@ fn a_container_without_dev_kfd_is_told_what_to_pass_and_runs_on_vulkan() {
 #[test]
 fn a_user_outside_the_group_is_told_which_to_join() {
     let rig = rig();
-    for (in_container, group, fix) in [(false, "render", "usermod -aG render"), (true, "993", "--group-add 993")] {
+    for (in_container, fix) in [(false, "usermod -aG render"), (true, "--group-add 993")] {
         let mut machine = rig.machine();
-        (machine.kfd, machine.in_container) = (Access::Denied { group: group.into() }, in_container);
+        (machine.kfd, machine.in_container) = (Access::Denied { group: "render".into(), id: 993 }, in_container);
         assert_has(&rig.start_on(machine, "hip", Purpose::Start).refusal(), &["/dev/kfd belongs to the group", fix]);
     }
     let mut machine = rig.machine();

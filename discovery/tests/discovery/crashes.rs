@@ -2,10 +2,10 @@ use std::time::Duration;
 
 use baton_discovery::{
     Api::{Hip, Vulkan},
-    Fault, Problem,
+    Fault, Problem, Purpose,
 };
 
-use crate::rig::{RX_9060, RX_9070, Rig, XTX, assert_has, says};
+use crate::rig::{IGPU, RX_9060, RX_9070, Rig, XTX, assert_has, says};
 
 const CRASH: &str = "ulimit -c 0; echo 'Memory access fault by GPU node-1' >&2; kill -SEGV $$";
 
@@ -35,8 +35,16 @@ fn a_crash_in_one_cards_self_test_costs_no_other_card_and_is_not_repeated() {
         assert_has(&start.notices(), &["in the self-test, HIP crashed"]);
     }
     assert_eq!(rig.start("hip").devices(), ["hip:1 2d"]);
-    assert_has(&rig.start("hip").notices(), &["the card at 0000:09:00.0 is not usable"]);
+    assert_has(&rig.start("hip").notices(), &["a card is not usable", "at 0000:09:00.0 is not usable"]);
     assert_has(&rig.start("hip:0").refusal(), &["crashed"]);
+}
+
+#[test]
+fn doctor_finds_the_igpu_that_brings_hip_down_for_all() {
+    let rig = Rig::new(&[IGPU, XTX]);
+    rig.on_listing(Hip, &format!("[ \"$ROCR_VISIBLE_DEVICES\" = 1 ] || {{ {CRASH}; }}\n{}", says(Ok([XTX.adapter()]))));
+    let refusal = rig.start_on(rig.machine(), "hip", Purpose::Examine).refusal();
+    assert_has(&refusal, &["without the card at 0000:0b:00.0: set ROCR_VISIBLE_DEVICES=1,"]);
 }
 
 #[test]
