@@ -123,7 +123,7 @@ impl Sheet {
         let number = |key: &str| info[format!("{architecture}.{key}")].as_u64().unwrap_or(0);
         let facts = Facts {
             parameters: info["general.parameter_count"].as_u64().unwrap_or(0),
-            layers: number("block_count"),
+            layers: number("block_count").saturating_sub(number("nextn_predict_layers")),
             trained_context: number("trained_context_length"),
             width: number("embedding_length"),
             quantization: text(&answer["details"]["quantization_level"]),
