@@ -6,10 +6,36 @@ use baton_cpu::Path;
 
 use crate::harness::{Home, Process, fixture};
 
-pub const MODELS: [&str; 3] = ["llama", "qwen2", "qwen3"];
+/// The tiny model of each architecture.
+pub const MODELS: [&str; 14] = [
+    "llama",
+    "qwen2",
+    "qwen3",
+    "llama-moe",
+    "qwen3moe",
+    "gemma3",
+    "mistral3",
+    "gpt-oss",
+    "qwen3next",
+    "qwen35",
+    "qwen35moe",
+    "nemotron_h_moe",
+    "glm4moe",
+    "minimax-m2",
+];
 pub const CHUNKS: [&str; 3] = ["1", "7", "48"];
-/// For f32 and f16 caches.
+/// For float weights, and f32 and f16 caches.
 pub const TOLERANCE: f64 = 5e-5;
+
+/// The normalised squared error allowed with the cache type `kv`.
+pub fn tolerance(model: &str, kv: &str) -> f64 {
+    match (model, kv) {
+        (_, "q8_0") => 5e-3,
+        // The inputs of its MXFP4 matmuls are rounded to eight bits.
+        ("gpt-oss", _) => 1e-3,
+        _ => TOLERANCE,
+    }
+}
 
 fn floats(path: impl AsRef<std::path::Path>) -> Vec<f32> {
     fs::read(path).unwrap().as_chunks().0.iter().copied().map(f32::from_le_bytes).collect()
@@ -32,55 +58,64 @@ pub fn error(model: &str, got: &[f32]) -> f64 {
     squares(&mut got.iter().zip(&expected).map(|(a, b)| a - b)) / squares(&mut expected.iter().copied())
 }
 
+/// Holds every model to llama.cpp's logits on a device: with an f16 cache in any chunks, and with the other caches.
+pub fn assert_all_models_match(home: &Home, device: &str, path: Option<Path>) {
+    let settings = CHUNKS.map(|chunk| ("f16", chunk)).into_iter().chain([("f32", "48"), ("q8_0", "7")]);
+    let mut misses = Vec::new();
+    for (model, (kv, chunk)) in MODELS.into_iter().flat_map(|model| settings.clone().map(move |each| (model, each))) {
+        let error = error(model, &logits(home, model, path, &["--device", device, "--kv", kv, "--chunk", chunk]));
+        if error.is_nan() || error > tolerance(model, kv) {
+            misses.push(format!("{model}, {kv}, chunk {chunk}: {error:e}"));
+        }
+    }
+    assert!(misses.is_empty(), "on {device} {path:?}: {misses:#?}");
+}
+
 fn bits(logits: Vec<f32>) -> Vec<u32> {
     logits.into_iter().map(f32::to_bits).collect()
 }
 
-/// The reference backend, and the CPU on each path that this processor has.
-fn devices() -> impl Iterator<Item = (&'static str, Option<Path>)> {
-    [("reference", None)].into_iter().chain(Path::available().into_iter().map(|path| ("cpu", Some(path))))
+#[test]
+fn the_reference_backend_matches_llama_cpp() {
+    assert_all_models_match(&Home::new(), "reference", None);
 }
 
 #[test]
-fn every_device_matches_llama_cpp_in_any_chunks() {
+fn every_cpu_path_matches_llama_cpp() {
     let home = Home::new();
-    for (device, path) in devices() {
-        for (model, chunk) in MODELS.into_iter().flat_map(|model| CHUNKS.map(|chunk| (model, chunk))) {
-            let error = error(model, &logits(&home, model, path, &["--device", device, "--chunk", chunk]));
-            assert!(error <= TOLERANCE, "{model} on {device} {path:?}, chunk {chunk}: {error:e}");
-        }
-    }
+    Path::available().into_iter().for_each(|path| assert_all_models_match(&home, "cpu", Some(path)));
 }
 
 #[test]
-fn each_cache_type_stays_within_its_tolerance() {
-    let home = Home::new();
-    for (device, path) in devices() {
-        for (kv, tolerance) in [("f32", TOLERANCE), ("q8_0", 5e-3)] {
-            let error =
-                error("qwen3", &logits(&home, "qwen3", path, &["--device", device, "--kv", kv, "--chunk", "7"]));
-            assert!(error <= tolerance, "{kv} on {device} {path:?}: {error:e}");
-        }
-    }
-}
-
-#[test]
-fn any_split_and_any_threads_give_the_same_bits() {
+fn any_number_of_threads_gives_the_same_bits() {
     let home = Home::new();
     for path in Path::available() {
-        for (model, chunk) in MODELS.into_iter().zip(CHUNKS) {
-            let run = |flags: &[&str]| {
-                bits(logits(&home, model, Some(path), &[flags, &["--device", "cpu", "--chunk", chunk]].concat()))
-            };
-            let whole = run(&["--threads", "1"]);
-            assert!(run(&["--threads", "3"]) == whole, "{model} on {path:?} with 3 threads");
-            let layers =
-                baton_weights::Model::open(fixture(&format!("{model}.gguf")).as_ref(), None).unwrap().info().layers;
-            let halves = (1..layers).map(|first| format!("{first},{}", layers - first));
-            for split in halves.chain([vec!["1"; layers].join(",")]) {
-                let workers = split.split(',').count().to_string();
-                assert!(run(&["--spawn", &workers, "--split", &split, "--threads", "2"]) == whole, "{model}, {split}");
-            }
+        for (model, chunk) in MODELS.into_iter().zip(CHUNKS.into_iter().cycle()) {
+            let flags = |threads| ["--device", "cpu", "--chunk", chunk, "--threads", threads];
+            let [one, three] = ["1", "3"].map(|threads| bits(logits(&home, model, Some(path), &flags(threads))));
+            assert!(one == three, "{model} on {path:?}");
+        }
+    }
+}
+
+#[test]
+fn a_split_at_any_boundary_gives_the_same_bits() {
+    let home = Home::new();
+    for (model, chunk) in MODELS.into_iter().zip(CHUNKS.into_iter().cycle()) {
+        let run = |flags: &[&str]| {
+            bits(logits(
+                &home,
+                model,
+                None,
+                &[flags, &["--device", "cpu", "--chunk", chunk, "--threads", "1"]].concat(),
+            ))
+        };
+        let layers =
+            baton_weights::Model::open(fixture(&format!("{model}.gguf")).as_ref(), None).unwrap().info().layers;
+        let (whole, halves) = (run(&[]), (1..layers).map(|first| format!("{first},{}", layers - first)));
+        for split in halves.chain([vec!["1"; layers].join(",")]) {
+            let workers = split.split(',').count().to_string();
+            assert!(run(&["--spawn", &workers, "--split", &split]) == whole, "{model}, {split}");
         }
     }
 }

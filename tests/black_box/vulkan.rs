@@ -4,7 +4,7 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 
 use crate::{
     harness::{Home, Process, SMOLLM, fixture},
-    logits::{CHUNKS, MODELS, TOLERANCE, error, logits},
+    logits::{assert_all_models_match, logits},
 };
 
 /// One home, so that the device is tuned and measured once. Tests take turns, since each writes `logits` in it.
@@ -43,16 +43,7 @@ fn a_software_vulkan_device_is_used_only_when_named() {
 #[test]
 #[ignore = "needs a Vulkan device"]
 fn vulkan_matches_llama_cpp_in_any_chunks() {
-    with_home(|home| {
-        for (model, chunk) in MODELS.into_iter().flat_map(|model| CHUNKS.map(|chunk| (model, chunk))) {
-            let error = error(model, &logits(home, model, None, &["--device", "vulkan", "--chunk", chunk]));
-            assert!(error <= TOLERANCE, "{model}, chunk {chunk}: {error:e}");
-        }
-        for (kv, tolerance) in [("f32", TOLERANCE), ("q8_0", 5e-3)] {
-            let error = error("qwen3", &logits(home, "qwen3", None, &["--device", "vulkan", "--kv", kv]));
-            assert!(error <= tolerance, "{kv}: {error:e}");
-        }
-    });
+    with_home(|home| assert_all_models_match(home, "vulkan", None));
 }
 
 #[test]
