@@ -86,6 +86,7 @@ async function seeWorkerLeave() {
   await page.locator(".worker", { hasText: ATTIC }).waitFor({ state: "detached" });
   await stages.nth(1).waitFor({ state: "detached" });
   await page.locator("#events .warn", { hasText: ATTIC }).first().waitFor();
+  await button("Clear").click();
   await chat("Are you still there?");
   await shoot("left");
 }

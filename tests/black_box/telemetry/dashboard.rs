@@ -25,7 +25,7 @@ fn a_browser_gets_the_page_and_any_other_client_a_line() {
 #[test]
 #[ignore = "needs Node, the packages of tests/dashboard, and Chromium named by BATON_TEST_CHROMIUM"]
 fn in_a_browser_it_shows_a_split_model_chats_and_shows_a_worker_leaving() {
-    let split = Split::start(["desk", "<b>attic</b>"], &["--api-key", "open-sesame"], [&[], &[]]);
+    let split = Split::start(["desk", "<b>attic</b>"], &["--api-key", "open-sesame", "--ctx", "160"], [&[], &[]]);
     let mut node = Command::new("node");
     node.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/dashboard/browse.js")).envs([
         ("CHROMIUM", needed("BATON_TEST_CHROMIUM")),
