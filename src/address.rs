@@ -4,6 +4,7 @@ use std::{net::IpAddr, str::FromStr};
 
 pub const HTTP_PORT: u16 = 11434;
 pub const GRPC_PORT: u16 = 7340;
+pub const HEALTH_PORT: u16 = 7343;
 pub const WORKER_PORT: u16 = 7341;
 pub const CLUSTER_PORT: u16 = 7342;
 const LOOPBACK: &str = "127.0.0.1";

@@ -2,6 +2,7 @@
 
 mod bench;
 pub mod bench_ops;
+mod completions;
 mod copy;
 mod create;
 mod doctor;
@@ -81,6 +82,8 @@ pub enum Command {
     /// Put one question to a driver, for a parent process
     #[command(hide = true)]
     Probe(probe::Arguments),
+    /// Print a shell's script for completing commands and flags
+    Completions(completions::Arguments),
 }
 
 impl Command {
@@ -125,6 +128,7 @@ impl Command {
             Command::Bench(arguments) => bench::run(arguments).await,
             Command::Eval(arguments) => eval::run(arguments).await,
             Command::Tokenize(arguments) => tokenize::run(arguments).await,
+            Command::Completions(arguments) => completions::run(arguments),
         }
     }
 }

@@ -2,16 +2,17 @@
 
 use std::net::{SocketAddr, ToSocketAddrs};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use baton_ir::Bytes;
 use baton_proto::{ClusterKey, LinkError, Listener};
 use baton_store::Home;
 use baton_worker::{Config, Worker, system};
 use clap::{Args, builder::BoolishValueParser};
+use tokio::net::TcpListener;
 
 use crate::{
     Usage,
-    address::{self, CLUSTER_PORT, WORKER_PORT},
+    address::{self, CLUSTER_PORT, HEALTH_PORT, WORKER_PORT},
     cluster::{DEFAULT_CACHE_SIZE, remembered::Membership, spawn, worker_config},
     flags::{DeviceFlags, KeyFlags},
     signals::Termination,
@@ -38,6 +39,9 @@ pub struct Arguments {
     /// Allow links beyond loopback with no key, which anyone on the network can read and use
     #[arg(long, env = "BATON_INSECURE", value_parser = BoolishValueParser::new())]
     insecure: bool,
+    /// Where to answer /healthz, and /readyz once a coordinator has admitted this worker [usual port: 7343]
+    #[arg(long, env = "BATON_HEALTH", value_name = "ADDR", value_parser = address::to_listen::<HEALTH_PORT>)]
+    health: Option<String>,
     /// Live as the child of `--spawn`
     #[arg(long, hide = true)]
     pub spawned: bool,
@@ -72,6 +76,13 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let mut termination = Termination::catch()?;
     worker.listen(listener, membership.advertise.clone()).await;
     tracing::info!("worker {name} lends {devices}, and is listening on {address}");
+    if let Some(address) = &arguments.health {
+        let listener =
+            TcpListener::bind(address).await.with_context(|| format!("cannot listen on --health {address}"))?;
+        // A worker that joins nobody must be ready before a coordinator can dial it.
+        let (worker, is_dialled) = (worker.clone(), membership.join.is_empty());
+        tokio::spawn(baton_http::serve_probes(listener, move || is_dialled || worker.has_coordinator()));
+    }
 
     let joined = async {
         if membership.join.is_empty() {

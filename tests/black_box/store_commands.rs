@@ -118,3 +118,11 @@ fn a_modelfiles_context_cache_keep_alive_and_devices_come_before_the_servers() {
     assert_eq!(json!([model["context"], model["kv"], model["expires"]]), json!([96, "q8_0", null]));
     assert_eq!(json!([model["stages"][0]["worker"], model["stages"][1]]), json!(["worker-2", null]));
 }
+
+#[test]
+fn completions_name_the_commands_and_their_flags() {
+    for shell in ["bash", "zsh", "fish", "PowerShell"] {
+        let script = Home::new().run(&["completions", shell]).success();
+        assert!(["serve", "cluster-key"].iter().all(|word| script.contains(word)), "{shell}");
+    }
+}

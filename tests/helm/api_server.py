@@ -35,13 +35,17 @@ class ApiServer:
             tokens.write("test,admin,1,system:masters\n")
         store = f"http://127.0.0.1:{clients}"
         commands = [
-            f"etcd --data-dir {folder}/etcd --listen-client-urls {store} --advertise-client-urls {store}"
-            f" --listen-peer-urls http://127.0.0.1:{peers}",
-            f"kube-apiserver --etcd-servers {store} --bind-address 127.0.0.1 --advertise-address 127.0.0.1"
-            f" --secure-port {port} --endpoint-reconciler-type none --cert-dir {folder} --allow-privileged"
-            f" --token-auth-file {folder}/tokens --authorization-mode RBAC --service-account-issuer baton"
-            f" --service-account-key-file {folder}/accounts.key"
-            f" --service-account-signing-key-file {folder}/accounts.key",
+            (
+                f"etcd --data-dir {folder}/etcd --listen-client-urls {store} --advertise-client-urls {store}"
+                f" --listen-peer-urls http://127.0.0.1:{peers}"
+            ),
+            (
+                f"kube-apiserver --etcd-servers {store} --bind-address 127.0.0.1 --advertise-address 127.0.0.1"
+                f" --secure-port {port} --endpoint-reconciler-type none --cert-dir {folder} --allow-privileged"
+                f" --token-auth-file {folder}/tokens --authorization-mode RBAC --service-account-issuer baton"
+                f" --service-account-key-file {folder}/accounts.key"
+                f" --service-account-signing-key-file {folder}/accounts.key"
+            ),
         ]
         with open(f"{folder}/log", "w") as log:
             self.processes = [subprocess.Popen(line.split(), stdout=log, stderr=log) for line in commands]
@@ -71,7 +75,9 @@ class ApiServer:
             process.wait()
 
     def run(self, *command, text=None):
-        done = subprocess.run(command, input=text, env=self.environment, capture_output=True, text=True, timeout=PATIENCE)
+        done = subprocess.run(
+            command, input=text, env=self.environment, check=False, capture_output=True, text=True, timeout=PATIENCE
+        )
         if done.returncode != 0:
             raise Refused(f"{' '.join(command)}: {done.stderr}")
         return done.stdout

@@ -120,11 +120,19 @@ class Node:
             sandbox += ["--perms", "755", "--dir", Path(mount["mountPath"]).parent]
             sandbox += ["--ro-bind" if mount.get("readOnly") else "--bind", folder, mount["mountPath"]]
         sandbox += ["--remount-ro", "/", "--chdir", "/", "--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
-        as_user = ["/usr/bin/setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups", f"/image/bin/{found.name}"]
+        as_user = [
+            "/usr/bin/setpriv",
+            f"--reuid={user}",
+            f"--regid={user}",
+            "--clear-groups",
+            f"/image/bin/{found.name}",
+        ]
         command = ["ip", "netns", "exec", pod["status"]["namespace"], *sandbox, *as_user, *arguments]
         with open(home / "log", "a") as log:
             environment = {"PATH": os.environ["PATH"], **variables}
-            self.processes[name] = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            self.processes[name] = subprocess.Popen(
+                command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
 
     def log(self, name):
         return (self.folder / name / "log").read_text()
@@ -139,7 +147,7 @@ class Node:
         ports = {port["name"]: port["containerPort"] for port in pod["spec"]["containers"][0]["ports"]}
         request = json.dumps([pod["status"]["podIP"], ports[port_name], path, headers or {}])
         command = ["ip", "netns", "exec", self.namespace, sys.executable, "-S", "-c", FETCH, request]
-        done = subprocess.run(command, capture_output=True)
+        done = subprocess.run(command, check=False, capture_output=True)
         return json.loads(done.stdout) if done.returncode == 0 else (None, None)
 
     def passes(self, name, probe):

@@ -157,6 +157,10 @@ impl Worker {
         let _ = self.0.sessions.subscribe().wait_for(|sessions| !sessions.is_empty()).await;
     }
 
+    pub fn has_coordinator(&self) -> bool {
+        !self.0.sessions.borrow().is_empty()
+    }
+
     /// Asks the coordinators to take their stages elsewhere, waits a while for that, and ends every session.
     pub async fn drain(&self) {
         self.0.availability.send_replace(Availability::Draining);

@@ -1,9 +1,6 @@
 //! Builds the CPU backend's tests for an emulator, and reads the verdict from what they print there.
 
-use std::{
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::{path::PathBuf, process::Command};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -22,8 +19,7 @@ pub struct Test {
 
 /// The guest, and then the backend's unit tests.
 pub fn build(mut cargo: Command, target: &str) -> Result<[Test; 2]> {
-    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("xtask lies in the workspace")?;
-    cargo.current_dir(workspace).env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static");
+    cargo.current_dir(crate::workspace()).env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static");
     cargo.args(["build", "--release", "--package=baton-cpu", "--package=xtask-guest", "--tests", "--bins"]);
     // A folder of its own keeps another compiler and other flags from causing rebuilds of the usual one.
     cargo.args(["--target", target, "--target-dir", &format!("target/emulated-{target}")]);

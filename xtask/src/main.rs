@@ -4,11 +4,13 @@ mod avx512;
 mod bochs;
 mod command;
 mod cpu_tests;
+mod cross;
 mod neon;
 mod packages;
+mod release;
 mod shaders;
 
-use std::process::Command;
+use std::{path::Path, process::Command};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand};
@@ -27,6 +29,18 @@ enum Task {
     Neon,
     /// Tests the CPU backend's AVX-512 path under Bochs (needs Debian 12 or newer)
     Avx512,
+    /// Builds for 64-bit Arm, and runs every architecture and a split model under qemu (needs micromamba)
+    Arm,
+    /// Builds for Windows, and runs the same under Wine (needs micromamba, gcc-mingw-w64-x86-64-win32, wine and wine64)
+    Windows,
+    /// Builds the Linux archive, the .deb and the Windows zip (needs micromamba, gcc-mingw-w64-x86-64-win32 and zip)
+    Release {
+        /// Leave out the zip, and need none of those
+        #[arg(long)]
+        linux_only: bool,
+    },
+    /// Runs the README's example with each Linux program that `release` made
+    TryRelease,
     /// Compiles the Vulkan backend's shaders to the SPIR-V that it embeds (needs micromamba)
     Shaders {
         /// Write nothing, and fail if the SPIR-V does not match the sources
@@ -44,10 +58,18 @@ fn main() -> Result<()> {
     match task {
         Task::Neon => neon::test(&cache),
         Task::Avx512 => avx512::test(&cache),
+        Task::Arm => cross::test_arm(&cache),
+        Task::Windows => cross::test_windows(&cache),
+        Task::Release { linux_only } => release::build(&cache, !linux_only),
+        Task::TryRelease => release::try_out(),
         Task::Shaders { check } => shaders::compile(&cache, check),
         Task::Vulkan => {
             let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../.ci/vulkan");
             command::run(Command::new("bash").args([script, "--all"]).env("BATON_TOOLS", &cache))
         }
     }
+}
+
+fn workspace() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask lies in the workspace")
 }

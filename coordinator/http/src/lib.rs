@@ -15,12 +15,14 @@ mod ollama;
 mod openai;
 mod operations;
 mod output;
+mod probes;
 mod routes;
 mod stall;
 #[cfg(test)]
 mod tests;
 
 use baton_engine::Engine;
+pub use probes::serve_probes;
 use tokio::net::TcpListener;
 
 /// Who may use the APIs, and how workers may join.
