@@ -16,9 +16,9 @@ const uint ROWS = 2 * EDGE * ROW_FRAGMENTS, TOKENS = 2 * EDGE * TOKEN_FRAGMENTS;
 // Four words of 8 halves, and one of padding that spreads rows over the banks.
 const uint STRIDE = 5;
 
+// At the end each subgroup's sums pass through it, which leaves room for more workgroups.
 shared uvec4 weights[ROWS * STRIDE];
 shared uvec4 inputs[TOKENS * STRIDE];
-shared float results[4 * EDGE * EDGE];
 // For each of the bundle's slots, its token and that one's row of x.
 shared uvec2 slots[TOKENS];
 
@@ -43,13 +43,14 @@ void stage(uint group) {
     }
 }
 
-// Writes the fragment that the subgroup has left in `results`.
+// Writes the fragment that the subgroup has left in `weights`.
 void finish_fragment(uint row, uint first_slot) {
     [[dont_unroll]] for (uint i = gl_SubgroupInvocationID; i < EDGE * EDGE; i += SUBGROUP) {
         if (first_slot + i / EDGE < tokens) {
             uvec2 slot = slots[first_slot + i / EDGE];
             float scale = uintBitsToFloat(load4(prepared_row(args.x, slot.y, args.cols), scales_offset(args.cols)));
-            finish(slot.x, row + i % EDGE, scale * results[gl_SubgroupID * EDGE * EDGE + i]);
+            float sum = uintBitsToFloat(weights[(gl_SubgroupID * EDGE * EDGE + i) / 4][i % 4]);
+            finish(slot.x, row + i % EDGE, scale * sum);
         }
     }
 }
@@ -87,7 +88,7 @@ void main() {
     }
 
     [[unroll]] for (uint i = 0; i < TOKEN_FRAGMENTS * ROW_FRAGMENTS; i++) {
-        coopMatStore(sums[i], results, gl_SubgroupID * EDGE * EDGE, EDGE, BY_ROW);
+        coopMatStore(sums[i], weights, gl_SubgroupID * EDGE * EDGE / 4, EDGE / 4, BY_ROW);
         barrier();
         uint row = first_row + own_row + EDGE * (i % ROW_FRAGMENTS);
         finish_fragment(row, own_token + EDGE * (i / ROW_FRAGMENTS));

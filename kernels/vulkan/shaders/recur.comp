@@ -69,7 +69,8 @@ void stage(uint first_row, uint rows) {
     uint all_keys = args.keys * DIM, all_inputs = args.heads * args.head_dim, width = 2 * all_keys + all_inputs;
     if (team < 2 * rows) {
         uint start = IS_DELTA ? (1 - team % 2) * all_keys : all_inputs + team % 2 * all_keys;
-        Address from = float_row(args.x, first_row + team / 2, width) + 4 * (start + head / NEIGHBOURS % args.keys * DIM);
+        start += head / NEIGHBOURS % args.keys * DIM;
+        Address from = float_row(args.x, first_row + team / 2, width) + 4 * start;
         Eight words[OWN_WORDS];
         float squares = 0.0, factor = 1.0;
         [[unroll]] for (uint w = 0; w < OWN_WORDS; w++) {
@@ -108,7 +109,9 @@ float advance(uint row, float skip) {
     float kept = gates[row].x, given = inputs[row][team], written = given;
     if (IS_DELTA) written -= kept * state_times(2 * row);
     written *= gates[row].y;
-    [[unroll]] for (uint w = 0; w < OWN_WORDS; w++) state[w] = state[w] * kept + vectors[2 * row][own_word(w)] * written;
+    [[unroll]] for (uint w = 0; w < OWN_WORDS; w++) {
+        state[w] = state[w] * kept + vectors[2 * row][own_word(w)] * written;
+    }
     float read = state_times(2 * row + 1);
     return IS_DELTA ? read * inversesqrt(float(DIM)) : read + skip * given;
 }

@@ -71,7 +71,8 @@ Eight merged(uint first) {
 Eight combined(uint first) {
     Eight sum = Eight(0.0);
     for (uint nth = 0; nth < args.parts; nth++) {
-        sum += load_float(args.b.base, (2 * row + 1) * args.parts + nth) * operand(args.a, row * args.parts + nth, first);
+        float weight = load_float(args.b.base, (2 * row + 1) * args.parts + nth);
+        sum += weight * operand(args.a, row * args.parts + nth, first);
     }
     return sum;
 }

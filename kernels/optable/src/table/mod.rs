@@ -2,6 +2,7 @@
 
 mod attention;
 mod experts;
+mod hybrids;
 mod layers;
 mod matmul;
 mod recurrent;
@@ -29,6 +30,7 @@ pub(crate) fn whole() -> Vec<Case> {
         rowwise::more_functions(),
         experts::thorough(),
         recurrent::thorough(),
+        hybrids::thorough(),
         matmul::thorough(),
         rowwise::thorough(),
         attention::thorough(),
