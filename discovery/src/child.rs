@@ -6,13 +6,15 @@
 use std::{
     collections::VecDeque,
     io::{self, BufRead, BufReader, Read, Write},
+    mem,
     process::{self, Command, Stdio},
-    sync::mpsc,
+    sync::mpsc::{self, RecvTimeoutError},
     thread,
     time::{Duration, Instant},
 };
 
 use serde::{Serialize, de::DeserializeOwned};
+use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
 use crate::Problem;
 
@@ -23,6 +25,8 @@ const LONGEST_LINE: usize = 300;
 /// For the last words of a child that has ended, in case a process of its own still holds the pipe.
 const LAST_WORDS: Duration = Duration::from_secs(2);
 const EXIT_POLL: Duration = Duration::from_millis(5);
+/// A child is at work, as when it compiles kernels, if it had this share of a core.
+const AT_WORK: f64 = 0.02;
 
 /// The child's last act.
 pub fn answer<T: Serialize>(outcome: &Result<T, Problem>) -> io::Result<()> {
@@ -37,23 +41,41 @@ pub fn end_with_parent() {
     });
 }
 
+/// A child that is still at work when `deadline` has passed gets as long again, up to `extensions` times.
+///
 /// The outer error says how the child failed to answer: `crashed (signal: 11 (SIGSEGV))`.
-pub(crate) fn ask<T: DeserializeOwned>(mut command: Command, deadline: Duration) -> Result<Result<T, Problem>, String> {
+pub(crate) fn ask<T: DeserializeOwned>(
+    mut command: Command,
+    deadline: Duration,
+    extensions: u32,
+) -> Result<Result<T, Problem>, String> {
     let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
     let mut child = started.map_err(|error| format!("could not be probed ({error})"))?;
-    let (end, output, errors) = (Instant::now() + deadline, child.stdout.take(), child.stderr.take());
+    let (start, output, errors) = (Instant::now(), child.stdout.take(), child.stderr.take());
     let answer = in_thread(|| lines(output).find_map(|line| line.strip_prefix(MARK).map(String::from)));
     let last_words = in_thread(|| last_words(errors));
 
-    let outcome = match answer.recv_timeout(deadline) {
+    let (mut allowed, mut worked) = (deadline, Duration::ZERO);
+    let received = loop {
+        let received = answer.recv_timeout(deadline);
+        if received != Err(RecvTimeoutError::Timeout) || allowed > deadline * extensions {
+            break received;
+        }
+        let before = mem::replace(&mut worked, processor_time(child.id()));
+        if worked < before + deadline.mul_f64(AT_WORK) {
+            break received;
+        }
+        allowed += deadline;
+    };
+    let outcome = match received {
         Ok(Some(json)) => serde_json::from_str(&json).map_err(|error| format!("gave a garbled answer ({error})")),
         _ => Err(loop {
             match child.try_wait() {
                 Ok(Some(status)) => {
                     break format!("crashed ({status}){}", last_words.recv_timeout(LAST_WORDS).unwrap_or_default());
                 }
-                Ok(None) if Instant::now() < end => thread::sleep(EXIT_POLL),
-                _ => break format!("hung for {} s", deadline.as_secs()),
+                Ok(None) if start.elapsed() < allowed => thread::sleep(EXIT_POLL),
+                _ => break format!("hung for {} s", allowed.as_secs()),
             }
         }),
     };
@@ -61,6 +83,16 @@ pub(crate) fn ask<T: DeserializeOwned>(mut command: Command, deadline: Duration)
     _ = child.kill();
     thread::spawn(move || child.wait());
     outcome
+}
+
+fn processor_time(process: u32) -> Duration {
+    let (mut system, pid) = (System::new(), Pid::from_u32(process));
+    system.refresh_processes_specifics(
+        ProcessesToUpdate::Some(&[pid]),
+        false,
+        ProcessRefreshKind::nothing().with_cpu(),
+    );
+    Duration::from_millis(system.process(pid).map_or(0, |process| process.accumulated_cpu_time()))
 }
 
 fn in_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> mpsc::Receiver<T> {

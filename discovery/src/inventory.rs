@@ -4,7 +4,9 @@ use std::thread;
 
 use baton_ir::DeviceKind;
 
-use crate::{Adapter, Api, DeviceName, Fault, Machine, PciCard, Prober, Problem, Trial, verdicts::VerdictFile};
+use crate::{
+    Adapter, Api, DeviceName, Fault, Machine, PciCard, Prober, Problem, Trial, probe::EXTENSIONS, verdicts::VerdictFile,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
@@ -102,9 +104,9 @@ impl Inventory {
             let serves = |kept: &Result<Trial, _>| !matches!(kept, Ok(Trial { rates: None, .. }) if measure);
             let kept = || file.read().filter(|kept| purpose == Purpose::Start && serves(kept));
             let verdict = kept().unwrap_or_else(|| {
-                let _turn = file.take_turn(prober.deadlines.trial);
+                let _turn = file.take_turn(prober.deadlines.trial * EXTENSIONS);
                 kept().unwrap_or_else(|| {
-                    tracing::info!("testing {name} ({})", adapter.name);
+                    (prober.announce)(&format!("testing {name} ({})", adapter.name));
                     let verdict = prober.try_out(*api, adapter, measure);
                     file.write(&verdict);
                     verdict

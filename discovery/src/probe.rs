@@ -20,6 +20,8 @@ const BYTES_A_WEIGHT: f64 = 4.5 / 8.0;
 const LAYERS: f64 = 32.0;
 const PROMPT_TOKENS: f64 = 4000.0;
 const REPLY_TOKENS: f64 = 500.0;
+/// A card's first trial compiles every kernel variant, which takes minutes on a slow processor.
+pub(crate) const EXTENSIONS: u32 = 14;
 
 /// A device as one backend lists it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -66,7 +68,7 @@ impl Rates {
 #[derive(Clone, Copy, Debug)]
 pub struct Deadlines {
     pub listing: Duration,
-    /// The first one on a card compiles and times every kernel variant.
+    /// For one that has stopped working.
     pub trial: Duration,
     /// For the whole op table, and for anything on a software device.
     pub long: Duration,
@@ -74,7 +76,7 @@ pub struct Deadlines {
 
 impl Default for Deadlines {
     fn default() -> Deadlines {
-        Deadlines { listing: Duration::from_secs(30), trial: Duration::from_secs(180), long: Duration::from_secs(1800) }
+        Deadlines { listing: Duration::from_secs(30), trial: Duration::from_secs(60), long: Duration::from_secs(1800) }
     }
 }
 
@@ -86,29 +88,31 @@ pub struct Prober {
     pub cache_dir: PathBuf,
     /// Names the program's build and this boot of the machine, with which verdicts are kept.
     pub era: String,
+    /// Tells the user of a trial before it starts.
+    pub announce: fn(&str),
 }
 
 impl Prober {
     /// In the order of their numbers in `--device`.
     pub(crate) fn list(&self, api: Api) -> Result<Vec<Adapter>, Problem> {
-        self.ask(api, "list", None, self.deadlines.listing, "while it looked for cards")
+        self.ask(api, "list", None, (self.deadlines.listing, 0), "while it looked for cards")
     }
 
     /// Whether HIP lists a card once it sees no other.
     pub(crate) fn hip_lists_alone(&self, place: usize) -> bool {
         let mut command = self.command(Api::Hip, "list");
         command.env(ROCR_VISIBLE, place.to_string()).env_remove(HIP_VISIBLE).env_remove(CUDA_VISIBLE);
-        matches!(child::ask::<Vec<Adapter>>(command, self.deadlines.listing), Ok(Ok(_)))
+        matches!(child::ask::<Vec<Adapter>>(command, self.deadlines.listing, 0), Ok(Ok(_)))
     }
 
     pub(crate) fn try_out(&self, api: Api, adapter: &Adapter, measure: bool) -> Result<Trial, Problem> {
-        let deadline = if adapter.is_software { self.deadlines.long } else { self.deadlines.trial };
+        let deadline = if adapter.is_software { (self.deadlines.long, 0) } else { (self.deadlines.trial, EXTENSIONS) };
         self.ask(api, if measure { "measure" } else { "try" }, Some(adapter), deadline, "in the self-test")
     }
 
     /// Any other question of the program's, which may take minutes.
     pub fn examine<T: DeserializeOwned>(&self, api: Api, adapter: &Adapter, question: &str) -> Result<T, Problem> {
-        self.ask(api, question, Some(adapter), self.deadlines.long, "in this check")
+        self.ask(api, question, Some(adapter), (self.deadlines.long, 0), "in this check")
     }
 
     fn command(&self, api: Api, question: &str) -> Command {
@@ -122,12 +126,12 @@ impl Prober {
         api: Api,
         question: &str,
         adapter: Option<&Adapter>,
-        deadline: Duration,
+        (deadline, extensions): (Duration, u32),
         when: &str,
     ) -> Result<T, Problem> {
         let mut command = self.command(api, question);
         command.args(adapter.map(|adapter| &adapter.card));
-        child::ask(command, deadline)
+        child::ask(command, deadline, extensions)
             .unwrap_or_else(|how| Err(Problem::new(Fault::Fatal, format!("{when}, {api} {how}"), api.update_advice())))
     }
 }

@@ -7,7 +7,7 @@ use baton_discovery::{DeviceName, Purpose};
 use baton_ir::{BackendError, DeviceKind};
 use baton_store::Home;
 use baton_vulkan::{KernelTiming, Profile};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::print;
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
     flags::DeviceFlags,
 };
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 pub struct Report {
     device: String,
     description: String,
@@ -27,7 +27,7 @@ pub struct Report {
 }
 
 /// The mean of one kernel's dispatches.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 struct Line {
     kernel: String,
     rows: usize,

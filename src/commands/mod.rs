@@ -90,7 +90,7 @@ impl Command {
     /// A process that keeps running says what it is doing. Any other has its own output for that.
     pub fn log_level(&self) -> LevelFilter {
         match self {
-            Command::Serve(_) | Command::Doctor(_) => LevelFilter::INFO,
+            Command::Serve(_) => LevelFilter::INFO,
             Command::Worker(arguments) if !arguments.spawned => LevelFilter::INFO,
             _ => LevelFilter::WARN,
         }

@@ -16,6 +16,7 @@ pub use drivers::Gpu;
 use crate::{
     Usage,
     flags::{DeviceFlags, Devices},
+    terminal::note,
 };
 
 pub fn open(flags: &DeviceFlags, cache_dir: &Path) -> Result<Vec<LentDevice>> {
@@ -64,6 +65,7 @@ pub fn prober(cache_dir: &Path) -> Result<Prober> {
         deadlines: Deadlines::default(),
         cache_dir: cache_dir.into(),
         era: format!("{} {}", system::build(), system::machine()),
+        announce: |news| if tracing::enabled!(tracing::Level::INFO) { tracing::info!("{news}") } else { note(news) },
     })
 }
 

@@ -32,7 +32,7 @@ enum Question {
     Measure,
     /// The whole op table. The answer is the number of cases, and a line for each that failed.
     Table,
-    /// The time of each kernel.
+    /// The time of each kernel, as text.
     Bench,
 }
 
@@ -47,7 +47,9 @@ pub fn run(Arguments { question, api, card }: Arguments) -> Result<()> {
         Question::Try => answer(&lend().and_then(|device| try_out(&device, None))),
         Question::Measure => answer(&lend().and_then(|device| try_out(&device, Some(home.cache())))),
         Question::Table => answer(&open().map(|(_, gpu)| op_table(gpu.backend()))),
-        Question::Bench => answer(&open().and_then(|(name, gpu)| Report::of(name, &gpu).map_err(failed))),
+        Question::Bench => {
+            answer(&open().and_then(|(name, gpu)| Ok(Report::of(name, &gpu).map_err(failed)?.to_string())))
+        }
     }?)
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::harness::{Home, Outcome, Process, fixture, needed};
+use crate::harness::{Home, Outcome, Process, fixture};
 
 /// Runs a command with this HIP runtime and no Vulkan driver.
 fn with_hip(home: &Home, library: &str, arguments: &[&str]) -> Outcome {
@@ -85,9 +85,32 @@ fn a_hip_runtime_that_crashes_as_it_loads_takes_only_the_probe_down_and_the_plan
     assert_unusable(&with_hip(&home, &library, &["doctor", "--json"]).json(), "hip", &["crashed"]);
 }
 
-#[test]
-#[ignore = "needs the real libamdhip64, and a machine with no AMD card"]
-fn the_real_hip_runtime_loads_and_is_said_to_have_no_card() {
-    let findings = with_hip(&Home::new(), &needed("BATON_TEST_HIP_RUNTIME"), &["doctor", "--json"]).json();
-    assert_unusable(&findings, "hip", &["found no device", "no AMD card", "/dev/kfd does not exist"]);
+/// `.ci/hip` runs these.
+mod hip_tests {
+    use super::*;
+    use crate::harness::needed;
+
+    #[test]
+    #[ignore = "needs AMD's libamdhip64, and no card"]
+    fn the_real_runtime_loads_and_is_said_to_have_no_card() {
+        let findings = with_hip(&Home::new(), &needed("BATON_TEST_HIP_RUNTIME"), &["doctor", "--json"]).json();
+        assert_unusable(&findings, "hip", &["found no device", "no AMD card", "/dev/kfd does not exist"]);
+    }
+
+    #[test]
+    #[ignore = "needs the stand-in HIP runtime"]
+    fn two_identical_cards_share_a_model_and_one_that_faults_is_left_out() {
+        let (home, library) = (Home::new(), needed("BATON_TEST_HIP_STAND_IN"));
+        let cards = "gfx1201,ffff:07:00.0,16304;gfx1200,ffff:01:00.0,16304,faults;gfx1201,ffff:03:00.0,16304";
+        let variables =
+            [("BATON_HIP_LIBRARY", &*library), ("BATON_HIP_STAND_IN", cards), ("BATON_HIP_VARIANT", "wave32-dot")];
+        let run = ["run", &fixture("llama.gguf"), "hi", "--raw", "--max-tokens", "1", "--ctx", "64"];
+        let outcome = home.run_with_variables(&[&run[..], &["--device", "hip", "--split", "2,2"]].concat(), &variables);
+        let said =
+            ["at ffff:01:00.0 is not usable", "hipErrorIllegalAddress", "/hip:1 (", "/hip:2 (", "see `baton doctor`"];
+        assert!(said.iter().all(|words| outcome.stderr.contains(words)), "{}", outcome.stderr);
+        outcome.success();
+        let outcome = home.run_with_variables(&[&run[..], &["--device", "hip:0", "--spawn", "1"]].concat(), &variables);
+        outcome.fails(1, &["--device hip:0 has no usable card", "hipErrorIllegalAddress"]);
+    }
 }

@@ -64,6 +64,15 @@ fn a_hang_ends_at_the_deadline() {
 }
 
 #[test]
+fn a_probe_that_spins_is_ended_too() {
+    let mut rig = Rig::new(&[RX_9070]);
+    rig.prober.deadlines.trial = Duration::from_millis(40);
+    rig.offers(Hip, &[(RX_9070, 1.0)]);
+    rig.on_trial(Hip, RX_9070, "while :; do :; done");
+    assert_has(&rig.start("hip").refusal(), &["HIP hung"]);
+}
+
+#[test]
 fn a_driver_that_hangs_as_it_is_unloaded_has_still_answered() {
     let rig = Rig::new(&[XTX]);
     rig.offers(Hip, &[(XTX, 1.0)]);

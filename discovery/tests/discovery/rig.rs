@@ -60,8 +60,13 @@ impl Rig {
     pub fn new(cards: &[Card]) -> Rig {
         let root = tempfile::tempdir().unwrap();
         let program = ("sh".into(), vec!["-c".into(), PROBE.into(), root.path().into()]);
-        let prober =
-            Prober { program, deadlines: Deadlines::default(), cache_dir: root.path().join("cache"), era: "1".into() };
+        let prober = Prober {
+            program,
+            deadlines: Deadlines::default(),
+            cache_dir: root.path().join("cache"),
+            era: "1".into(),
+            announce: |_| {},
+        };
         let rig = Rig { root, prober, variables: Vec::new() };
         rig.write("proc/sys/kernel/osrelease", "6.14.0-29-generic\n");
         rig.write("dev/kfd", "");

@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use baton_discovery::{DeviceName, Inventory, Outcome, Prober};
 
 use super::Findings;
-use crate::{commands::bench_ops::Report, terminal::note};
+use crate::terminal::note;
 
 pub struct ReportFile {
     path: PathBuf,
@@ -54,7 +54,7 @@ impl ReportFile {
             self.add(&format!("\nOp table on {name}: {summary}\n{failures}"))?;
 
             note(format_args!("timing the kernels of {name}"));
-            match prober.examine::<Report>(api, adapter, "bench") {
+            match prober.examine::<String>(api, adapter, "bench") {
                 Ok(timings) => self.add(&format!("\n{timings}\n"))?,
                 Err(problem) => {
                     self.add(&format!("\nThe kernels of {name} could not be timed: {}\n", problem.cause))?

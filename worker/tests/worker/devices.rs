@@ -1,4 +1,10 @@
-use std::sync::Arc;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
 use baton_ir::{
     Backend, BackendError, Batch, Bytes, Capacity, DType, Device, DeviceMemory, Graph, Program, WeightSource,
@@ -14,6 +20,7 @@ use crate::{
 };
 
 const MODEL: Model = Model(1);
+static WATCHED_STEPS: AtomicUsize = AtomicUsize::new(0);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Flaw {
@@ -24,6 +31,8 @@ enum Flaw {
     Panics,
     /// A card with this much memory, on which every allocation succeeds all the same.
     Overcommits(Bytes),
+    /// None, but its steps are counted.
+    Watched,
 }
 
 /// `reference` under another description.
@@ -33,6 +42,7 @@ struct FlawedProgram {
     sound: Box<dyn Program>,
     zeros: Option<Vec<f32>>,
     panics: bool,
+    is_watched: bool,
 }
 
 fn flawed(description: &str, flaw: Flaw) -> Arc<dyn Backend> {
@@ -54,6 +64,7 @@ impl Backend for Flawed {
             sound: Reference::new().load(g, room, weights)?,
             zeros: (self.1 == Flaw::Miscomputes).then(|| vec![0.0; 1 << 20]),
             panics: self.1 == Flaw::Panics && *g == graph(WHOLE),
+            is_watched: self.1 == Flaw::Watched,
         }))
     }
 }
@@ -61,6 +72,7 @@ impl Backend for Flawed {
 impl Program for FlawedProgram {
     fn run(&mut self, batch: &Batch, inputs: &[&[f32]]) -> Result<(), BackendError> {
         assert!(!self.panics, "the kernel fell over");
+        WATCHED_STEPS.fetch_add(self.is_watched.into(), Ordering::Relaxed);
         self.sound.run(batch, inputs)
     }
 
@@ -128,6 +140,19 @@ async fn a_card_whose_allocations_succeed_beyond_its_budget_is_kept_within_it() 
     coordinator.load(&MODEL.whole(1)).await.unwrap();
     assert!(coordinator.load(&Model(2).whole(2)).await.unwrap_err().contains(&budget.to_string()));
     coordinator.assert_runs(MODEL, 1).await;
+}
+
+#[tokio::test]
+async fn an_idle_device_is_given_no_work() {
+    let rig = Rig::with(|config| config.devices[0].backend = flawed("", Flaw::Watched)).await;
+    let mut coordinator = rig.attach().await;
+    coordinator.load(&MODEL.whole(1)).await.unwrap();
+    coordinator.assert_runs(MODEL, 1).await;
+    let steps = WATCHED_STEPS.load(Ordering::Relaxed);
+    // Longer than a heartbeat.
+    tokio::time::sleep(Duration::from_millis(1200)).await;
+    coordinator.describe(false).await;
+    assert!(steps > 0 && WATCHED_STEPS.load(Ordering::Relaxed) == steps);
 }
 
 async fn speed_at_start(rig: &Rig) -> Option<Speed> {
