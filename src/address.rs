@@ -7,6 +7,7 @@ pub const GRPC_PORT: u16 = 7340;
 pub const HEALTH_PORT: u16 = 7343;
 pub const WORKER_PORT: u16 = 7341;
 pub const CLUSTER_PORT: u16 = 7342;
+pub const ETCD_PORT: u16 = 2379;
 const LOOPBACK: &str = "127.0.0.1";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -51,6 +52,10 @@ impl Address {
         self.scheme == Some(Scheme::Https)
     }
 
+    pub fn has_scheme(&self) -> bool {
+        self.scheme.is_some()
+    }
+
     /// Whether a call to it goes to loopback.
     pub fn is_this_machine(&self) -> bool {
         let is_own = |ip: IpAddr| ip.is_loopback() || ip.is_unspecified();
@@ -75,7 +80,7 @@ impl Address {
         self.join(if self.host == "localhost" { LOOPBACK } else { &self.host }, usual_port)
     }
 
-    fn to_dial(&self, usual_port: u16) -> String {
+    pub fn to_dial(&self, usual_port: u16) -> String {
         match self.ip().filter(IpAddr::is_unspecified) {
             Some(IpAddr::V4(_)) => self.join(LOOPBACK, usual_port),
             Some(IpAddr::V6(_)) => self.join("::1", usual_port),

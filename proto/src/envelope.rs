@@ -1,6 +1,6 @@
-//! The three messages that a channel can carry, each a choice of one kind.
+//! The messages that a channel can carry, each a choice of one kind.
 
-use crate::cluster::{FromWorker, Heartbeat, Peer, ToWorker, from_worker, peer, to_worker};
+use crate::cluster::{FromWorker, Heartbeat, Peer, ToWorker, Tunnel, from_worker, peer, to_worker, tunnel};
 
 pub(crate) trait Envelope: prost::Message + Default + PartialEq + 'static {
     fn heartbeat() -> Self;
@@ -21,6 +21,18 @@ impl Envelope for FromWorker {
 impl Envelope for Peer {
     fn heartbeat() -> Peer {
         peer::Kind::Heartbeat(Heartbeat {}).into()
+    }
+}
+
+impl Envelope for Tunnel {
+    fn heartbeat() -> Tunnel {
+        tunnel::Kind::Heartbeat(Heartbeat {}).into()
+    }
+}
+
+impl From<tunnel::Kind> for Tunnel {
+    fn from(kind: tunnel::Kind) -> Tunnel {
+        Tunnel { kind: Some(kind) }
     }
 }
 

@@ -11,6 +11,7 @@ mod graph;
 mod key;
 mod measure;
 mod net;
+mod tunnel;
 
 pub use addresses::reachable_addresses;
 pub use channel::{Channel, Closed, Receiver, Sender};
@@ -18,7 +19,8 @@ pub use error::LinkError;
 pub use graph::Malformed;
 pub use key::{ClusterKey, WeakKey};
 pub use measure::{LinkSpeed, measure};
-pub use net::{Incoming, Listener, attach, join, link};
+pub use net::{Incoming, Listener, attach, forward, join, link};
+pub use tunnel::splice;
 
 /// Releases with the same number work together. It goes up when a message's meaning changes, not when one is added.
 pub const PROTOCOL: u32 = 2;
@@ -27,4 +29,11 @@ pub const PROTOCOL: u32 = 2;
 #[allow(clippy::all)]
 pub mod cluster {
     tonic::include_proto!("baton.cluster.v1");
+
+    impl Leader {
+        /// Whether it was elected after `other`.
+        pub fn outranks(&self, other: &Leader) -> bool {
+            self.cluster == other.cluster && self.revision > other.revision
+        }
+    }
 }

@@ -1,29 +1,39 @@
 //! Puts a coordinator together: the engine, and the workers that the flags ask for.
 
+mod office;
 pub mod remembered;
 pub mod spawn;
+mod term;
+
+use std::{convert::Infallible, future::pending, net::SocketAddr};
 
 use anyhow::{Result, bail};
 use baton_engine::{Config, Engine, Handle, Loading, Origin, Phase, Progress, Role, Settings};
 use baton_ir::Bytes;
-use baton_proto::ClusterKey;
+use baton_proto::{ClusterKey, Listener};
+use baton_state::Standing;
 use baton_store::{Entry, Home, Store};
 use baton_worker::{Worker, system};
 use futures_util::future::{join_all, try_join_all};
 use tokio::task::JoinSet;
 
 use crate::{
-    Usage, devices,
+    Usage,
+    address::{self, CLUSTER_PORT},
+    devices,
     flags::{DeviceFlags, Devices, PlacementFlags},
     terminal::{Bar, download_bar, note},
 };
+pub use office::Office;
 
 pub const DEFAULT_CACHE_SIZE: Bytes = Bytes::gib(100);
 
 /// An engine and its spawned workers, which end when this is dropped.
 pub struct Coordinator {
     pub engine: Engine,
-    _children: JoinSet<()>,
+    _tasks: JoinSet<()>,
+    /// Where there are several coordinators, this one's devices are a worker that joins the leader through this address.
+    own: Option<(Worker, String)>,
 }
 
 /// The engine's configuration for a command that ends.
@@ -42,23 +52,68 @@ impl Coordinator {
     /// A command fails if a worker is out of reach. A server goes on without it, and keeps dialling.
     pub async fn start(config: Config, flags: &PlacementFlags) -> Result<Coordinator> {
         let (engine, shape) = (Engine::new(config.clone()), &flags.shape);
-        let has_no_devices = flags.devices.device == Some(Devices::Named(Vec::new()));
-        let mut children = JoinSet::new();
+        if config.role == Role::Server {
+            engine.expect_successor();
+        }
+        let mut tasks = JoinSet::new();
         match shape.spawn {
-            Some(_) if has_no_devices => {
+            Some(_) if has_no_devices(flags) => {
                 bail!(Usage("--spawn starts workers here, so it can't go with --device none".into()))
             }
-            Some(count) => children = spawn::start(&engine, count, &flags.devices, &config).await?,
-            None if has_no_devices || (flags.devices.device.is_none() && !shape.workers.is_empty()) => {}
-            None => lend_own_devices(&engine, &config, flags).await?,
+            Some(count) => tasks = spawn::start(&engine, count, &flags.devices, &config).await?,
+            None if lends_devices(flags) => lend_own_devices(&engine, &config, flags).await?,
+            None => {}
         }
         let addresses = shape.workers.iter().map(String::as_str);
         if config.role == Role::Server {
-            join_all(addresses.map(|address| engine.keep_dialling(address))).await;
+            tasks.extend(join_all(addresses.map(|address| engine.keep_dialling(address))).await);
         } else {
             try_join_all(addresses.map(|address| engine.dial(address))).await?;
         }
-        Ok(Coordinator { engine, _children: children })
+        Ok(Coordinator { engine, _tasks: tasks, own: None })
+    }
+
+    /// A coordinator that follows until it is elected. Its cluster port is `bound`, and others know it as `advertised`.
+    pub async fn one_of_several(
+        config: Config,
+        flags: &PlacementFlags,
+        bound: SocketAddr,
+        advertised: &str,
+    ) -> Result<Coordinator> {
+        if flags.shape.spawn.is_some() {
+            let help = "start `baton worker --join` processes, which serve whichever coordinator leads";
+            bail!(Usage(format!("--spawn can't go with --etcd: its workers would end with this one\nhelp: {help}")));
+        }
+        let (engine, mut own) = (Engine::new(config.clone()), None);
+        engine.set_standing(Standing::ADRIFT).await;
+        if lends_devices(flags) {
+            let worker = Worker::new(baton_worker::Config { maps_files: false, ..own_config(&config, flags)? })?;
+            // Whether it may be open without a key was settled for the cluster port.
+            let listener =
+                Listener::bind(&SocketAddr::new(bound.ip(), 0).to_string(), config.key.as_ref(), true).await?;
+            worker.listen(listener, advertised.rsplit_once(':').map(|(host, _)| host.into())).await;
+            own = Some((worker, address::to_dial::<CLUSTER_PORT>(&bound.to_string()).map_err(Usage)?));
+        }
+        Ok(Coordinator { engine, _tasks: JoinSet::new(), own })
+    }
+
+    /// Lends its devices to the leader from now on, if it is one of several. Fails if the leader won't have them.
+    pub fn lend(&self) -> impl Future<Output = Result<Infallible>> + use<> {
+        let joining =
+            self.own.clone().map(|(worker, address)| tokio::spawn(async move { worker.join([address]).await }));
+        async {
+            if let Some(joining) = joining {
+                joining.await??;
+            }
+            pending().await
+        }
+    }
+
+    /// Has the leader move the layers off those devices.
+    pub async fn drain(&self) {
+        if let Some((worker, _)) = &self.own {
+            worker.drain().await;
+        }
     }
 
     /// Plans a model, says where it goes, and starts to load it.
@@ -112,12 +167,23 @@ fn label(phase: Phase) -> &'static str {
     }
 }
 
-async fn lend_own_devices(engine: &Engine, config: &Config, flags: &PlacementFlags) -> Result<()> {
-    let state_dir = (config.role == Role::Server).then(|| config.home.state().to_owned());
-    let worker = Worker::new(baton_worker::Config {
-        state_dir,
+fn has_no_devices(flags: &PlacementFlags) -> bool {
+    flags.devices.device == Some(Devices::Named(Vec::new()))
+}
+
+fn lends_devices(flags: &PlacementFlags) -> bool {
+    !has_no_devices(flags) && (flags.devices.device.is_some() || flags.shape.workers.is_empty())
+}
+
+fn own_config(config: &Config, flags: &PlacementFlags) -> Result<baton_worker::Config> {
+    Ok(baton_worker::Config {
+        state_dir: (config.role == Role::Server).then(|| config.home.state().to_owned()),
         ..worker_config(system::host_name(), &config.home, &flags.devices, config.key.clone())?
-    })?;
+    })
+}
+
+async fn lend_own_devices(engine: &Engine, config: &Config, flags: &PlacementFlags) -> Result<()> {
+    let worker = Worker::new(own_config(config, flags)?)?;
     // Beside `--workers`, `--device` says that this machine is to take part too.
     engine.admit(worker.in_process(), Origin::InProcess { wanted: !flags.shape.workers.is_empty() }).await?;
     Ok(())

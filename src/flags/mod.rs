@@ -1,6 +1,7 @@
 //! The flags that several commands share.
 
 mod devices;
+mod etcd;
 mod key;
 mod placement;
 mod store;
@@ -11,6 +12,7 @@ use std::{fs, path::Path};
 use anyhow::{Context, Result, bail};
 
 pub use devices::{DeviceFlags, Devices};
+pub use etcd::EtcdFlags;
 pub use key::KeyFlags;
 pub use placement::{MOST_STREAMS, MOST_TOKENS, PlacementFlags, ShapeFlags, cache_type};
 pub use store::StoreFlags;

@@ -5,6 +5,7 @@ mod batching;
 mod chat;
 mod cluster;
 mod completion;
+mod coordinators;
 mod doctor;
 mod grpc;
 mod harness;

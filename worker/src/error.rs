@@ -7,7 +7,7 @@ use std::{
 };
 
 use baton_ir::{BackendError, Bytes};
-use baton_proto::{LinkError, Malformed, PROTOCOL};
+use baton_proto::{LinkError, Malformed, PROTOCOL, cluster::Leader};
 
 use crate::VERSION;
 
@@ -21,6 +21,10 @@ pub enum Error {
     Link(#[from] LinkError),
     #[error("the coordinator refused this worker: {reason}")]
     Refused { reason: String, transient: bool },
+    #[error("it does not lead, and says that {} does", .0.address)]
+    Redirected(Leader),
+    #[error("another coordinator has been elected in its place")]
+    Deposed,
     #[error(
         "the coordinator is Baton {version} with protocol {protocol}, \
          and this worker is Baton {VERSION} with protocol {PROTOCOL}\nhelp: install the same release on both"

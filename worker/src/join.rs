@@ -1,15 +1,26 @@
-//! Dials a coordinator, and dials again whenever the session ends.
+//! Dials a coordinator, and dials again whenever the session ends. Among several, it finds the one that leads.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{collections::VecDeque, future::pending, sync::Arc, time::Duration};
 
-use baton_proto::LinkError;
-use tokio::time::{sleep, timeout};
+use baton_proto::{
+    LinkError, PROTOCOL,
+    cluster::{Hello, Leader, from_worker, to_worker},
+};
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use tokio::{
+    sync::watch,
+    time::{MissedTickBehavior, interval, timeout},
+};
 
-use crate::{Error, session::Session, worker::Shared};
+use crate::{Error, VERSION, fences::Sighting, session::Session, worker::Shared};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(1);
 const WELCOME_DEADLINE: Duration = Duration::from_secs(10);
+/// A leader confirms its lease twice a second. After this long without, another may have been elected.
+const DOUBT: Duration = Duration::from_secs(2);
+/// How often a coordinator is asked who leads, from then on.
+const SCOUTING: Duration = Duration::from_millis(200);
 
 struct Coordinator {
     address: String,
@@ -20,36 +31,116 @@ struct Coordinator {
 /// The addresses take turns. They may be several coordinators, or several ways to one.
 pub(crate) async fn stay_joined(shared: &Arc<Shared>, addresses: Vec<String>) -> Result<(), Error> {
     addresses.iter().try_for_each(|address| check_form(address))?;
-    let mut turns: VecDeque<_> =
-        addresses.into_iter().map(|address| Coordinator { address, last_failure: String::new() }).collect();
-    let mut retry = FIRST_RETRY;
-    while let Some(mut coordinator) = turns.pop_front() {
-        let address = &coordinator.address;
-        match open(shared, address).await {
-            Ok(session) => {
-                tracing::info!("joined the coordinator at {address}");
-                // In a task of its own, so that steps don't wait for whatever thread polls this future.
-                if let Ok(Err(cause)) = tokio::spawn(session.run()).await {
-                    tracing::warn!("lost the coordinator at {address}: {cause}");
-                }
-                coordinator.last_failure.clear();
-                turns.push_front(coordinator);
-                retry = FIRST_RETRY;
+    let coordinator = |address: &String| Coordinator { address: address.clone(), last_failure: String::new() };
+    let mut turns: VecDeque<_> = addresses.iter().map(coordinator).collect();
+    let mut scout = Scout { shared, given: &addresses, last: watch::channel(None).1 };
+    let (mut retry, mut tip) = (FIRST_RETRY, None);
+    while let Some(coordinator) = turns.front_mut() {
+        let is_tip = tip.is_some();
+        let address = tip.take().unwrap_or_else(|| coordinator.address.clone());
+        let opened = tokio::select! {
+            opened = open(shared, &address) => opened,
+            leader = scout.find_leader(false) => {
+                tip = Some(leader);
+                continue;
             }
-            Err(error) if is_lasting(&error) && turns.is_empty() => return Err(error),
-            Err(error) if is_lasting(&error) => tracing::warn!("giving up on {address}: {error}"),
+        };
+        match opened {
+            Ok((session, address)) => {
+                tracing::info!("joined the coordinator at {address}");
+                coordinator.last_failure.clear();
+                scout.last = session.leader.subscribe();
+                (retry, tip) = (FIRST_RETRY, attend(session, &address, &scout).await);
+            }
+            Err(error) if is_tip => tracing::debug!("could not join {address}: {error}"),
+            Err(error) if is_lasting(&error) => {
+                turns.pop_front();
+                if turns.is_empty() {
+                    return Err(error);
+                }
+                tracing::warn!("giving up on {address}: {error}");
+            }
             Err(error) => {
                 if coordinator.last_failure != error.to_string() {
                     tracing::warn!("will keep trying to join {address}: {error}");
                     coordinator.last_failure = error.to_string();
                 }
-                turns.push_back(coordinator);
+                turns.rotate_left(1);
             }
         }
-        sleep(retry).await;
-        retry = (retry * 2).min(LONGEST_RETRY);
+        if tip.is_none() {
+            tip = timeout(retry, scout.find_leader(true)).await.ok();
+            retry = (retry * 2).min(LONGEST_RETRY);
+        }
     }
     Ok(())
+}
+
+/// Runs a session to its end. Returns the address of a later leader, if finding one is what ended it.
+async fn attend(session: Session, address: &str, scout: &Scout<'_>) -> Option<String> {
+    // In a task of its own, so that steps don't wait for whatever thread polls this future.
+    let (mut running, mut successor) = (tokio::spawn(session.run()), None);
+    loop {
+        tokio::select! {
+            leader = scout.find_leader(false) => successor = Some(leader),
+            ended = &mut running => {
+                if let Ok(Err(cause)) = ended {
+                    tracing::warn!("lost the coordinator at {address}: {cause}");
+                }
+                return successor;
+            }
+        }
+    }
+}
+
+/// Asks around for the leader, beside a session or an attempt at one. Neither need fail when a leader is replaced:
+/// it may be frozen, or cut off from etcd alone.
+struct Scout<'a> {
+    shared: &'a Shared,
+    given: &'a [String],
+    /// The coordinator of the last session, if it was one of several.
+    last: watch::Receiver<Option<Leader>>,
+}
+
+impl Scout<'_> {
+    /// Raises the fence to a later leader than the last known, and returns its address. With `or_same`, the last known
+    /// will do if it answers for itself.
+    async fn find_leader(&self, or_same: bool) -> String {
+        let (mut ticks, mut questions) = (interval(SCOUTING), FuturesUnordered::new());
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut turn = crate::system::random_id() as u16 as usize;
+        while let Some(known) = self.latest() {
+            tokio::select! {
+                _ = ticks.tick() => if or_same || known.at.elapsed() >= DOUBT {
+                    let all: Vec<_> = self.given.iter().chain(&known.leader.coordinators).collect();
+                    turn += 1;
+                    questions.push(timeout(WELCOME_DEADLINE, self.ask(all[turn % all.len()].clone())));
+                },
+                Some(answer) = questions.next() => if let Ok(Some((asked, leader))) = answer
+                    && (leader.outranks(&known.leader) || (or_same && leader.address == asked))
+                    && self.shared.fences.raise(&leader).is_ok()
+                {
+                    return leader.address;
+                },
+            }
+        }
+        pending().await
+    }
+
+    fn latest(&self) -> Option<Sighting> {
+        self.shared.fences.latest(self.last.borrow().as_ref()?.cluster)
+    }
+
+    /// Gives the address back, with whom the coordinator there takes for the leader.
+    async fn ask(&self, address: String) -> Option<(String, Leader)> {
+        let mut channel = baton_proto::join(&address, self.shared.key.as_ref()).await.ok()?;
+        let hello = Hello { protocol: PROTOCOL, version: VERSION.into(), is_scouting: true, ..Hello::default() };
+        channel.sender.send(from_worker::Kind::Hello(hello)).ok()?;
+        match channel.receiver.recv().await.ok()?.kind? {
+            to_worker::Kind::Redirect(leader) => Some((address, leader)),
+            _ => None,
+        }
+    }
 }
 
 /// A name that doesn't resolve may do so later, but a missing port will stay missing.
@@ -60,16 +151,25 @@ fn check_form(address: &str) -> Result<(), LinkError> {
     }
 }
 
-async fn open(shared: &Arc<Shared>, address: &str) -> Result<Session, Error> {
-    let channel = baton_proto::join(address, shared.key.as_ref()).await?;
-    let unanswered = |_| LinkError::Unreachable { address: address.into(), cause: "it sent no welcome".into() };
-    timeout(WELCOME_DEADLINE, Session::open(shared.clone(), channel)).await.map_err(unanswered)?
+/// Opens a session with the coordinator at `address`, or with the leader that it names, and says with which.
+async fn open(shared: &Arc<Shared>, address: &str) -> Result<(Session, String), Error> {
+    let greet = async |address: String| {
+        let channel = baton_proto::join(&address, shared.key.as_ref()).await?;
+        let unanswered = |_| LinkError::Unreachable { address: address.clone(), cause: "it sent no welcome".into() };
+        let session = timeout(WELCOME_DEADLINE, Session::open(shared.clone(), channel)).await.map_err(unanswered)??;
+        Ok((session, address))
+    };
+    match greet(address.into()).await {
+        Err(Error::Redirected(leader)) => greet(leader.address).await,
+        outcome => outcome,
+    }
 }
 
 fn is_lasting(error: &Error) -> bool {
     match error {
         Error::Link(error) => error.is_key_mismatch(),
         Error::Refused { transient, .. } => !transient,
+        Error::Redirected(_) | Error::Deposed => false,
         _ => true,
     }
 }

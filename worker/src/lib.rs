@@ -5,6 +5,7 @@
 
 mod device;
 mod error;
+mod fences;
 mod job;
 mod join;
 mod links;

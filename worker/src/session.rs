@@ -1,4 +1,5 @@
-//! One coordinator's session: the handshake, and then its requests. Its stages and links end with it.
+//! One coordinator's session: the handshake, and then its requests. Its links end with it, and so do its stages,
+//! unless a successor may want them.
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
@@ -6,8 +7,8 @@ use baton_ir::Bytes;
 use baton_proto::{
     Channel, LinkError, PROTOCOL, Receiver,
     cluster::{
-        Availability, Describe, Fetch, FromWorker, Load, Refusal, StageFailed, StageId, ToWorker, Unload, Welcome,
-        from_worker, to_worker::Kind,
+        Availability, Describe, Fetch, FromWorker, Leader, Load, Refusal, StageFailed, StageId, ToWorker, Unload,
+        Welcome, from_worker, to_worker::Kind,
     },
 };
 use tokio::{
@@ -36,6 +37,9 @@ pub(crate) struct Session {
     id: SessionId,
     shared: Arc<Shared>,
     routes: Arc<Routes>,
+    /// As the coordinator last described itself, if it is one of several.
+    pub leader: watch::Sender<Option<Leader>>,
+    has_successor: bool,
     receiver: Receiver<ToWorker>,
     jobs: Vec<JobHandle>,
     /// Watched from before the hello, so that no change goes unreported.
@@ -52,11 +56,10 @@ impl Session {
         let (availability, stage_count) = (shared.availability.subscribe(), shared.stage_count.subscribe());
         let held_by_others = held_by_others(&shared, id);
         let _ = sender.send(from_worker::Kind::Hello(shared.hello(id)));
-        let (coordinator, name) = loop {
+        let Welcome { coordinator, name, leader, has_successor, .. } = loop {
             match receiver.recv().await?.kind {
-                Some(Kind::Welcome(Welcome { protocol: PROTOCOL, coordinator, name, .. })) => {
-                    break (coordinator, name);
-                }
+                Some(Kind::Welcome(welcome @ Welcome { protocol: PROTOCOL, .. })) => break welcome,
+                Some(Kind::Redirect(leader)) => return Err(Error::Redirected(leader)),
                 Some(Kind::Welcome(Welcome { protocol, version, .. })) => {
                     return Err(Error::Protocol { version, protocol });
                 }
@@ -64,21 +67,39 @@ impl Session {
                 _ => {}
             }
         };
+        if let Some(later) = leader.as_ref().and_then(|leader| shared.fences.raise(leader).err()) {
+            let _ = sender.send(from_worker::Kind::Outranked(later));
+            return Err(Error::Deposed);
+        }
         if !name.is_empty() && name != shared.name {
             tracing::info!("another worker is named {}, so the coordinator calls this one {name}", shared.name);
         }
-        let routes = Arc::new(Routes::new(coordinator, sender));
+        let (routes, leader) = (Arc::new(Routes::new(coordinator, sender)), watch::Sender::new(leader));
         shared.sessions.send_modify(|sessions| sessions.push(routes.clone()));
-        Ok(Session { id, shared, routes, receiver, jobs: Vec::new(), availability, stage_count, held_by_others })
+        Ok(Session {
+            id,
+            shared,
+            routes,
+            leader,
+            has_successor,
+            receiver,
+            jobs: Vec::new(),
+            availability,
+            stage_count,
+            held_by_others,
+        })
     }
 
     /// Returns `Ok` when the worker has drained, and otherwise why the session ended.
     pub async fn run(mut self) -> Result<(), Error> {
         let mut closing = pin!(self.shared.closing.clone().cancelled_owned());
         let (mut grace, mut in_grace) = (pin!(sleep(PAUSE_GRACE)), false);
+        let mut fences = self.shared.fences.changes();
         loop {
             tokio::select! {
-                message = self.receiver.recv() => self.handle(message).await?,
+                // First, so that no message of a deposed leader is acted on.
+                biased;
+                _ = fences.changed() => self.check_fence()?,
                 _ = self.availability.changed() => {
                     in_grace = *self.availability.borrow() == Availability::Paused;
                     grace.as_mut().reset(Instant::now() + PAUSE_GRACE);
@@ -90,8 +111,17 @@ impl Session {
                     self.give_up_stages();
                 }
                 () = &mut closing => return Ok(()),
+                message = self.receiver.recv() => self.handle(message).await?,
             }
         }
+    }
+
+    fn check_fence(&self) -> Result<(), Error> {
+        let Some(later) = self.leader.borrow().as_ref().and_then(|leader| self.shared.fences.above(leader)) else {
+            return Ok(());
+        };
+        self.routes.tell(from_worker::Kind::Outranked(later));
+        Err(Error::Deposed)
     }
 
     async fn handle(&mut self, message: Result<ToWorker, LinkError>) -> Result<(), Error> {
@@ -118,7 +148,12 @@ impl Session {
             Kind::Unload(unload) => self.unload(unload),
             Kind::Probe(probe) => self.routes.tell_pulses(probe.epoch, &self.shared.crowd),
             Kind::Refusal(Refusal { reason, transient }) => return Err(Error::Refused { reason, transient }),
-            Kind::Welcome(_) | Kind::Heartbeat(_) => {}
+            Kind::Confirmation(leader) => {
+                let _ = self.shared.fences.raise(&leader);
+                self.leader.send_replace(Some(leader));
+                self.check_fence()?;
+            }
+            Kind::Welcome(_) | Kind::Redirect(_) | Kind::Heartbeat(_) => {}
         }
         Ok(())
     }
@@ -201,6 +236,9 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
+        if self.has_successor {
+            self.jobs.iter().for_each(|job| job.keep(&self.shared));
+        }
         self.routes.ended.cancel();
         self.stop_stages(|_| true);
         self.shared.sessions.send_modify(|sessions| sessions.retain(|routes| !Arc::ptr_eq(routes, &self.routes)));

@@ -1,6 +1,7 @@
-//! What a worker keeps across restarts: its identity, and whether it is paused.
+//! What a worker keeps across restarts: its identity, whether it is paused, and the fences that it has seen.
 //!
-//! Each name has a folder with the files `name` and `identity`, and `paused` while it is.
+//! Each name has a folder with the files `name` and `identity`, `paused` while it is, and `fences`, which has a line
+//! of two numbers for each cluster: its id, and its latest leader's revision.
 
 use std::{
     fs::{self, File},
@@ -8,11 +9,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use baton_proto::cluster::Leader;
+
 use crate::{Error, system::random_id};
 
 const WORKERS: &str = "workers-v1";
 const NAME: &str = "name";
 const IDENTITY: &str = "identity";
+const FENCES: &str = "fences";
 const PAUSED: &str = "paused";
 
 /// Pauses or resumes the worker of this name that keeps its state in `state_dir`, or all of them, running or not.
@@ -37,6 +41,7 @@ pub fn set_paused(state_dir: &Path, name: Option<&str>, paused: bool) -> Result<
     if names.is_empty() { Err(Error::NoLocalWorker) } else { Ok(names) }
 }
 
+#[derive(Clone)]
 pub(crate) struct State {
     folder: PathBuf,
 }
@@ -85,6 +90,27 @@ impl State {
         let mut id = [0; 8];
         blake3::Hasher::new().update(&text).finalize_xof().fill(&mut id);
         Ok(Identity { id: u64::from_le_bytes(id), _file: Some(file) })
+    }
+
+    /// A damaged line is passed over: its cluster's next leader brings the fence back.
+    pub fn fences(&self) -> Vec<Leader> {
+        let read = |line: &str| {
+            let (cluster, revision) = line.trim().split_once(' ')?;
+            Some(Leader { cluster: cluster.parse().ok()?, revision: revision.parse().ok()?, ..Leader::default() })
+        };
+        fs::read_to_string(self.folder.join(FENCES)).unwrap_or_default().lines().filter_map(read).collect()
+    }
+
+    pub fn set_fences<'a>(&self, leaders: impl Iterator<Item = &'a Leader>) -> Result<(), Error> {
+        let path = self.folder.join(FENCES);
+        let text: String = leaders.map(|leader| format!("{} {}\n", leader.cluster, leader.revision)).collect();
+        let write = || {
+            let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
+            file.write_all(text.as_bytes())?;
+            file.as_file().sync_all()?;
+            file.persist(&path).map(drop).map_err(io::Error::from)
+        };
+        write().map_err(|source| Error::State { path, source })
     }
 
     pub fn is_paused(&self) -> bool {

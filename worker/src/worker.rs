@@ -24,6 +24,7 @@ use crate::{
     Error, LentDevice, VERSION,
     device::Device,
     error::Fault,
+    fences::Fences,
     join, links, lock,
     routes::Routes,
     session::{Session, SessionId},
@@ -78,6 +79,7 @@ pub(crate) struct Shared {
     pub cache: Cache,
     pub shelf: Shelf,
     pub crowd: Crowd,
+    pub fences: Fences,
     pub availability: watch::Sender<Availability>,
     /// Those of every session, loaded or loading.
     pub stage_count: watch::Sender<usize>,
@@ -101,6 +103,7 @@ impl Worker {
         let shared = Arc::new(Shared {
             identity: state.as_ref().map_or_else(Identity::fleeting, |state| state.identity(&name)),
             name,
+            fences: Fences::new(state.clone()),
             state,
             paused_on_disk: Mutex::new(false),
             ports: Mutex::default(),
@@ -145,8 +148,8 @@ impl Worker {
         });
     }
 
-    /// Keeps one session open, with the first of these coordinators that will have it, until the worker has drained.
-    /// Fails when none ever will, for the key or by a lasting refusal.
+    /// Keeps one session open, with the first of these coordinators that will have it or with their leader, until the
+    /// worker has drained. Fails when none ever will, for the key or by a lasting refusal.
     pub async fn join(&self, addresses: impl IntoIterator<Item = impl AsRef<str>>) -> Result<(), Error> {
         let addresses = addresses.into_iter().map(|address| address.as_ref().trim().to_owned()).collect();
         self.0.closing.run_until_cancelled(join::stay_joined(&self.0, addresses)).await.unwrap_or(Ok(()))
@@ -187,6 +190,7 @@ async fn serve(shared: Arc<Shared>, incoming: Incoming) {
             Err(error) => tracing::warn!("could not start a session: {error}"),
         },
         Incoming::Link(channel) => links::accept(&shared, channel).await,
+        Incoming::Forward(_) => {}
         Incoming::Join(channel) => {
             let reason = format!(
                 "that is the port of the worker {}, not of a coordinator\n\
@@ -230,6 +234,7 @@ impl Shared {
             addresses,
             ops: Op::NAMES.map(String::from).into(),
             maps_files: self.maps_files,
+            is_scouting: false,
             report: Some(self.report(session, 0)),
         }
     }

@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 import unittest
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from baton import AsyncClient, BatonError, Client, Tls, v1
 
 ADDRESS = os.environ["BATON_TEST_ADDRESS"]
 TLS_ADDRESS = os.environ["BATON_TEST_TLS_ADDRESS"]
+# Each of these servers is killed in the middle of its first long reply.
+DOOMED = os.environ["BATON_TEST_DOOMED"].split(",")
 CERTIFICATES = Path(os.environ["BATON_TEST_CERTIFICATES"])
 ANSWER = os.environ["BATON_TEST_ANSWER"]
 KEY = "sesame"
@@ -28,9 +31,19 @@ HELLO = v1.ChatRequest(
     messages=[v1.ChatMessage(role=v1.ROLE_USER, content="Hello")],
     options=v1.GenerationOptions(temperature=1, seed=7, max_tokens=16),
 )
+LONG = v1.CompleteRequest(
+    model="endless",
+    prompt="Hello",
+    options=v1.GenerationOptions(temperature=1, seed=7, max_tokens=80, choices=2, logit_bias={0: -100, 2: -100}),
+)
 ENDLESS = v1.CompleteRequest(
     model="endless", prompt="Hello", options=v1.GenerationOptions(choices=16, logit_bias={100: 100})
 )
+
+
+def essence(pieces: Iterable[v1.CompleteResponse]) -> list[tuple[int, int, str, int]]:
+    in_order = sorted(pieces, key=lambda piece: piece.choice)
+    return [(piece.choice, piece.token.id, piece.text, piece.finish.reason) for piece in in_order]
 
 
 def wait_until(*, busy: bool) -> None:
@@ -62,6 +75,14 @@ class Blocking(unittest.TestCase):
             break
         wait_until(busy=False)
         self.assertEqual(list(stream), [])
+
+    def test_a_reply_outlives_its_server(self) -> None:
+        with Client([DOOMED[0], ADDRESS], api_key=KEY) as client:
+            self.assertEqual(essence(client.complete(LONG)), essence(self.client.complete(LONG)))
+        with Client(DOOMED[0], api_key=KEY) as client, self.assertRaises(BatonError):
+            client.list_models()
+        with Client([DOOMED[0], ADDRESS], api_key=KEY) as client:
+            self.assertTrue(client.list_models().models)
 
     def test_models_are_managed(self) -> None:
         settings = v1.ModelSettings(system="Be brief.")
@@ -104,6 +125,14 @@ class Async(unittest.IsolatedAsyncioTestCase):
         self.assertEqual(list(await asyncio.gather(answer(), answer())), [ANSWER, ANSWER])
         response = await self.client.embed(v1.EmbedRequest(model="endless", texts=["one"]))
         self.assertAlmostEqual(sum(value * value for value in response.embeddings[0].values), 1, places=4)
+
+    async def test_a_reply_outlives_its_server(self) -> None:
+        async with AsyncClient([DOOMED[1], ADDRESS], api_key=KEY) as client:
+            resumed = [piece async for piece in client.complete(LONG)]
+        self.assertEqual(essence(resumed), essence([piece async for piece in self.client.complete(LONG)]))
+        async with AsyncClient(DOOMED[1], api_key=KEY) as client:
+            with self.assertRaises(BatonError):
+                await client.list_models()
 
     async def test_leaving_a_loop_or_a_block_cancels(self) -> None:
         stream = self.client.complete(ENDLESS)

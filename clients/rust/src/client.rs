@@ -1,16 +1,18 @@
 //! One method for each call of `baton.v1.BatonService`.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
+use futures_util::future::select_ok;
 use prost::Message;
-use tokio::time::{Instant, timeout_at};
-use tonic::{
-    Code, Request, Status, client::Grpc, codegen::http::uri::PathAndQuery, metadata::AsciiMetadataValue,
-    transport::Channel,
-};
-use tonic_prost::ProstCodec;
+use tonic::{Code, transport::Endpoint};
 
-use crate::{Error, Options, Stream, error::root_cause, v1};
+use crate::{
+    Error, Options, Stream,
+    call::{Call, Servers},
+    error::root_cause,
+    resumption::{Piece, Resumption},
+    v1::{self, resume_request::Request},
+};
 
 /// About a year. The protocol cannot express every `Duration`.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(1 << 25);
@@ -18,20 +20,41 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(1 << 25);
 /// A connection to a server, which is made again when it breaks. Clones share it, and calls run side by side.
 #[derive(Clone, Debug)]
 pub struct Client {
-    channel: Channel,
-    authorization: Option<AsciiMetadataValue>,
+    servers: Arc<Servers>,
     timeout: Option<Duration>,
 }
 
 impl Client {
     /// Connects to `HOST:PORT`. A server's default is `127.0.0.1:7340`.
     pub async fn connect(address: &str, options: Options) -> Result<Client, Error> {
+        Client::connect_any([address], options).await
+    }
+
+    /// Connects to any of a cluster's coordinators. Calls turn to the next when one is unavailable.
+    pub async fn connect_any(
+        addresses: impl IntoIterator<Item = impl AsRef<str>>,
+        options: Options,
+    ) -> Result<Client, Error> {
+        let addresses: Vec<String> = addresses.into_iter().map(|address| address.as_ref().into()).collect();
+        if addresses.is_empty() {
+            return Err(Error::new(Code::InvalidArgument, "give at least one address"));
+        }
         let authorization = options.authorization()?;
-        let channel = options.endpoint(address)?.connect().await.map_err(|error| {
+        let endpoints = addresses.iter().map(|address| options.endpoint(address, addresses.len() == 1));
+        let endpoints = endpoints.collect::<Result<Vec<_>, _>>()?;
+        let mut attempts = Vec::new();
+        for (index, endpoint) in endpoints.iter().enumerate() {
+            attempts.push(Box::pin(async move { endpoint.connect().await.map(|channel| (index, channel)) }));
+        }
+        let ((current, channel), _) = select_ok(attempts).await.map_err(|error| {
+            let (address, cause) = (addresses.join(" or "), root_cause(&error));
             let help = "check that `baton serve` is running, and that this is its --grpc address";
-            Error::new(Code::Unavailable, format!("cannot connect to {address}: {}\nhelp: {help}", root_cause(&error)))
+            Error::new(Code::Unavailable, format!("cannot connect to {address}: {cause}\nhelp: {help}"))
         })?;
-        Ok(Client { channel, authorization, timeout: None })
+        let mut channels: Vec<_> = endpoints.iter().map(Endpoint::connect_lazy).collect();
+        channels[current] = channel;
+        let servers = Servers { channels, current: current.into(), authorization, patience: options.patience() };
+        Ok(Client { servers: Arc::new(servers), timeout: None })
     }
 
     /// A client on the same connection, each of whose calls must end within `timeout`, a stream's last message included.
@@ -41,12 +64,12 @@ impl Client {
 
     /// Streams the reply to a conversation.
     pub async fn chat(&self, request: v1::ChatRequest) -> Result<Stream<v1::ChatResponse>, Error> {
-        self.stream("Chat", request).await
+        self.generate("Chat", request.clone(), Request::Chat(request)).await
     }
 
     /// Streams the continuation of a prompt, which goes in as it is.
     pub async fn complete(&self, request: v1::CompleteRequest) -> Result<Stream<v1::CompleteResponse>, Error> {
-        self.stream("Complete", request).await
+        self.generate("Complete", request.clone(), Request::Complete(request)).await
     }
 
     /// Turns texts into vectors.
@@ -130,7 +153,7 @@ impl Client {
     /// On the wire, a single response is a stream of one message.
     async fn unary<In, Out>(&self, method: &str, message: In) -> Result<Out, Error>
     where
-        In: Message + 'static,
+        In: Message + Clone + 'static,
         Out: Message + Default + 'static,
     {
         let mut stream = self.stream(method, message).await?;
@@ -143,38 +166,21 @@ impl Client {
 
     async fn stream<In, Out>(&self, method: &str, message: In) -> Result<Stream<Out>, Error>
     where
-        In: Message + 'static,
+        In: Message + Clone + 'static,
         Out: Message + Default + 'static,
     {
-        let deadline = self.timeout.map(|timeout| Instant::now() + timeout);
-        let call = async {
-            let path = PathAndQuery::try_from(format!("/baton.v1.BatonService/{method}"))
-                .map_err(|error| Status::internal(error.to_string()))?;
-            // A batch of embeddings is easily larger than the usual limit.
-            let mut grpc = Grpc::new(self.channel.clone()).max_decoding_message_size(usize::MAX);
-            grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
-            grpc.server_streaming(self.request(message), path, ProstCodec::default()).await
-        };
-        let response = match deadline {
-            Some(at) => timeout_at(at, call).await.map_err(|_| Error::late())?,
-            None => call.await,
-        };
-        match response {
-            Ok(response) => Ok(Stream::new(response.into_inner(), deadline)),
-            // The channel has a timer of its own, and reports it as a cancellation.
-            Err(_) if deadline.is_some_and(|at| at <= Instant::now()) => Err(Error::late()),
-            Err(status) => Err(Error::from_status(status)),
-        }
+        let mut call = Call::new(self.servers.clone(), self.timeout);
+        Ok(Stream::new(call.begin(method, message).await?.into_inner(), call.deadline))
     }
 
-    fn request<T>(&self, message: T) -> Request<T> {
-        let mut request = Request::new(message);
-        if let Some(authorization) = &self.authorization {
-            request.metadata_mut().insert("authorization", authorization.clone());
-        }
-        if let Some(timeout) = self.timeout {
-            request.set_timeout(timeout);
-        }
-        request
+    /// `request` is `message` again, in the form in which it is resumed.
+    async fn generate<In, Out>(&self, method: &str, message: In, request: Request) -> Result<Stream<Out>, Error>
+    where
+        In: Message + Clone + 'static,
+        Out: Message + Default + Piece + 'static,
+    {
+        let mut call = Call::new(self.servers.clone(), self.timeout);
+        let (deadline, response) = (call.deadline, call.begin(method, message).await?);
+        Ok(Stream::new(Resumption::pieces(call, request, response), deadline))
     }
 }

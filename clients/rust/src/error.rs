@@ -23,7 +23,13 @@ impl Error {
     }
 
     pub(crate) fn late() -> Error {
-        Error::new(Code::DeadlineExceeded, "the call's deadline has passed")
+        Error::from_status(late())
+    }
+
+    /// Whether another server, or this one later, may do better.
+    pub(crate) fn may_pass(status: &Status) -> bool {
+        (status.source().is_some() || status.code() == Code::Unavailable)
+            && !status.metadata().contains_key("baton-final")
     }
 
     /// Only a status that the transport made up has a source.
@@ -33,6 +39,10 @@ impl Error {
             None => Error::new(status.code(), status.message()),
         }
     }
+}
+
+pub(crate) fn late() -> Status {
+    Status::deadline_exceeded("the call's deadline has passed")
 }
 
 /// The outer errors of the transport say only that it was the transport.

@@ -1,11 +1,14 @@
 #![doc = include_str!("../README.md")]
 
+mod call;
 mod client;
 mod error;
 mod options;
+mod resumption;
 mod stream;
 
 /// The API's messages. They gain fields over time, so end each literal with `..Default::default()`.
+#[allow(clippy::large_enum_variant, reason = "the code is generated")]
 pub mod v1 {
     tonic::include_proto!("baton.v1");
 

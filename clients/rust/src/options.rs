@@ -14,12 +14,16 @@ use crate::{Error, error::root_cause};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// While a call is open, pings find out a server that has frozen or been cut off.
 const PING_INTERVAL: Duration = Duration::from_secs(30);
+/// The same, and the time for the answer, where there is another server to turn to.
+const HASTY_PING: Duration = Duration::from_secs(5);
+const RESUME_WITHIN: Duration = Duration::from_secs(30);
 
 /// The settings of a [`Client`](crate::Client). The default is plain text with no key.
 #[derive(Clone, Default)]
 pub struct Options {
     api_key: Option<String>,
     tls: Option<Tls>,
+    resume_within: Option<Duration>,
 }
 
 impl Options {
@@ -33,6 +37,15 @@ impl Options {
         Options { tls: Some(tls), ..self }
     }
 
+    /// How long a reply whose server has gone waits for another. 30 s by default; with zero it fails at once.
+    pub fn resume_within(self, time: Duration) -> Options {
+        Options { resume_within: Some(time), ..self }
+    }
+
+    pub(crate) fn patience(&self) -> Duration {
+        self.resume_within.unwrap_or(RESUME_WITHIN)
+    }
+
     pub(crate) fn authorization(&self) -> Result<Option<AsciiMetadataValue>, Error> {
         let Some(key) = &self.api_key else { return Ok(None) };
         let mut value = AsciiMetadataValue::try_from(format!("Bearer {}", key.trim()))
@@ -41,14 +54,15 @@ impl Options {
         Ok(Some(value))
     }
 
-    pub(crate) fn endpoint(self, address: &str) -> Result<Endpoint, Error> {
+    pub(crate) fn endpoint(&self, address: &str, is_only: bool) -> Result<Endpoint, Error> {
         let scheme = if self.tls.is_some() { "https" } else { "http" };
         let endpoint = Endpoint::from_shared(format!("{scheme}://{address}")).ok().filter(|_| !address.contains('/'));
         let endpoint = endpoint
             .ok_or_else(|| Error::new(Code::InvalidArgument, format!("`{address}` is not of the form HOST:PORT")))?
             .connect_timeout(CONNECT_TIMEOUT)
-            .http2_keep_alive_interval(PING_INTERVAL);
-        let Some(tls) = self.tls else { return Ok(endpoint) };
+            .http2_keep_alive_interval(if is_only { PING_INTERVAL } else { HASTY_PING });
+        let endpoint = if is_only { endpoint } else { endpoint.keep_alive_timeout(HASTY_PING) };
+        let Some(tls) = self.tls.clone() else { return Ok(endpoint) };
         endpoint.tls_config(tls.config()).map_err(|error| {
             Error::new(Code::InvalidArgument, format!("the TLS settings are of no use: {}", root_cause(&error)))
         })

@@ -10,15 +10,16 @@ type Stream<T> = AsyncIterableIterator<T>;
 const methods = BatonService.method;
 
 /**
- * A connection to a server at `HOST:PORT`, made on the first call and again when it breaks.
+ * A connection to a server at `HOST:PORT`, made on the first call and again when it breaks. Given several addresses,
+ * it turns to the next when a server is unavailable. A reply whose server goes is resumed.
  *
  * A call throws `BatonError` when it fails. A stream starts with the loop over it, and leaving the loop cancels it.
  */
 export class Client {
   readonly #transport: Transport;
 
-  constructor(address = "127.0.0.1:7340", options: ClientOptions = {}) {
-    this.#transport = new Transport(address, options);
+  constructor(address: string | readonly string[] = "127.0.0.1:7340", options: ClientOptions = {}) {
+    this.#transport = new Transport(typeof address === "string" ? [address] : address, options);
   }
 
   /** Streams the reply to a conversation. */

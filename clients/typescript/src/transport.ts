@@ -1,8 +1,14 @@
-/** Carries calls to a server: TLS, the key, deadlines, cancelling and errors. */
+/** Carries calls to a server: TLS, the key, deadlines, cancelling, errors and trying again. */
 
 import { create, type DescMessage, fromBinary, toBinary } from "@bufbuild/protobuf";
-import type { MessageInitShape, MessageShape } from "@bufbuild/protobuf";
+import type { Message, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
 import * as grpc from "@grpc/grpc-js";
+import { setTimeout as sleep } from "node:timers/promises";
+import { BatonService } from "./gen/baton/v1/service_pb.js";
+import { Resumption } from "./resumption.js";
+
+const RESUME_WITHIN_MS = 30_000;
+const PAUSE_MS = 200;
 
 /** TLS settings. Certificates and keys are the contents of PEM files. */
 export interface Tls {
@@ -21,6 +27,8 @@ export interface ClientOptions {
   apiKey?: string | undefined;
   /** If set, even to `{}`, the client connects by TLS. */
   tls?: Tls | undefined;
+  /** How long a reply whose server has gone waits for another. 30 s if unset; with 0 it fails at once. */
+  resumeWithinMs?: number | undefined;
 }
 
 export interface CallOptions {
@@ -48,22 +56,41 @@ interface Method<In extends DescMessage, Out extends DescMessage> {
   output: Out;
 }
 
+interface Attempt {
+  server: number;
+  deadline: number;
+  signal: AbortSignal | undefined;
+  resumption: Resumption;
+}
+
 export class Transport {
-  readonly #client: grpc.Client;
+  readonly #clients: grpc.Client[];
   readonly #metadata = new grpc.Metadata();
   readonly #calls = new Set<grpc.Call>();
+  readonly #resumeWithinMs: number;
+  /** The index of the server that calls go to first. */
+  #current = 0;
+  #isClosed = false;
 
-  constructor(address: string, { apiKey, tls }: ClientOptions) {
+  constructor(addresses: readonly string[], { apiKey, tls, resumeWithinMs }: ClientOptions) {
+    if (addresses.length === 0) {
+      throw new TypeError("give at least one address");
+    }
     if (apiKey !== undefined) {
       this.#metadata.set("authorization", `Bearer ${apiKey.trim()}`);
     }
-    this.#client = new grpc.Client(address, credentials(tls), {
+    const options = {
       // A batch of embeddings is easily larger than the usual limit.
       "grpc.max_receive_message_length": -1,
       // While a call is open, pings find out a server that has frozen or been cut off.
-      "grpc.keepalive_time_ms": 30_000,
+      "grpc.keepalive_time_ms": addresses.length === 1 ? 30_000 : 5_000,
+      "grpc.keepalive_timeout_ms": addresses.length === 1 ? 20_000 : 5_000,
+      // A server that is back must be found while a reply can still be resumed.
+      "grpc.max_reconnect_backoff_ms": 2_000,
       ...(tls?.serverName === undefined ? {} : { "grpc.ssl_target_name_override": tls.serverName }),
-    });
+    };
+    this.#clients = addresses.map((address) => new grpc.Client(address, credentials(tls), options));
+    this.#resumeWithinMs = resumeWithinMs ?? RESUME_WITHIN_MS;
   }
 
   /** On the wire, a single response is a stream of one message. */
@@ -82,20 +109,73 @@ export class Transport {
     return response;
   }
 
+  /** A call that has had no answer tries each server once. A reply that has begun tries them until its time is up. */
   async *stream<In extends DescMessage, Out extends DescMessage>(
     method: Method<In, Out>,
-    request: MessageInitShape<In>,
+    init: MessageInitShape<In>,
     { timeoutMs, signal }: CallOptions = {},
   ): AsyncIterableIterator<MessageShape<Out>> {
+    const request = create(method.input, init);
+    const resumption = new Resumption(request);
+    const deadline = Date.now() + (timeoutMs ?? Infinity);
+    let hasBegun = false;
+    let brokeAt: number | undefined;
+    for (let tries = 1, server = this.#current; ; tries++) {
+      const attempt = { server, deadline, signal, resumption };
+      const rest = resumption.request();
+      try {
+        const messages: AsyncIterable<Message> =
+          rest === undefined
+            ? this.#attempt(method, request, attempt)
+            : this.#attempt(BatonService.method.resume, rest, attempt);
+        for await (const message of messages) {
+          [hasBegun, brokeAt] = [true, undefined];
+          yield resumption.absorb(message) as MessageShape<Out>;
+        }
+        return;
+      } catch (error) {
+        signal?.throwIfAborted();
+        if (!isServiceError(error)) {
+          throw error;
+        }
+        // A new leader has no room until its workers are back.
+        const isTooSoon = brokeAt !== undefined && error.code === grpc.status.FAILED_PRECONDITION;
+        const mayPass = (error.code === grpc.status.UNAVAILABLE || isTooSoon) && !("baton-final" in error.metadata.getMap());
+        if (mayPass && resumption.isComplete) {
+          return;
+        }
+        const resumes = resumption.request() !== undefined;
+        brokeAt ??= resumes ? Date.now() : undefined;
+        const hasTime = brokeAt !== undefined && Date.now() - brokeAt < this.#resumeWithinMs;
+        if (!mayPass || !(hasTime || (!hasBegun && tries < this.#clients.length))) {
+          throw new BatonError(error.code, error.details);
+        }
+        server = this.#current = (server + 1) % this.#clients.length;
+        await sleep(resumes ? PAUSE_MS : 0);
+        if (this.#isClosed) {
+          throw new BatonError(grpc.status.CANCELLED, "the client was closed");
+        }
+      }
+    }
+  }
+
+  async *#attempt<In extends DescMessage, Out extends DescMessage>(
+    method: Method<In, Out>,
+    request: MessageShape<In>,
+    { server, deadline, signal, resumption }: Attempt,
+  ): AsyncIterableIterator<MessageShape<Out>> {
     signal?.throwIfAborted();
-    const call = this.#client.makeServerStreamRequest(
+    const call = (this.#clients[server] as grpc.Client).makeServerStreamRequest(
       `/baton.v1.BatonService/${method.name}`,
       (bytes: Uint8Array) => Buffer.from(bytes),
       (bytes) => fromBinary(method.output, bytes),
-      toBinary(method.input, create(method.input, request)),
+      toBinary(method.input, request),
       this.#metadata,
-      { deadline: Date.now() + (timeoutMs ?? Infinity) },
+      { deadline },
     );
+    call.on("metadata", (headers: grpc.Metadata) => {
+      resumption.readSeed(headers.get("baton-seed")[0]?.toString());
+    });
     const cancel = (): void => {
       call.cancel();
     };
@@ -108,9 +188,6 @@ export class Transport {
         signal?.throwIfAborted();
         yield message as MessageShape<Out>;
       }
-    } catch (error) {
-      signal?.throwIfAborted();
-      throw isServiceError(error) ? new BatonError(error.code, error.details) : error;
     } finally {
       this.#calls.delete(call);
       signal?.removeEventListener("abort", cancel);
@@ -122,7 +199,10 @@ export class Transport {
     for (const call of this.#calls) {
       call.cancel();
     }
-    this.#client.close();
+    this.#isClosed = true;
+    for (const client of this.#clients) {
+      client.close();
+    }
   }
 }
 

@@ -46,6 +46,19 @@ await test("a chat streams what the command line answers", async () => {
   assert.equal((await client.getCluster()).cluster?.models[0]?.stages.length, 2);
 });
 
+await test("a reply outlives its server", async () => {
+  // It is killed in the middle of its first long reply.
+  const [doomed = ""] = variable("BATON_TEST_DOOMED").split(",");
+  const options = { temperature: 1, seed: 7n, maxTokens: 80, choices: 2, logitBias: { 0: -100, 2: -100 } };
+  const essence = async (from: Client): Promise<unknown[]> =>
+    (await all(from.chat({ model: "endless", messages, options })))
+      .sort((a, b) => a.choice - b.choice)
+      .map(({ choice, token, text, finish }) => [choice, token?.id, text, finish?.reason]);
+  assert.deepEqual(await essence(new Client([doomed, address], { apiKey })), await essence(client));
+  await assert.rejects(new Client(doomed, { apiKey }).listModels(), { code: Code.UNAVAILABLE });
+  assert.equal((await new Client([doomed, address], { apiKey }).listModels()).models[0]?.name, "endless");
+});
+
 await test("leaving a loop cancels", async () => {
   for await (const piece of client.complete(endless)) {
     assert.equal(piece.token?.id, 100);

@@ -6,7 +6,7 @@ use std::{
 };
 
 use baton_proto::{
-    Channel, Listener,
+    Channel, Incoming, Listener,
     cluster::{FromWorker, SetPaused, ToWorker, to_worker},
 };
 use baton_store::{Entry, ModelSettings, Store};
@@ -16,8 +16,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Card, Config, Draft, EmbedRequest, Embeddings, Error, Generation, Input, MAX_EMBEDDING_INPUTS, Origin, Request,
-    Result, Status, embed, error::blocking, fleet::Fleet, observe::RequestTrace, plan_for, registry::Registry,
-    request::within, snapshot, survey::Survey,
+    Result, Status, embed, error::blocking, fleet::Fleet, forwarding::Doors, observe::RequestTrace, plan_for,
+    registry::Registry, request::within, snapshot, survey::Survey,
 };
 
 /// Runs models on a cluster. Clones share one cluster. Models are known by their names in the store, or by those of
@@ -29,6 +29,7 @@ pub(crate) struct Parts {
     pub config: Config,
     pub fleet: Fleet,
     pub registry: Registry,
+    pub doors: Doors,
     pub is_starting: AtomicBool,
     /// Cancelled when running requests are to be cut short.
     pub abort: CancellationToken,
@@ -41,6 +42,7 @@ impl Engine {
             config,
             fleet: Fleet::default(),
             registry: Registry::default(),
+            doors: Doors::default(),
             is_starting: false.into(),
             abort: CancellationToken::new(),
         }))
@@ -60,15 +62,24 @@ impl Engine {
         self.0.fleet.dial(address, self.0.config.key.as_ref()).await
     }
 
-    /// Dials that worker now, and from then on whenever it is away.
-    pub async fn keep_dialling(&self, address: &str) {
+    /// Dials that worker now. The future that it returns does so again whenever the worker is away.
+    pub async fn keep_dialling(&self, address: &str) -> impl Future<Output = ()> + Send + use<> {
         let failure = self.dial(address).await.inspect_err(|error| tracing::warn!("{error}")).err();
-        tokio::spawn(self.0.fleet.clone().keep_dialling(address.into(), self.0.config.key.clone(), failure));
+        self.0.fleet.clone().keep_dialling(address.into(), self.0.config.key.clone(), failure)
     }
 
-    /// Lets workers join through `listener` from now on.
-    pub fn accept_workers(&self, listener: Listener) {
-        tokio::spawn(self.0.fleet.clone().accept(listener));
+    /// Lets workers join through `listener` from now on, and other coordinators forward their requests.
+    pub fn accept_workers(&self, mut listener: Listener) {
+        let engine = self.clone();
+        tokio::spawn(async move {
+            loop {
+                match listener.accept().await {
+                    Incoming::Join(channel) => _ = tokio::spawn(engine.0.fleet.clone().answer(channel)),
+                    Incoming::Forward(channel) => _ = tokio::spawn(engine.clone().let_in(channel)),
+                    Incoming::Attach(_) | Incoming::Link(_) => {}
+                }
+            }
+        });
     }
 
     /// Takes a worker's devices out of use, or lends them again. With no name, those of the coordinator's machine.

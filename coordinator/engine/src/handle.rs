@@ -91,7 +91,8 @@ impl Handle {
     pub async fn time(&self, Trial { prompts, depth, new_tokens }: Trial) -> Result<Duration> {
         prompts.iter().try_for_each(|prompt| self.check_room(prompt.len(), new_tokens))?;
         let sampling = Sampling { repeat_penalty: 1.0, top_p: 1.0, ..Sampling::default() };
-        let draw = Draw { sampling, repeat_window: 0, grammar: None, tokenizer: None, max_tokens: new_tokens };
+        let draw =
+            Draw { sampling, repeat_window: 0, grammar: None, tokenizer: None, max_tokens: new_tokens, drawn: 0 };
         let contexts =
             prompts.iter().filter(|_| depth > 0).map(|prompt| (prompt[..depth].to_vec(), Task::Hidden { rows: 1 }));
         for mut updates in self.submit(contexts, depth, &self.take_place()?)? {

@@ -75,8 +75,11 @@ impl Engine {
         self.0.registry.changes.send_replace(());
     }
 
-    /// Whether every model named at start can answer.
+    /// Whether every model named at start can answer: here, or at the leader if this coordinator follows one.
     pub fn is_ready(&self) -> bool {
+        if let baton_state::Standing::Following { is_ready, .. } = self.standing() {
+            return is_ready;
+        }
         if self.0.is_starting.load(Ordering::SeqCst) {
             return false;
         }

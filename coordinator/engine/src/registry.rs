@@ -11,8 +11,8 @@ use baton_store::{Entry, KeepAlive, name_key};
 use tokio::sync::{Semaphore, mpsc, watch};
 
 use crate::{
-    Activity, Error, Handle, Progress, Rates, Result, lock, model::OpenModel, placement::Placement, runner::Submission,
-    survey::Survey,
+    Activity, Error, Handle, Progress, Rates, Result, lock, memory::Recalled, model::OpenModel, placement::Placement,
+    runner::Submission, survey::Survey,
 };
 
 /// One loading of a model, as its runner and everyone else see it.
@@ -120,6 +120,7 @@ pub(crate) struct Pin {
 pub(crate) struct Registry {
     slots: Mutex<Vec<Slot>>,
     pins: Mutex<Vec<Pin>>,
+    pub recalled: Recalled,
     /// Held from looking at free memory until the claim on it is recorded.
     pub placing: tokio::sync::Mutex<()>,
     /// Changes when a model comes, goes or moves.
@@ -143,6 +144,7 @@ impl Registry {
     }
 
     pub fn insert(&self, Handle { record, inbox, .. }: Handle) {
+        self.recalled.forget(record.model.name());
         lock(&self.slots).push(Slot { record, inbox: Some(inbox) });
         self.changes.send_replace(());
     }
@@ -203,7 +205,7 @@ impl Registry {
     /// Plans a model with as few others as possible making way, and returns those. `replaced` goes in any case.
     ///
     /// Retired models go first, then idle ones, the longest idle first, then busy ones. If it would not fit even
-    /// with all of them gone, none goes.
+    /// with all of them gone, none goes. A plan that the last leader left comes before all that.
     pub fn make_room(
         &self,
         survey: &Survey,
@@ -211,6 +213,9 @@ impl Registry {
         wish: &Wish,
         replaced: Option<Arc<Record>>,
     ) -> Result<(Placement, Vec<Arc<Record>>)> {
+        if let Some(placement) = self.recalled.revive(survey, model, wish, &self.others(&[])) {
+            return Ok((placement, Vec::new()));
+        }
         let mut victims: Vec<_> = replaced.into_iter().collect();
         let mut candidates = self.records();
         candidates.retain(|(record, retired)| *retired || self.pin(record.model.name()).is_none());

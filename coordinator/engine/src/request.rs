@@ -49,12 +49,22 @@ pub struct Loading {
     pub keep_alive: Option<KeepAlive>,
 }
 
+/// The start of a choice that was cut off.
+#[derive(Clone, Debug, Default)]
+pub struct Received {
+    pub tokens: Vec<u32>,
+    /// How many events came after that of the last token. Any shows that no more tokens follow.
+    pub closing_events: usize,
+}
+
 #[derive(Clone, Debug)]
 pub struct Request {
     pub model: String,
     pub input: Input,
     /// The tokens of earlier turns, which go before the input's own.
     pub earlier: Vec<u32>,
+    /// Empty, or for each choice what the client has from an earlier attempt with the same seed.
+    pub received: Vec<Received>,
     pub sampling: Sampling,
     /// Clamped to the room that the prompt leaves in the context.
     pub max_tokens: Option<usize>,
@@ -85,6 +95,7 @@ impl Request {
             model: model.into(),
             input,
             earlier: Vec::new(),
+            received: Vec::new(),
             sampling: Sampling::default(),
             max_tokens: None,
             stop: Vec::new(),
@@ -101,6 +112,9 @@ impl Request {
         within("the number of top log-probabilities", self.logprobs.unwrap_or(0), 0, MAX_LOGPROBS)?;
         within("the number of stop strings", self.stop.len(), 0, MAX_STOP_STRINGS)?;
         self.stop.iter().try_for_each(|stop| within("a stop string's length", stop.len(), 0, MAX_STOP_BYTES))?;
+        if !self.received.is_empty() {
+            within("the number of choices that were received", self.received.len(), self.choices, self.choices)?;
+        }
         if self.max_tokens == Some(0) {
             return Err(Error::invalid("the most tokens in a reply must be at least 1"));
         }

@@ -42,5 +42,6 @@ pub(crate) fn settle(request: &Request, model: &OpenModel) -> Result<Draw> {
         grammar: None,
         tokenizer: Some(model.tokenizer()?.clone()),
         max_tokens: request.max_tokens.or(own_limit).unwrap_or(usize::MAX),
+        drawn: 0,
     })
 }

@@ -25,7 +25,7 @@ const LINKS_AT_ONCE: usize = 4;
 /// The usable devices and their links at one moment, as if no model were loaded.
 pub(crate) struct Survey {
     cluster: Cluster,
-    sites: Vec<Site>,
+    pub sites: Vec<Site>,
     /// Why each other device is out, for when what remains is not enough.
     absent: Vec<String>,
 }

@@ -2,11 +2,13 @@
 
 use std::{convert::Infallible, pin::pin, time::Duration};
 
+use baton_engine::Tunnels;
 use http_body_util::BodyExt;
 use hyper::{Request, body::Incoming, server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::{
-    net::{TcpListener, TcpStream},
+    io::{AsyncRead, AsyncWrite},
+    net::TcpListener,
     sync::watch,
     task::JoinSet,
     time::{sleep, timeout},
@@ -28,10 +30,20 @@ const LINGER: Duration = Duration::from_secs(2);
 /// The pause after `accept` fails, as it does when the process is out of file descriptors.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-pub(crate) async fn accept(listener: TcpListener, gate: Gate, stopping: &CancellationToken) {
-    let mut connections = JoinSet::new();
+pub(crate) async fn accept(listener: TcpListener, mut tunnels: Tunnels, gate: Gate, stopping: &CancellationToken) {
+    let (mut connections, mut forwarded) = (JoinSet::new(), JoinSet::new());
     let mut was_full = false;
-    while let Some(accepted) = stopping.run_until_cancelled(listener.accept()).await {
+    loop {
+        let accepted = tokio::select! {
+            () = stopping.cancelled() => break,
+            accepted = listener.accept() => accepted,
+            // A tunnel ends by itself after one call.
+            Some(tunnel) = tunnels.recv() => {
+                forwarded.spawn(run(tunnel, gate.for_tunnels(), CancellationToken::new()));
+                continue;
+            }
+            Some(_) = forwarded.join_next() => continue,
+        };
         let Ok((socket, _)) = accepted else {
             sleep(ACCEPT_RETRY).await;
             continue;
@@ -39,19 +51,20 @@ pub(crate) async fn accept(listener: TcpListener, gate: Gate, stopping: &Cancell
         while connections.try_join_next().is_some() {}
         let is_full = connections.len() >= MAX_CONNECTIONS;
         if !is_full {
+            // It fails only on a socket that is closed already.
+            _ = socket.set_nodelay(true);
             connections.spawn(run(socket, gate.clone(), stopping.clone()));
         } else if !was_full {
             tracing::warn!("the gRPC port has its {MAX_CONNECTIONS} connections, and turns others away");
         }
         was_full = is_full;
     }
-    drop(listener);
+    drop((listener, tunnels));
+    while forwarded.join_next().await.is_some() {}
     while connections.join_next().await.is_some() {}
 }
 
-async fn run(socket: TcpStream, gate: Gate, stopping: CancellationToken) {
-    // It fails only on a socket that is closed already.
-    _ = socket.set_nodelay(true);
+async fn run(socket: impl AsyncRead + AsyncWrite + Unpin, gate: Gate, stopping: CancellationToken) {
     let calls = Calls::default();
     let service = service_fn(|request: Request<Incoming>| {
         let (call, answer) = (calls.begin(), gate.clone().answer(request.map(Body::new)));

@@ -23,6 +23,15 @@ impl Deadline {
         request.extensions().get().copied().unwrap_or_default()
     }
 
+    /// Puts the time that is left in place of a call's own timeout.
+    pub fn pass_on(self, headers: &mut HeaderMap) {
+        // The header has room for eight digits. Beyond them, the time that has passed hardly counts.
+        let left = self.0.map(|at| at.saturating_duration_since(Instant::now()).as_millis() + 1);
+        if let Some(Ok(value)) = left.filter(|left| *left < 100_000_000).map(|left| format!("{left}m").parse()) {
+            headers.insert("grpc-timeout", value);
+        }
+    }
+
     /// Drops `work` if it has not ended in time.
     pub async fn bound<T>(self, work: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
         let Some(at) = self.0 else { return work.await };

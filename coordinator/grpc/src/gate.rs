@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use baton_engine::Engine;
 use baton_telemetry::trace;
 use blake3::Hash;
 use http_body_util::{BodyExt, Full};
@@ -10,7 +11,7 @@ use tokio::time::timeout;
 use tonic::{Status, body::Body, service::Routes};
 use tower::ServiceExt;
 
-use crate::deadline::Deadline;
+use crate::{deadline::Deadline, forward};
 
 pub(crate) const MAX_REQUEST_BYTES: usize = 32 << 20;
 /// Small, because these need no key.
@@ -24,13 +25,19 @@ const REFLECTION: &str = "/grpc.reflection.";
 #[derive(Clone)]
 pub(crate) struct Gate {
     routes: Routes,
+    /// Finds the leader. `None` for calls that were forwarded already, so that none goes round in circles.
+    engine: Option<Engine>,
     /// Hashes compare in constant time, and hide the key's length.
     key: Option<Hash>,
 }
 
 impl Gate {
-    pub fn new(routes: Routes, key: Option<&str>) -> Gate {
-        Gate { routes, key: key.map(|key| blake3::hash(key.trim().as_bytes())) }
+    pub fn new(routes: Routes, engine: Engine, key: Option<&str>) -> Gate {
+        Gate { routes, engine: Some(engine), key: key.map(|key| blake3::hash(key.trim().as_bytes())) }
+    }
+
+    pub fn for_tunnels(&self) -> Gate {
+        Gate { engine: None, ..self.clone() }
     }
 
     pub async fn answer(self, request: Request<Body>) -> Response<Body> {
@@ -49,7 +56,13 @@ impl Gate {
         let call = async {
             let most = if is_health { MAX_HEALTH_REQUEST_BYTES } else { MAX_REQUEST_BYTES };
             // Only reflection takes a stream of requests.
-            let body = if head.uri.path().starts_with(REFLECTION) { body } else { receive(body, most).await? };
+            let is_reflection = head.uri.path().starts_with(REFLECTION);
+            let body = if is_reflection { body } else { receive(body, most).await? };
+            if let Some(engine) = self.engine.filter(|_| !is_health && !is_reflection)
+                && let Some(tunnel) = forward::tunnel(&engine).await?
+            {
+                return forward::call(tunnel, Request::from_parts(head, body), deadline).await;
+            }
             let Ok(response) = self.routes.oneshot(Request::from_parts(head, body)).await;
             Ok(response)
         };

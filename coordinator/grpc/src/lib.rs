@@ -6,6 +6,7 @@ mod cluster;
 mod connection;
 mod deadline;
 mod failure;
+mod forward;
 mod gate;
 mod health;
 mod models;
@@ -14,11 +15,12 @@ mod requests;
 mod service;
 mod streaming;
 
+#[allow(clippy::large_enum_variant, reason = "the code is generated")]
 mod v1 {
     tonic::include_proto!("baton.v1");
 }
 
-use baton_engine::Engine;
+use baton_engine::{Api, Engine};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
@@ -48,17 +50,18 @@ pub async fn serve(
 ) -> Result<(), Error> {
     let stopping = CancellationToken::new();
     let health = Health { engine: engine.clone(), stopping: stopping.clone() };
-    let service = Service { engine, stopping: stopping.clone() };
+    let service = Service { engine: engine.clone(), stopping: stopping.clone() };
     let routes = Routes::new(BatonServiceServer::new(service).max_decoding_message_size(gate::MAX_REQUEST_BYTES))
         .add_service(HealthServer::new(health))
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?);
-    let gate = Gate::new(routes.prepare(), options.api_key.as_deref());
+    let tunnels = engine.tunnels(Api::Grpc);
+    let gate = Gate::new(routes.prepare(), engine, options.api_key.as_deref());
     let signal = async {
         shutdown.await;
         stopping.cancel();
     };
-    tokio::join!(signal, connection::accept(listener, gate, &stopping));
+    tokio::join!(signal, connection::accept(listener, tunnels, gate, &stopping));
     Ok(())
 }
 

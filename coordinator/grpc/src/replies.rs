@@ -1,25 +1,34 @@
 //! From the engine's events and embeddings to the API's responses.
 
-use baton_engine::{Candidate, Embeddings, Event, Finish, Generation, Timings, Token, Usage};
+use baton_engine::{Candidate, Embeddings, Engine, Event, Finish, Generation, Timings, Token, Usage};
 use baton_text::Delta;
-use tonic::Status;
+use tonic::{Status, metadata::MetadataValue};
 
 use crate::{failure::from_engine, streaming::Sink, v1};
 
-/// Sends each event of a generation that has this many choices.
-pub(crate) async fn relay<T: From<v1::ChatResponse>>(
+/// Marks a failure that resuming would not mend.
+const FINAL: &str = "baton-final";
+
+/// Sends each event of a generation, as the message that `dress` makes of it.
+pub(crate) async fn relay<T>(
+    engine: Engine,
     mut generation: Generation,
-    mut unfinished: usize,
+    dress: fn(v1::ChatResponse) -> T,
     sink: Sink<T>,
 ) -> Result<(), Status> {
     while let Some(event) = generation.next().await {
-        let mut response = response(event.map_err(from_engine)?);
-        unfinished -= usize::from(response.finish.is_some());
-        if unfinished == 0 {
+        let mut response = response(event.map_err(|error| {
+            let mut status = from_engine(error);
+            if !engine.is_giving_way() {
+                status.metadata_mut().insert(FINAL, MetadataValue::from(1));
+            }
+            status
+        })?);
+        if generation.is_over() {
             response.usage = Some(generation.usage().into());
             response.timings = Some(generation.timings().into());
         }
-        sink.send(response.into()).await?;
+        sink.send(dress(response)).await?;
     }
     Ok(())
 }

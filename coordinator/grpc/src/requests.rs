@@ -1,6 +1,6 @@
 //! From the API's requests to the engine's.
 
-use baton_engine::{EmbedRequest, Input, Loading, Request, Sampling};
+use baton_engine::{EmbedRequest, Input, Loading, Received, Request, Sampling};
 use baton_text::{Chat, Format, Message, Role, Thinking, Tool, ToolCall, ToolChoice};
 use serde_json::{Map, Value};
 use tonic::Status;
@@ -22,6 +22,19 @@ pub(crate) fn completion(request: v1::CompleteRequest) -> Result<Request, Status
         (false, false) => return Err(invalid("give prompt or prompt_token_ids, not both")),
     };
     generation(request.model, input, request.options.unwrap_or_default(), request.load)
+}
+
+pub(crate) fn resumption(v1::ResumeRequest { request, seed, choices }: v1::ResumeRequest) -> Result<Request, Status> {
+    let mut request = match request.ok_or_else(|| invalid("give the chat or the completion that is to be resumed"))? {
+        v1::resume_request::Request::Chat(request) => chat(request)?,
+        v1::resume_request::Request::Complete(request) => completion(request)?,
+    };
+    let received = |choice: v1::ReceivedChoice| Received {
+        tokens: choice.token_ids,
+        closing_events: choice.closing_messages as usize,
+    };
+    (request.sampling.seed, request.received) = (Some(seed), choices.into_iter().map(received).collect());
+    Ok(request)
 }
 
 pub(crate) fn embedding(request: v1::EmbedRequest) -> Result<EmbedRequest, Status> {

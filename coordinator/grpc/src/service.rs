@@ -14,6 +14,9 @@ use crate::{
     v1::{self, baton_service_server::BatonService},
 };
 
+/// The header that tells a client that it can resume, and with which seed.
+const SEED: &str = "baton-seed";
+
 type Answer<T> = Result<Response<T>, Status>;
 
 pub(crate) struct Service {
@@ -23,13 +26,17 @@ pub(crate) struct Service {
 
 impl Service {
     /// A refusal goes out before any header of a stream has, which is when a client's retry policy still applies.
-    async fn generate<T>(&self, deadline: Deadline, request: baton_engine::Request) -> Answer<Stream<T>>
-    where
-        T: From<v1::ChatResponse> + Send + 'static,
-    {
-        let choices = request.choices;
+    async fn generate<T: Send + 'static>(
+        &self,
+        deadline: Deadline,
+        request: baton_engine::Request,
+        dress: fn(v1::ChatResponse) -> T,
+    ) -> Answer<Stream<T>> {
         let generation = self.engine.generate(request).await.map_err(from_engine)?;
-        Ok(respond(deadline, |sink| replies::relay(generation, choices, sink)))
+        let seed = generation.seed();
+        let mut response = respond(deadline, |sink| replies::relay(self.engine.clone(), generation, dress, sink));
+        response.metadata_mut().insert(SEED, seed.into());
+        Ok(response)
     }
 
     async fn set_paused(&self, worker: &str, paused: bool) -> Result<String, Status> {
@@ -41,17 +48,27 @@ impl Service {
 impl BatonService for Service {
     type ChatStream = Stream<v1::ChatResponse>;
     type CompleteStream = Stream<v1::CompleteResponse>;
+    type ResumeStream = Stream<v1::ResumeResponse>;
     type PullModelStream = Stream<v1::PullModelResponse>;
     type CreateModelStream = Stream<v1::CreateModelResponse>;
     type LoadModelStream = Stream<v1::LoadModelResponse>;
     type WatchClusterStream = Stream<v1::WatchClusterResponse>;
 
     async fn chat(&self, request: Request<v1::ChatRequest>) -> Answer<Self::ChatStream> {
-        self.generate(Deadline::on(&request), requests::chat(request.into_inner())?).await
+        self.generate(Deadline::on(&request), requests::chat(request.into_inner())?, |piece| piece).await
     }
 
     async fn complete(&self, request: Request<v1::CompleteRequest>) -> Answer<Self::CompleteStream> {
-        self.generate(Deadline::on(&request), requests::completion(request.into_inner())?).await
+        self.generate(Deadline::on(&request), requests::completion(request.into_inner())?, Into::into).await
+    }
+
+    async fn resume(&self, request: Request<v1::ResumeRequest>) -> Answer<Self::ResumeStream> {
+        use v1::{ResumeResponse, resume_request, resume_response::Piece};
+        let dress: fn(v1::ChatResponse) -> ResumeResponse = match request.get_ref().request {
+            Some(resume_request::Request::Chat(_)) => |piece| ResumeResponse { piece: Some(Piece::Chat(piece)) },
+            _ => |piece| ResumeResponse { piece: Some(Piece::Complete(piece.into())) },
+        };
+        self.generate(Deadline::on(&request), requests::resumption(request.into_inner())?, dress).await
     }
 
     async fn embed(&self, request: Request<v1::EmbedRequest>) -> Answer<v1::EmbedResponse> {

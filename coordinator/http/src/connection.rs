@@ -2,21 +2,22 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use axum::Router;
+use axum::{Extension, Router};
+use baton_engine::Tunnels;
 use hyper::server::conn::http1;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
 use tokio::{
-    io,
-    net::{TcpListener, TcpStream},
+    io::{self, AsyncRead, AsyncWrite},
+    net::TcpListener,
     sync::{Semaphore, watch},
     task::JoinSet,
     time::{sleep, timeout},
 };
 
-use crate::{limits::Limits, routes, stall::StallGuard};
+use crate::{forward::Forwarded, limits::Limits, routes, stall::StallGuard};
 
 /// Accepting fails when file descriptors run out, which takes a moment to mend.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -25,7 +26,14 @@ const LINGER: Duration = Duration::from_secs(2);
 /// This many connections beyond the limit are told why they are refused. Any more are just closed.
 const REFUSALS: usize = 64;
 
-pub(crate) async fn accept(listener: TcpListener, routes: Router, limits: Limits, shutdown: impl Future<Output = ()>) {
+pub(crate) async fn accept(
+    listener: TcpListener,
+    mut tunnels: Tunnels,
+    routes: Router,
+    limits: Limits,
+    shutdown: impl Future<Output = ()>,
+) {
+    let forwarded = routes.clone().layer(Extension(Forwarded));
     let served = (Arc::new(Semaphore::new(limits.connections)), routes, limits);
     let refused = (
         Arc::new(Semaphore::new(REFUSALS)),
@@ -33,6 +41,7 @@ pub(crate) async fn accept(listener: TcpListener, routes: Router, limits: Limits
         Limits { read_patience: LINGER, ..limits },
     );
     let (stop, stopping) = watch::channel(false);
+    let never = watch::Sender::new(false);
     let mut connections = JoinSet::new();
     let mut shutdown = pin!(shutdown);
     loop {
@@ -40,12 +49,19 @@ pub(crate) async fn accept(listener: TcpListener, routes: Router, limits: Limits
             () = &mut shutdown => break,
             Some(_) = connections.join_next() => continue,
             accepted = listener.accept() => accepted,
+            // Each follower bounds the number of its own. A tunnel ends by itself after one request.
+            Some(tunnel) = tunnels.recv() => {
+                connections.spawn(converse(tunnel, forwarded.clone(), limits, never.subscribe()));
+                continue;
+            }
         };
         let Ok((socket, _)) = accepted.inspect_err(|error| tracing::warn!("cannot accept an HTTP client: {error}"))
         else {
             sleep(ACCEPT_PAUSE).await;
             continue;
         };
+        // Tokens are small writes, which must not wait for each other.
+        _ = socket.set_nodelay(true);
         let admitted = [&served, &refused].into_iter().find_map(|(places, routes, limits)| {
             let place = places.clone().try_acquire_owned().ok()?;
             Some((place, routes.clone(), *limits))
@@ -58,14 +74,17 @@ pub(crate) async fn accept(listener: TcpListener, routes: Router, limits: Limits
             });
         }
     }
-    drop(listener);
+    drop((listener, tunnels));
     stop.send_replace(true);
     while connections.join_next().await.is_some() {}
 }
 
-async fn converse(mut socket: TcpStream, routes: Router, limits: Limits, mut stopping: watch::Receiver<bool>) {
-    // Tokens are small writes, which must not wait for each other.
-    _ = socket.set_nodelay(true);
+async fn converse(
+    mut socket: impl AsyncRead + AsyncWrite + Unpin,
+    routes: Router,
+    limits: Limits,
+    mut stopping: watch::Receiver<bool>,
+) {
     let outcome = {
         let io = TokioIo::new(StallGuard::new(&mut socket, limits.write_patience));
         // Without half-closing, hyper watches for the client's leaving while it waits, and drops the request then.

@@ -8,6 +8,7 @@ mod connection;
 mod dashboard;
 mod dialect;
 mod fault;
+mod forward;
 mod guard;
 mod input;
 mod limits;
@@ -21,7 +22,7 @@ mod stall;
 #[cfg(test)]
 mod tests;
 
-use baton_engine::Engine;
+use baton_engine::{Api, Engine};
 pub use probes::serve_probes;
 use tokio::net::TcpListener;
 
@@ -51,5 +52,6 @@ pub struct Joining {
 /// Dropping the future closes every connection at once.
 pub async fn serve(listener: TcpListener, engine: Engine, options: Options, shutdown: impl Future<Output = ()> + Send) {
     let limits = limits::Limits::default();
-    connection::accept(listener, routes::all(engine, &options, limits), limits, shutdown).await;
+    connection::accept(listener, engine.tunnels(Api::Http), routes::all(engine, &options, limits), limits, shutdown)
+        .await;
 }

@@ -12,5 +12,6 @@ pub async fn serve_probes(listener: TcpListener, is_ready: impl Fn() -> bool + C
         false => (StatusCode::SERVICE_UNAVAILABLE, "no coordinator has admitted this worker; see its log\n"),
     };
     let routes = Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness));
-    connection::accept(listener, routes, Limits::default(), std::future::pending()).await;
+    let (_, no_tunnels) = tokio::sync::mpsc::unbounded_channel();
+    connection::accept(listener, no_tunnels, routes, Limits::default(), std::future::pending()).await;
 }

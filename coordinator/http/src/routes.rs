@@ -17,7 +17,7 @@ use crate::{
     catalog::Catalog,
     dashboard, dialect,
     fault::{Fault, excerpt},
-    guard,
+    forward, guard,
     limits::Limits,
     ollama, openai, operations,
 };
@@ -47,6 +47,7 @@ pub(crate) fn all(engine: Engine, options: &Options, limits: Limits) -> Router {
         .merge(ollama::routes())
         .merge(operations::routes())
         .merge(dashboard::routes(options.joining.clone()));
+    guarded = guarded.route_layer(from_fn_with_state(engine.clone(), forward::unless_leading));
     if let Some(key) = &options.api_key {
         guarded = guarded.route_layer(from_fn_with_state(guard::Key::new(key), guard::check_key));
     }

@@ -3,7 +3,7 @@
 use std::{future::pending, net::SocketAddr, time::Duration};
 
 use axum::{Router, body::Body, routing::get};
-use baton_engine::{Config, Engine, Role, Settings};
+use baton_engine::{Api, Config, Engine, Role, Settings};
 use baton_store::{Home, Store, StoreOptions};
 use futures_util::{StreamExt, stream};
 use tokio::{
@@ -27,8 +27,9 @@ async fn start(limits: Limits, more: Router) -> SocketAddr {
     let engine = Engine::new(Config { home, store, key: None, role: Role::Server, settings: Settings::default() });
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
+    let tunnels = engine.tunnels(Api::Http);
     let routes = routes::all(engine, &Options::default(), limits).nest("/test", more);
-    tokio::spawn(connection::accept(listener, routes, limits, pending()));
+    tokio::spawn(connection::accept(listener, tunnels, routes, limits, pending()));
     address
 }
 

@@ -32,6 +32,17 @@ pub fn plan(model: &Model, cluster: &Cluster, wish: &Wish) -> Result<Plan, PlanE
     if wish.cache_tokens.is_none() && wish.spare_cache {
         (size, chains) = grow_pool(&placer, cluster, size, chains)?;
     }
+    finish(&placer, cluster, size, chains)
+}
+
+/// Sizes, times and explains what has been decided.
+pub(crate) fn finish(
+    placer: &Placer,
+    cluster: &Cluster,
+    size: CacheSize,
+    chains: Vec<Chain>,
+) -> Result<Plan, PlanError> {
+    let (model, wish) = (&placer.graphs.model, placer.wish);
     let capacity = placer.capacity(size)?;
     let assembly = Assembly { graphs: &placer.graphs, cluster, wish, chains: &chains, context: size.context };
     Ok(Plan {
@@ -41,7 +52,7 @@ pub fn plan(model: &Model, cluster: &Cluster, wish: &Wish) -> Result<Plan, PlanE
         cache_tokens: size.tokens.next_multiple_of(PAGE_TOKENS),
         kv: wish.kv,
         replicas: assembly.replicas(&capacity)?,
-        left_out: left_out(&placer, &assembly, &capacity)?,
+        left_out: left_out(placer, &assembly, &capacity)?,
         cost: assembly.cost()?,
         capacity,
     })
@@ -114,7 +125,7 @@ fn grow_pool(
     Ok((size, chains))
 }
 
-fn check(model: &Model, cluster: &Cluster, wish: &Wish) -> Result<(), PlanError> {
+pub(crate) fn check(model: &Model, cluster: &Cluster, wish: &Wish) -> Result<(), PlanError> {
     let invalid = |message: String| Err(PlanError::Invalid(message));
     if cluster.devices.is_empty() {
         return Err(PlanError::NoDevices);

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     Channel, ClusterKey, LinkError,
     channel::{Source, queue},
-    cluster::{FromWorker, Packet, Peer, ToWorker, cluster_service_client::ClusterServiceClient},
+    cluster::{FromWorker, Packet, Peer, ToWorker, Tunnel, cluster_service_client::ClusterServiceClient},
     envelope::Envelope,
     error::root_cause,
 };
@@ -40,8 +40,14 @@ pub async fn link(address: &str, key: Option<&ClusterKey>) -> Result<Channel<Pee
     dial(Method::Link, address, key).await
 }
 
+/// As a coordinator, dials the one that leads.
+pub async fn forward(address: &str, key: Option<&ClusterKey>) -> Result<Channel<Tunnel, Tunnel>, LinkError> {
+    dial(Method::Forward, address, key).await
+}
+
 enum Method {
     Attach,
+    Forward,
     Join,
     Link,
 }
@@ -126,6 +132,7 @@ impl<Out: Envelope> Call<'_, Out> {
         let mut client = ClusterServiceClient::with_origin(service, Uri::from_static("http://baton"));
         let response = match self.method {
             Method::Attach => client.attach(self.outbound).await,
+            Method::Forward => client.forward(self.outbound).await,
             Method::Join => client.join(self.outbound).await,
             Method::Link => client.link(self.outbound).await,
         };

@@ -32,7 +32,7 @@ use crate::{
     Channel, ClusterKey, LinkError,
     channel::{Source, queue},
     cluster::{
-        FromWorker, Packet, Peer, ToWorker,
+        FromWorker, Packet, Peer, ToWorker, Tunnel,
         cluster_service_server::{ClusterService, ClusterServiceServer},
     },
     envelope::Envelope,
@@ -47,6 +47,7 @@ pub enum Incoming {
     Attach(Channel<FromWorker, ToWorker>),
     Join(Channel<ToWorker, FromWorker>),
     Link(Channel<Peer, Peer>),
+    Forward(Channel<Tunnel, Tunnel>),
 }
 
 /// A cluster port. Dropping it frees the port, and leaves open channels alone.
@@ -208,6 +209,7 @@ impl ClusterService for Connection {
     type AttachStream = BoxStream<Packet>;
     type JoinStream = BoxStream<Packet>;
     type LinkStream = BoxStream<Packet>;
+    type ForwardStream = BoxStream<Packet>;
 
     async fn attach(&self, call: Call) -> Answer {
         self.open(call, Incoming::Attach)
@@ -219,5 +221,9 @@ impl ClusterService for Connection {
 
     async fn link(&self, call: Call) -> Answer {
         self.open(call, Incoming::Link)
+    }
+
+    async fn forward(&self, call: Call) -> Answer {
+        self.open(call, Incoming::Forward)
     }
 }

@@ -7,7 +7,7 @@ mod tls;
 
 use std::time::Duration;
 
-pub use dial::{attach, join, link};
+pub use dial::{attach, forward, join, link};
 pub use listen::{Incoming, Listener};
 pub(crate) use packets::Inbound;
 use tokio::net::TcpStream;

@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 use super::{PLAIN_TOKEN, all, answer_of_run, connect, greedy, hello, refused, start, text};
 use crate::harness::{Home, Server, fixture};
 
-const TOOL_TEMPLATE: &str = include_str!("../../../model/text/src/template/builtin/qwen3.jinja");
-const CITY_SCHEMA: &str = r#"{"type": "object", "properties": {"city": {"const": "Oslo"}}, "required": ["city"],
+pub const TOOL_TEMPLATE: &str = include_str!("../../../model/text/src/template/builtin/qwen3.jinja");
+pub const CITY_SCHEMA: &str = r#"{"type": "object", "properties": {"city": {"const": "Oslo"}}, "required": ["city"],
     "additionalProperties": false}"#;
 
-async fn serve_llama(home: &Home, flags: &[&str]) -> (Server, Client) {
+pub async fn serve_llama(home: &Home, flags: &[&str]) -> (Server, Client) {
     let server = start(home, &[&[&fixture("llama.gguf"), "--device", "reference"], flags].concat());
     let client = connect(&server).await;
     (server, client)

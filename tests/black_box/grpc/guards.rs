@@ -112,7 +112,8 @@ fn a_connection_that_makes_no_call_is_closed() {
 async fn a_server_that_dies_or_is_not_there_is_unavailable() {
     let home = Home::new();
     let server = serve_endless(&home, &[]);
-    let (client, address) = (connect(&server).await, server.grpc.clone());
+    let (address, options) = (server.grpc.clone(), Options::default().resume_within(Duration::from_millis(500)));
+    let client = Client::connect(&address, options).await.unwrap();
     let stream = client.complete(endless_request()).await;
     drop(server);
     refused(all(async { stream }).await, Code::Unavailable, "connection");

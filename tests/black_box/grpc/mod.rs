@@ -4,7 +4,8 @@ mod generation;
 mod guards;
 mod models;
 mod packages;
-mod tls;
+pub mod resuming;
+pub mod tls;
 mod tools;
 
 use std::{fmt::Debug, fs, time::Duration};
@@ -65,7 +66,7 @@ fn answer_of_run(home: &Home) -> String {
     answer.trim().into()
 }
 
-async fn all<T>(call: impl Future<Output = Result<Stream<T>, Error>>) -> Result<Vec<T>, Error> {
+pub async fn all<T>(call: impl Future<Output = Result<Stream<T>, Error>>) -> Result<Vec<T>, Error> {
     let (mut stream, mut messages) = (call.await?, Vec::new());
     while let Some(message) = stream.next().await {
         messages.push(message?);

@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command};
 
-use super::{ENDLESS_FLAGS, answer_of_run, endless_model, start, tls};
+use super::{ENDLESS_FLAGS, answer_of_run, endless_model, resuming::doomed, start, tls};
 use crate::harness::{Home, Process, fixture, needed};
 
 const CLIENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/clients");
@@ -12,7 +12,9 @@ fn run_tests(command: &mut Command) {
     let home = Home::new();
     let flags = [&endless_model(&home), "--spawn", "2", "--api-key", "sesame"];
     let server = start(&home, &[&flags[..], &ENDLESS_FLAGS].concat());
+    let doomed = [(); 2].map(|()| doomed(start(&home, &[&flags[..1], &flags[3..], &ENDLESS_FLAGS].concat())));
     command
+        .env("BATON_TEST_DOOMED", format!("{},{}", doomed[0].0, doomed[1].0))
         .env("BATON_TEST_ADDRESS", &server.grpc)
         .env("BATON_TEST_TLS_ADDRESS", tls::proxy(&home, &server.grpc))
         .env("BATON_TEST_CERTIFICATES", home.path(""))

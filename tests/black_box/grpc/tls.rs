@@ -41,7 +41,7 @@ pub fn proxy(home: &Home, upstream: &str) -> String {
     address
 }
 
-fn certificate(home: &Home, name: &str, flags: &str) {
+pub fn certificate(home: &Home, name: &str, flags: &str) {
     // An empty configuration keeps the system's default extensions out.
     let config = home.write("openssl.cnf", "");
     let key = format!("-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout {name}.key");

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+import asyncio
+from collections.abc import AsyncIterator, Sequence
 from typing import Any, Generic, TypeVar
 
 import grpc
 from google.protobuf.message import Message
 
 from baton import v1
-from baton._channel import DEFAULT_ADDRESS, Tls, as_baton_error, channel_options, credentials, metadata, path
+from baton._attempts import Attempts, Servers, only
+from baton._channel import DEFAULT_ADDRESS, RESUME_SECONDS, Tls, address_list, channel_options, credentials, metadata
 
 _Response = TypeVar("_Response", bound=Message)
 
@@ -17,10 +19,15 @@ _Response = TypeVar("_Response", bound=Message)
 class AsyncStream(Generic[_Response]):
     """The messages of a call. Leaving a loop over it, or an `async with` block, cancels the call."""
 
-    def __init__(self, call: grpc.aio.UnaryStreamCall[Any, _Response]) -> None:
-        self._call = call
-        self._messages = aiter(call)
+    def __init__(self, attempts: Attempts[grpc.aio.Channel, _Response]) -> None:
+        self._attempts = attempts
         self._closed = False
+        self._call: grpc.aio.UnaryStreamCall[Any, Any] | None = None
+        self._start()
+
+    def _start(self) -> None:
+        call = self._call = self._attempts.start()
+        self._messages = aiter(call)
 
     async def __aiter__(self) -> AsyncIterator[_Response]:
         try:
@@ -30,15 +37,24 @@ class AsyncStream(Generic[_Response]):
             self.close()
 
     async def __anext__(self) -> _Response:
-        if self._closed:
-            raise StopAsyncIteration
-        with as_baton_error():
-            return await anext(self._messages)
+        while self._call is not None and not self._closed:
+            try:
+                return self._attempts.received(await anext(self._messages), await self._call.initial_metadata())
+            except grpc.RpcError as error:
+                pause = self._attempts.failed(error)
+            if pause is None:
+                break
+            await asyncio.sleep(pause)
+            if not self._closed:
+                self._start()
+        self.close()
+        raise StopAsyncIteration
 
     def close(self) -> None:
         """Cancels the call, unless it has ended."""
         self._closed = True
-        self._call.cancel()
+        if self._call is not None:
+            self._call.cancel()
 
     async def __aenter__(self) -> AsyncStream[_Response]:
         return self
@@ -53,12 +69,21 @@ class AsyncStream(Generic[_Response]):
 class AsyncClient:
     """As `Client`, for asyncio. Make it inside the event loop that will use it."""
 
-    def __init__(self, address: str = DEFAULT_ADDRESS, *, api_key: str | None = None, tls: Tls | None = None) -> None:
-        self._metadata = metadata(api_key)
+    def __init__(
+        self,
+        address: str | Sequence[str] = DEFAULT_ADDRESS,
+        *,
+        api_key: str | None = None,
+        tls: Tls | None = None,
+        resume_within: float = RESUME_SECONDS,
+    ) -> None:
+        addresses = address_list(address)
+        options = channel_options(tls, len(addresses))
         if tls is None:
-            self._channel = grpc.aio.insecure_channel(address, channel_options(tls))
+            channels = [grpc.aio.insecure_channel(target, options) for target in addresses]
         else:
-            self._channel = grpc.aio.secure_channel(address, credentials(tls), channel_options(tls))
+            channels = [grpc.aio.secure_channel(target, credentials(tls), options) for target in addresses]
+        self._servers = Servers(channels, metadata(api_key), resume_within)
 
     def chat(self, request: v1.ChatRequest, *, timeout: float | None = None) -> AsyncStream[v1.ChatResponse]:
         """Streams the reply to a conversation."""
@@ -146,7 +171,9 @@ class AsyncClient:
 
     async def close(self) -> None:
         """Cancels the calls that are running, and closes the connection."""
-        await self._channel.close()
+        self._servers.closed = True
+        for channel in self._servers.channels:
+            await channel.close()
 
     async def __aenter__(self) -> AsyncClient:
         return self
@@ -155,10 +182,8 @@ class AsyncClient:
         await self.close()
 
     async def _unary(self, request: Message, response: type[_Response], timeout: float | None) -> _Response:
-        call = self._channel.unary_unary(path(request, response), type(request).SerializeToString, response.FromString)
-        with as_baton_error():
-            return await call(request, timeout=timeout, metadata=self._metadata)
+        async with self._stream(request, response, timeout) as stream:
+            return only([message async for message in stream])
 
     def _stream(self, request: Message, response: type[_Response], timeout: float | None) -> AsyncStream[_Response]:
-        call = self._channel.unary_stream(path(request, response), type(request).SerializeToString, response.FromString)
-        return AsyncStream(call(request, timeout=timeout, metadata=self._metadata))
+        return AsyncStream(Attempts(self._servers, request, response, timeout))

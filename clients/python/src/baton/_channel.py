@@ -1,13 +1,13 @@
 """What both clients need to reach a server: TLS, the key, the calls' paths and their errors."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import grpc
 from google.protobuf.message import Message
 
 DEFAULT_ADDRESS = "127.0.0.1:7340"
+RESUME_SECONDS = 30.0
 
 
 class BatonError(Exception):
@@ -48,13 +48,23 @@ def credentials(tls: Tls) -> grpc.ChannelCredentials:
     return grpc.ssl_channel_credentials(tls.ca, tls.key, tls.certificate)
 
 
-def channel_options(tls: Tls | None) -> list[tuple[str, int | str]]:
+def address_list(address: str | Sequence[str]) -> list[str]:
+    addresses = [address] if isinstance(address, str) else list(address)
+    if not addresses:
+        raise ValueError("give at least one address")
+    return addresses
+
+
+def channel_options(tls: Tls | None, servers: int) -> list[tuple[str, int | str]]:
     options: list[tuple[str, int | str]] = [
         # A batch of embeddings is easily larger than the usual limit.
         ("grpc.max_receive_message_length", -1),
         # While a call is open, pings find out a server that has frozen or been cut off.
-        ("grpc.keepalive_time_ms", 30_000),
+        ("grpc.keepalive_time_ms", 30_000 if servers == 1 else 5_000),
+        ("grpc.http2.ping_timeout_ms", 60_000 if servers == 1 else 5_000),
         ("grpc.http2.max_pings_without_data", 0),
+        # A server that is back must be found while a reply can still be resumed.
+        ("grpc.max_reconnect_backoff_ms", 2_000),
     ]
     if tls is not None and tls.server_name is not None:
         options.append(("grpc.ssl_target_name_override", tls.server_name))
@@ -71,11 +81,3 @@ def path(request: Message, response: type[Message]) -> str:
     if type(request).__name__ != f"{method}Request":
         raise TypeError(f"expected a baton.v1.{method}Request, not {type(request).__name__}")
     return f"/baton.v1.BatonService/{method}"
-
-
-@contextmanager
-def as_baton_error() -> Iterator[None]:
-    try:
-        yield
-    except grpc.RpcError as error:
-        raise BatonError(error.code(), error.details() or error.code().name) from None

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Generic, TypeVar
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any, Generic, TypeVar
 
 import grpc
 from google.protobuf.message import Message
 
 from baton import v1
-from baton._channel import DEFAULT_ADDRESS, Tls, as_baton_error, channel_options, credentials, metadata, path
+from baton._attempts import Attempts, Servers, only
+from baton._channel import DEFAULT_ADDRESS, RESUME_SECONDS, Tls, address_list, channel_options, credentials, metadata
 
 _Response = TypeVar("_Response", bound=Message)
 
@@ -17,9 +19,10 @@ _Response = TypeVar("_Response", bound=Message)
 class Stream(Generic[_Response]):
     """The messages of a call. Leaving a loop over it, or a `with` block, cancels the call."""
 
-    def __init__(self, call: grpc._CallIterator[_Response]) -> None:
-        self._call = call
-        self._closed = False
+    def __init__(self, attempts: Attempts[grpc.Channel, _Response]) -> None:
+        self._attempts = attempts
+        self._closed = threading.Event()
+        self._call: grpc._CallIterator[Any] = attempts.start()
 
     def __iter__(self) -> Iterator[_Response]:
         try:
@@ -28,14 +31,20 @@ class Stream(Generic[_Response]):
             self.close()
 
     def __next__(self) -> _Response:
-        if self._closed:
-            raise StopIteration
-        with as_baton_error():
-            return next(self._call)
+        while not self._closed.is_set():
+            try:
+                return self._attempts.received(next(self._call), self._call.initial_metadata())
+            except grpc.RpcError as error:
+                pause = self._attempts.failed(error)
+            if pause is None or self._closed.wait(pause):
+                break
+            self._call = self._attempts.start()
+        self.close()
+        raise StopIteration
 
     def close(self) -> None:
         """Cancels the call, unless it has ended."""
-        self._closed = True
+        self._closed.set()
         self._call.cancel()
 
     def __enter__(self) -> Stream[_Response]:
@@ -48,15 +57,27 @@ class Stream(Generic[_Response]):
 class Client:
     """A connection to a server at `HOST:PORT`, made on the first call and again when it breaks. Threads may share it.
 
+    Given several addresses, it turns to the next when a server is unavailable. A reply whose server goes is resumed,
+    if another answers within `resume_within` seconds.
+
     A call raises `BatonError` when it fails. Its `timeout` is in seconds, and covers a stream to its end.
     """
 
-    def __init__(self, address: str = DEFAULT_ADDRESS, *, api_key: str | None = None, tls: Tls | None = None) -> None:
-        self._metadata = metadata(api_key)
+    def __init__(
+        self,
+        address: str | Sequence[str] = DEFAULT_ADDRESS,
+        *,
+        api_key: str | None = None,
+        tls: Tls | None = None,
+        resume_within: float = RESUME_SECONDS,
+    ) -> None:
+        addresses = address_list(address)
+        options = channel_options(tls, len(addresses))
         if tls is None:
-            self._channel = grpc.insecure_channel(address, channel_options(tls))
+            channels = [grpc.insecure_channel(target, options) for target in addresses]
         else:
-            self._channel = grpc.secure_channel(address, credentials(tls), channel_options(tls))
+            channels = [grpc.secure_channel(target, credentials(tls), options) for target in addresses]
+        self._servers = Servers(channels, metadata(api_key), resume_within)
 
     def chat(self, request: v1.ChatRequest, *, timeout: float | None = None) -> Stream[v1.ChatResponse]:
         """Streams the reply to a conversation."""
@@ -132,7 +153,9 @@ class Client:
 
     def close(self) -> None:
         """Cancels the calls that are running, and closes the connection."""
-        self._channel.close()
+        self._servers.closed = True
+        for channel in self._servers.channels:
+            channel.close()
 
     def __enter__(self) -> Client:
         return self
@@ -141,10 +164,7 @@ class Client:
         self.close()
 
     def _unary(self, request: Message, response: type[_Response], timeout: float | None) -> _Response:
-        call = self._channel.unary_unary(path(request, response), type(request).SerializeToString, response.FromString)
-        with as_baton_error():
-            return call(request, timeout=timeout, metadata=self._metadata)
+        return only(list(self._stream(request, response, timeout)))
 
     def _stream(self, request: Message, response: type[_Response], timeout: float | None) -> Stream[_Response]:
-        call = self._channel.unary_stream(path(request, response), type(request).SerializeToString, response.FromString)
-        return Stream(call(request, timeout=timeout, metadata=self._metadata))
+        return Stream(Attempts(self._servers, request, response, timeout))

@@ -6,6 +6,7 @@ use baton_proto::{
     Channel, PROTOCOL,
     cluster::{FromWorker, Hello, Refusal, ToWorker, Welcome, from_worker, to_worker},
 };
+use baton_state::Standing;
 use tokio::time::timeout;
 
 use super::{Fleet, Origin};
@@ -16,15 +17,35 @@ const GREETING: Duration = Duration::from_secs(8);
 /// How long the holder of a name has to show that it is alive, when another claims the name.
 const SIGN_OF_LIFE: Duration = Duration::from_secs(2);
 
+type Session = Channel<ToWorker, FromWorker>;
+
 impl Fleet {
     /// Adds the worker at the other end of `channel`, and returns its name.
-    pub async fn admit(&self, mut channel: Channel<ToWorker, FromWorker>, origin: Origin) -> Result<String> {
-        let hello = match timeout(GREETING, channel.receiver.recv()).await {
-            Ok(Ok(FromWorker { kind: Some(from_worker::Kind::Hello(hello)) })) => hello,
-            Ok(Err(cause)) => return Err(Error::unavailable(cause)),
-            Ok(Ok(_)) | Err(_) => return Err(Error::unavailable("the worker did not introduce itself")),
+    pub async fn admit(&self, mut channel: Session, origin: Origin) -> Result<String> {
+        let hello = greeting(&mut channel).await?;
+        self.welcome(hello, channel, origin).await
+    }
+
+    /// Admits a worker that has dialled this coordinator, or tells it which one leads.
+    pub async fn answer(self, mut channel: Session) {
+        let admitted = match (greeting(&mut channel).await, self.standing()) {
+            (Ok(hello), standing) if hello.is_scouting || !standing.leads() => return redirect(&channel, &standing),
+            (Ok(hello), _) => self.welcome(hello, channel, Origin::Joined).await,
+            (Err(cause), _) => return tracing::debug!("a worker left as it came: {cause}"),
         };
+        match admitted {
+            Ok(_) => drop(self.refresh(true).await),
+            Err(error) => tracing::warn!("refused a worker: {error}"),
+        }
+    }
+
+    async fn welcome(&self, hello: Hello, channel: Session, origin: Origin) -> Result<String> {
         let _one_at_a_time = self.0.admitting.lock().await;
+        let standing = self.standing();
+        if !standing.leads() {
+            redirect(&channel, &standing);
+            return Err(Error::unavailable("this coordinator no longer leads"));
+        }
         match self.name_for(&hello, &origin).await {
             Ok(name) => {
                 let welcome = Welcome {
@@ -32,9 +53,12 @@ impl Fleet {
                     version: VERSION.into(),
                     name: name.clone(),
                     coordinator: self.0.instance.0,
+                    leader: standing.leader().cloned(),
+                    has_successor: self.is_remembered() && matches!(origin, Origin::Joined | Origin::Named(_)),
                 };
                 channel.sender.send(to_worker::Kind::Welcome(welcome)).map_err(Error::unavailable)?;
                 self.enrol(name.clone(), hello, origin, channel);
+                self.restore_pauses();
                 Ok(name)
             }
             Err(reason) => {
@@ -71,10 +95,26 @@ impl Fleet {
             return Err(format!("another worker is already named {name}\nhelp: give each worker its own --name"));
         }
         let numbered = (2..).map(|number| format!("{name}-{number}"));
-        let given = std::iter::once(name.clone()).chain(numbered).find(is_free).unwrap_or_default();
+        let last_time = self.last_name(hello.identity).filter(|_| hello.name_is_default);
+        let given = last_time.into_iter().chain([name.clone()]).chain(numbered).find(is_free).unwrap_or_default();
         if given != *name {
             tracing::info!("another worker is already named {name}, so this one is {given}; --name chooses a name");
         }
         Ok(given)
     }
+}
+
+async fn greeting(channel: &mut Session) -> Result<Hello> {
+    match timeout(GREETING, channel.receiver.recv()).await {
+        Ok(Ok(FromWorker { kind: Some(from_worker::Kind::Hello(hello)) })) => Ok(hello),
+        Ok(Err(cause)) => Err(Error::unavailable(cause)),
+        Ok(Ok(_)) | Err(_) => Err(Error::unavailable("the worker did not introduce itself")),
+    }
+}
+
+fn redirect(channel: &Session, standing: &Standing) {
+    _ = channel.sender.send(match standing.leader() {
+        Some(leader) => to_worker::Kind::Redirect(leader.clone()),
+        None => to_worker::Kind::Refusal(Refusal { reason: "no coordinator leads yet".into(), transient: true }),
+    });
 }

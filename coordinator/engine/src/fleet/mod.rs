@@ -3,6 +3,7 @@
 mod admission;
 mod links;
 mod member;
+mod office;
 mod routes;
 
 use std::{
@@ -15,7 +16,7 @@ use std::{
 };
 
 use baton_proto::{
-    Channel, ClusterKey, Incoming, Listener, Receiver,
+    Channel, ClusterKey, Receiver,
     cluster::{Availability, FromWorker, Hello, ToWorker, from_worker::Kind},
 };
 use futures_util::future::join_all;
@@ -44,6 +45,7 @@ struct Inner {
     sessions: AtomicU64,
     admitting: tokio::sync::Mutex<()>,
     measuring: tokio::sync::Mutex<()>,
+    office: office::Office,
     links: Links,
     routes: Routes,
     changes: watch::Sender<()>,
@@ -120,20 +122,6 @@ impl Fleet {
         }
     }
 
-    /// Admits the workers that dial `listener`, for ever.
-    pub async fn accept(self, mut listener: Listener) {
-        loop {
-            let Incoming::Join(channel) = listener.accept().await else { continue };
-            let fleet = self.clone();
-            tokio::spawn(async move {
-                match fleet.admit(channel, Origin::Joined).await {
-                    Ok(_) => drop(fleet.refresh(true).await),
-                    Err(error) => tracing::warn!("refused a worker: {error}"),
-                }
-            });
-        }
-    }
-
     /// Gets a fresh report from each worker that can take stages. With `measure`, their speeds are known afterwards.
     /// Returns the workers as they were when it began: one that joined meanwhile has not been measured.
     pub async fn refresh(&self, measure: bool) -> Vec<Arc<Member>> {
@@ -178,6 +166,7 @@ impl Fleet {
         let cause = loop {
             match receiver.recv().await.map(|message| member.deliver(message)) {
                 Ok(Some(Kind::Result(result))) => self.routes().result(&member, result),
+                Ok(Some(Kind::Outranked(later))) => self.note_outranked(later),
                 Ok(Some(Kind::Relay(frame))) => self.routes().relay(&member, frame),
                 Ok(Some(Kind::StageFailed(failure))) => self.routes().stage_failed(&member, failure),
                 Ok(Some(Kind::LinkLost(lost))) => self.lose_link(LinkId(lost.link), lost.cause),

@@ -18,7 +18,7 @@ const FOLDER: &str = "hashes-v1";
 type Known = BTreeMap<String, String>;
 
 /// The hash of each extent. `hashed` is told of every byte that had to be read.
-pub(super) fn hashes(cache: &Path, extents: &[Extent], hashed: impl Fn(u64)) -> Result<Vec<Hash>> {
+pub(crate) fn hashes(cache: &Path, extents: &[Extent], hashed: impl Fn(u64)) -> Result<Vec<Hash>> {
     let mut records: HashMap<PathBuf, (Known, bool)> = HashMap::new();
     let mut hashes = Vec::new();
     for extent in extents {

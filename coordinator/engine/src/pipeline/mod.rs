@@ -1,6 +1,6 @@
 //! A pipeline: one replica's stages, loaded on their workers and joined up.
 
-mod hashes;
+pub(crate) mod hashes;
 mod supply;
 
 use std::{path::Path, sync::Arc};

@@ -19,6 +19,8 @@ pub(crate) struct Draw {
     pub tokenizer: Option<Arc<Tokenizer>>,
     /// No more than the context has room for.
     pub max_tokens: usize,
+    /// How many of the tokens that it starts from belong to the reply, and not to the prompt.
+    pub drawn: usize,
 }
 
 pub(crate) enum Task {
@@ -86,7 +88,8 @@ impl Submission {
             Task::Hidden { rows } => (rows, false),
         };
         let (sender, updates) = mpsc::unbounded_channel();
-        let job = Job { task, prompt_len: tokens.len(), started: false, trace, updates: sender, _place: place };
+        let drawn = if let Task::Draw(draw) = &task { draw.drawn } else { 0 };
+        let job = Job { task, prompt_len: tokens.len() - drawn, started: false, trace, updates: sender, _place: place };
         let history = History { wanted_from: tokens.len() - wanted, tokens, needs_logits, reusable };
         (Submission { job, history }, updates)
     }

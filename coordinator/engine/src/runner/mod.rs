@@ -60,8 +60,8 @@ pub(crate) async fn run(
     victims: Vec<Arc<Record>>,
 ) {
     let mut runner = Runner { parts, record, intake: Intake::new(inbox), replicas: Vec::new(), faults: Vec::new() };
-    let outcome = runner.parts.abort.clone().run_until_cancelled_owned(runner.live(victims)).await;
-    runner.end(outcome.unwrap_or_else(|| Err(Error::unavailable("the server is shutting down")))).await;
+    let outcome = runner.parts.clone().while_in_charge(runner.live(victims)).await;
+    runner.end(outcome).await;
 }
 
 impl Runner {

@@ -1,5 +1,7 @@
 //! A request under way: turns the tokens of its choices into events.
 
+mod resuming;
+
 use std::{collections::VecDeque, future::poll_fn, sync::Arc, task::Poll, time::Instant};
 
 use baton_proto::cluster::Sampled;
@@ -23,13 +25,15 @@ pub struct Generation {
     pending: VecDeque<Event>,
     with_logprobs: bool,
     prompt: Vec<u32>,
+    seed: u64,
     usage: Usage,
     clock: Clock,
     trace: Option<RequestTrace>,
 }
 
 struct Stream {
-    updates: Updates,
+    /// `None` until its job has been submitted.
+    updates: Option<Updates>,
     parser: ReplyParser,
 }
 
@@ -77,22 +81,32 @@ impl Generation {
             Some((template, chat, prompt)) => template.parser(chat, prompt, stop),
             None => ReplyParser::plain(stop),
         };
-        let jobs = (0..request.choices).map(|choice| {
-            draw.sampling.choice = choice as u32;
-            (tokens.clone(), Task::Draw(Box::new(draw.clone())))
-        });
-        let streams = handle.submit(jobs, usize::MAX, &place)?;
-        Ok(Generation {
+        let mut generation = Generation {
             tokenizer: model.tokenizer()?.clone(),
-            choices: streams.into_iter().map(|updates| Some(Stream { updates, parser: parser() })).collect(),
+            choices: (0..request.choices).map(|_| Some(Stream { updates: None, parser: parser() })).collect(),
             turn: 0,
             pending: VecDeque::new(),
             with_logprobs: request.logprobs.is_some(),
             usage: Usage { prompt: tokens.len(), ..Usage::default() },
             prompt: tokens,
+            seed: draw.sampling.seed,
             clock: Clock { arrived, started: None, first_token: None, last_token: arrived },
             trace: None,
-        })
+        };
+        let mut jobs = Vec::new();
+        for choice in 0..request.choices {
+            draw.sampling.choice = choice as u32;
+            let (mut draw, mut tokens) = (draw.clone(), generation.prompt.clone());
+            if let Some(received) = request.received.get(choice) {
+                generation.catch_up(handle, choice, received, &mut draw)?;
+                tokens.extend(&received.tokens);
+            }
+            jobs.extend(generation.choices[choice].is_some().then(|| (tokens, Task::Draw(Box::new(draw)))));
+        }
+        for (stream, updates) in generation.choices.iter_mut().flatten().zip(handle.submit(jobs, usize::MAX, &place)?) {
+            stream.updates = Some(updates);
+        }
+        Ok(generation)
     }
 
     pub(crate) fn traced(mut self, trace: RequestTrace) -> Generation {
@@ -128,6 +142,16 @@ impl Generation {
         &self.prompt
     }
 
+    /// The request's own, else the model's, else a random one.
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+
+    /// Whether [`Generation::next`] has nothing more to give.
+    pub fn is_over(&self) -> bool {
+        self.pending.is_empty() && self.choices.iter().all(Option::is_none)
+    }
+
     /// So far.
     pub fn usage(&self) -> Usage {
         self.usage
@@ -145,7 +169,8 @@ impl Generation {
         poll_fn(|context| {
             let count = self.choices.len();
             for choice in (0..count).map(|offset| (self.turn + offset) % count) {
-                let polled = self.choices[choice].as_mut().map(|stream| stream.updates.poll_recv(context));
+                let polled =
+                    self.choices[choice].as_mut().and_then(|stream| Some(stream.updates.as_mut()?.poll_recv(context)));
                 if let Some(Poll::Ready(update)) = polled {
                     self.turn = choice + 1;
                     return Poll::Ready((choice, update));

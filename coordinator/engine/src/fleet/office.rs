@@ -1,0 +1,111 @@
+//! Whether this coordinator leads the fleet, and what it knows of the workers from the leaders before it.
+
+use std::sync::Mutex;
+
+use baton_proto::cluster::{Availability, Leader, SetPaused, to_worker::Kind};
+use baton_state::{Member as Stored, Standing};
+use tokio::sync::watch;
+
+use super::Fleet;
+use crate::lock;
+
+const DEPOSED: &str = "this coordinator no longer leads";
+
+pub(super) struct Office {
+    standing: watch::Sender<Standing>,
+    /// The later leader that a worker last spoke of.
+    outranked: watch::Sender<Option<Leader>>,
+    /// The workers that were stored, until they are back, and those that left while paused. `None` without a store.
+    absent: Mutex<Option<Vec<Stored>>>,
+}
+
+impl Default for Office {
+    fn default() -> Office {
+        let (outranked, absent) = Default::default();
+        Office { standing: watch::Sender::new(Standing::Alone), outranked, absent }
+    }
+}
+
+impl Fleet {
+    pub fn standing(&self) -> Standing {
+        self.0.office.standing.borrow().clone()
+    }
+
+    pub fn standings(&self) -> watch::Receiver<Standing> {
+        self.0.office.standing.subscribe()
+    }
+
+    pub fn outranked(&self) -> watch::Receiver<Option<Leader>> {
+        self.0.office.outranked.subscribe()
+    }
+
+    pub(super) fn note_outranked(&self, later: Leader) {
+        self.0.office.outranked.send_replace(Some(later));
+    }
+
+    /// A leader confirms itself to its workers. A follower lets them go, and leaves their stages to the next leader.
+    pub async fn set_standing(&self, standing: Standing) {
+        let is_stepping_down = self.standing().leads() && !standing.leads();
+        let _nobody_joins = if is_stepping_down { Some(self.0.admitting.lock().await) } else { None };
+        let members = self.members();
+        if is_stepping_down {
+            // Before the models end, so that their unloading reaches no worker.
+            members.iter().for_each(|member| member.lose(DEPOSED));
+        }
+        if self.0.office.standing.send_if_modified(|old| std::mem::replace(old, standing.clone()) != standing) {
+            self.0.changes.send_replace(());
+        }
+        for member in &members {
+            match &standing {
+                Standing::Alone => {}
+                Standing::Leading(leader) => member.send(Kind::Confirmation(leader.clone())),
+                Standing::Following { .. } => self.dismiss(member, DEPOSED),
+            }
+        }
+    }
+
+    pub fn recall(&self, stored: Vec<Stored>) {
+        *lock(&self.0.office.absent) = Some(stored);
+        self.restore_pauses();
+    }
+
+    /// What to store of the workers. An absent one is kept if it is paused or `is_expected`.
+    pub fn roll_call(&self, is_expected: impl Fn(&str) -> bool) -> Vec<Stored> {
+        let present = self.members().into_iter().map(|member| Stored {
+            name: member.name.clone(),
+            identity: member.hello.identity,
+            paused: member.availability() == Availability::Paused,
+        });
+        let (mut all, mut absent) = (present.collect::<Vec<_>>(), lock(&self.0.office.absent));
+        let absent = absent.get_or_insert_default();
+        absent.retain(|stored| all.iter().all(|member| member.name != stored.name));
+        let paused: Vec<_> = all.iter().filter(|member| member.paused).cloned().collect();
+        all.extend(absent.iter().filter(|stored| stored.paused || is_expected(&stored.name)).cloned());
+        // They may be gone by the next call.
+        absent.extend(paused);
+        all.sort_by(|a, b| a.name.cmp(&b.name));
+        all
+    }
+
+    pub(super) fn is_remembered(&self) -> bool {
+        lock(&self.0.office.absent).is_some()
+    }
+
+    pub(super) fn last_name(&self, identity: u64) -> Option<String> {
+        let absent = lock(&self.0.office.absent);
+        absent.iter().flatten().find(|stored| stored.identity == identity).map(|stored| stored.name.clone())
+    }
+
+    /// Pauses again each worker that is back without its disk. One that has its disk knows better than the store.
+    pub(super) fn restore_pauses(&self) {
+        let mut absent = lock(&self.0.office.absent);
+        for member in self.members() {
+            let was_paused = |stored: &&mut Stored| stored.name == member.name && stored.paused;
+            if let Some(stored) = absent.iter_mut().flatten().find(was_paused)
+                && std::mem::replace(&mut stored.identity, member.hello.identity) != member.hello.identity
+            {
+                member.send(Kind::SetPaused(SetPaused { request: 0, paused: true }));
+            }
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! What a plan decided, in a form that can be stored. The same plan can be had from it again, whatever the speeds are.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Cluster, Model, Plan, Replica, Stage, Wish,
+    placer::Placer,
+    plan::{Chain, Piece},
+    planning::{check, finish},
+    pools::CacheSize,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outline {
+    context: usize,
+    cache_tokens: usize,
+    replicas: Vec<Vec<NamedPiece>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct NamedPiece {
+    worker: String,
+    device: String,
+    layers: Range<usize>,
+}
+
+impl Plan {
+    pub fn outline(&self, cluster: &Cluster) -> Outline {
+        let piece = |stage: &Stage| {
+            let device = &cluster.devices[stage.device];
+            NamedPiece { worker: device.worker.clone(), device: device.id.clone(), layers: stage.layers.clone() }
+        };
+        let chain = |replica: &Replica| replica.stages.iter().map(piece).collect();
+        let replicas = self.replicas.iter().map(chain).collect();
+        Outline { context: self.capacity.context, cache_tokens: self.cache_tokens, replicas }
+    }
+}
+
+/// The plan of an outline. `None` if it is not one of this model, or its devices are gone or no longer hold it.
+pub fn revive(model: &Model, cluster: &Cluster, wish: &Wish, outline: &Outline) -> Option<Plan> {
+    let size = CacheSize { context: outline.context, tokens: outline.cache_tokens };
+    let sized = Wish { context: Some(size.context), cache_tokens: Some(size.tokens), ..wish.clone() };
+    check(model, cluster, &sized).ok()?;
+    let chains = outline.replicas.iter().map(|pieces| chain(model, cluster, pieces)).collect::<Option<Vec<_>>>()?;
+    let placer = Placer::new(model, cluster, wish, wish.kv).ok()?;
+    let fits = !chains.is_empty() && placer.holds(cluster, &chains, size).ok()?;
+    fits.then(|| finish(&placer, cluster, size, chains).ok())?
+}
+
+fn chain(model: &Model, cluster: &Cluster, pieces: &[NamedPiece]) -> Option<Chain> {
+    let (mut chain, mut next_layer) = (Chain::new(), 0);
+    for NamedPiece { worker, device, layers } in pieces {
+        let device = cluster.devices.iter().position(|known| known.worker == *worker && known.id == *device)?;
+        if layers.start != next_layer || layers.is_empty() {
+            return None;
+        }
+        next_layer = layers.end;
+        chain.push(Piece { device, layers: layers.clone() });
+    }
+    (next_layer == model.layers).then_some(chain)
+}

@@ -1,0 +1,214 @@
+//! The store of several coordinators. Under one prefix it keeps:
+//!
+//! | key | value |
+//! |---|---|
+//! | `office/cluster` | the cluster's id, drawn by its first leader |
+//! | `office/coordinators/LEASE` | a coordinator's address, for as long as its lease |
+//! | `office/leader` | the same for the leader. The revision at which it was made is the fence |
+//! | `office/ready` | empty, while the leader is ready |
+//! | `state` | the [`State`] |
+//!
+//! Each coordinator reads `office/` whenever it renews its lease. That needs no watch to be kept whole through faults.
+
+mod connection;
+
+use std::time::Duration;
+
+use baton_proto::cluster::Leader;
+use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, PutOptions, Txn, TxnOp};
+use tokio::time::timeout;
+
+use crate::{Error, Result, Standing, State, StateStore};
+use connection::{Connection, Members, Outcome};
+
+const OFFICE: &str = "office/";
+const CLUSTER: &str = "office/cluster";
+const COORDINATORS: &str = "office/coordinators/";
+const LEADER: &str = "office/leader";
+const READY: &str = "office/ready";
+const STATE: &str = "state";
+const UNREADABLE: &str = "state.unreadable";
+
+const PERIOD: Duration = Duration::from_millis(500);
+/// A member that has frozen may cost this part of a lease, which leaves time to renew it through another.
+const PATIENCE_PER_LEASE: u32 = 3;
+
+#[derive(Clone)]
+pub struct EtcdConfig {
+    /// At least one, each with its scheme.
+    pub urls: Vec<String>,
+    pub tls: Option<EtcdTls>,
+    /// A user and a password.
+    pub login: Option<(String, String)>,
+    pub prefix: String,
+    /// How long a coordinator that has fallen silent keeps the lead.
+    pub lease: Duration,
+}
+
+/// All in PEM.
+#[derive(Clone)]
+pub struct EtcdTls {
+    /// In place of the system's authorities.
+    pub ca: Option<String>,
+    /// A certificate and its private key.
+    pub identity: Option<(String, String)>,
+}
+
+pub struct Etcd {
+    members: Members,
+    candidate: Candidate,
+}
+
+struct Candidate {
+    /// Ends with a slash.
+    prefix: String,
+    address: String,
+    lease_time: Duration,
+    lease: Option<i64>,
+}
+
+/// The keys under [`OFFICE`] at one moment.
+struct Office<'a> {
+    prefix: &'a str,
+    keys: &'a [KeyValue],
+}
+
+impl Etcd {
+    /// `address` is where the other coordinators and the workers reach this one's cluster port.
+    pub fn new(config: &EtcdConfig, address: String) -> Etcd {
+        let prefix = format!("{}/", config.prefix.trim_end_matches('/'));
+        Etcd {
+            members: Members::new(config, config.lease / PATIENCE_PER_LEASE),
+            candidate: Candidate { prefix, address, lease_time: config.lease, lease: None },
+        }
+    }
+
+    /// Writes a key, if this coordinator leads.
+    async fn write(&mut self, name: &str, value: Vec<u8>) -> Result<()> {
+        let txn = self.candidate.while_leading(TxnOp::put(self.candidate.key(name), value, None));
+        let mut connection = self.members.take().await?;
+        let outcome = timeout(self.members.patience(), connection.client.txn(txn)).await;
+        match self.members.settle(connection, outcome.ok())?.succeeded() {
+            true => Ok(()),
+            false => Err(Error::Unavailable("this coordinator's lease in etcd has run out".into())),
+        }
+    }
+}
+
+impl StateStore for Etcd {
+    fn period(&self) -> Duration {
+        PERIOD
+    }
+
+    async fn stand(&mut self, is_ready: bool) -> Result<Standing> {
+        let mut connection = self.members.take().await?;
+        let outcome = timeout(self.members.patience(), self.candidate.stand(&mut connection, is_ready)).await;
+        self.members.settle(connection, outcome.ok())
+    }
+
+    async fn load(&mut self) -> Result<State> {
+        let (key, mut connection) = (self.candidate.key(STATE), self.members.take().await?);
+        let outcome = timeout(self.members.patience(), connection.client.get(key.as_str(), None)).await;
+        let found = self.members.settle(connection, outcome.ok())?;
+        let Some(stored) = found.kvs().first() else { return Ok(State::default()) };
+        match State::decode(stored.value()) {
+            Ok(state) => Ok(state),
+            Err(problem) => {
+                self.write(UNREADABLE, stored.value().into()).await?;
+                let aside = self.candidate.key(UNREADABLE);
+                tracing::warn!("{key} in etcd {problem}; starting afresh, and keeping it as {aside}");
+                self.save(&State::default()).await.map(|()| State::default())
+            }
+        }
+    }
+
+    async fn save(&mut self, state: &State) -> Result<()> {
+        self.write(STATE, state.encode()).await
+    }
+
+    async fn renumber(&mut self) -> Result<()> {
+        self.write(CLUSTER, new_cluster_id().into()).await
+    }
+
+    /// If it fails, the lease runs out by itself.
+    async fn resign(&mut self) {
+        let Some(lease) = self.candidate.lease.take() else { return };
+        if let Ok(mut connection) = self.members.take().await {
+            _ = timeout(self.members.patience(), connection.client.lease_revoke(lease)).await;
+        }
+    }
+}
+
+impl Candidate {
+    fn key(&self, name: &str) -> String {
+        format!("{}{name}", self.prefix)
+    }
+
+    fn while_leading(&self, operation: TxnOp) -> Txn {
+        // No lease has this id, and 0 would match a key that is absent.
+        let is_ours = Compare::lease(self.key(LEADER), CompareOp::Equal, self.lease.unwrap_or(-1));
+        Txn::new().when([is_ours]).and_then([operation])
+    }
+
+    /// Reads the office, and mends one thing at a time until it is in order.
+    async fn stand(&mut self, connection: &mut Connection, is_ready: bool) -> Outcome<Standing> {
+        let lease = match self.lease {
+            Some(lease) if connection.renew(lease).await? => lease,
+            _ => *self.lease.insert(connection.client.lease_grant(self.lease_time.as_secs() as i64, None).await?.id()),
+        };
+        let listing = format!("{COORDINATORS}{lease:x}");
+        let put =
+            |name: &str, value: &str| TxnOp::put(self.key(name), value, Some(PutOptions::new().with_lease(lease)));
+        loop {
+            let found = connection.client.get(self.key(OFFICE), Some(GetOptions::new().with_prefix())).await?;
+            let office = Office { prefix: &self.prefix, keys: found.kvs() };
+            let was_ready = office.get(READY).is_some();
+            let txn = match (office.get(LEADER).map(KeyValue::lease), office.leader()) {
+                _ if office.get(&listing).is_none() => Txn::new().and_then([put(&listing, &self.address)]),
+                (None, _) => {
+                    let is_vacant = Compare::create_revision(self.key(LEADER), CompareOp::Equal, 0);
+                    Txn::new().when([is_vacant]).and_then([put(LEADER, &self.address)])
+                }
+                // A leader at our own address is what a killed run of ours left behind.
+                (Some(holder), Some(leader)) if holder != lease && leader.address == self.address => {
+                    return Ok(Standing::ADRIFT);
+                }
+                (Some(holder), leader) if holder != lease => {
+                    return Ok(Standing::Following { leader, is_ready: was_ready });
+                }
+                (_, None) => self.while_leading(TxnOp::put(self.key(CLUSTER), new_cluster_id(), None)),
+                _ if is_ready && !was_ready => self.while_leading(put(READY, "")),
+                _ if was_ready && !is_ready => self.while_leading(TxnOp::delete(self.key(READY), None)),
+                (_, Some(leader)) => return Ok(Standing::Leading(leader)),
+            };
+            connection.client.txn(txn).await?;
+        }
+    }
+}
+
+impl Office<'_> {
+    fn name<'k>(&self, key: &'k KeyValue) -> &'k [u8] {
+        key.key().strip_prefix(self.prefix.as_bytes()).unwrap_or_default()
+    }
+
+    fn get(&self, name: &str) -> Option<&KeyValue> {
+        self.keys.iter().find(|key| self.name(key) == name.as_bytes())
+    }
+
+    /// `None` also while the cluster has no id.
+    fn leader(&self) -> Option<Leader> {
+        let text = |key: &KeyValue| String::from_utf8_lossy(key.value()).into_owned();
+        let coordinators = self.keys.iter().filter(|key| self.name(key).starts_with(COORDINATORS.as_bytes()));
+        let leader = self.get(LEADER)?;
+        Some(Leader {
+            cluster: text(self.get(CLUSTER)?).parse().ok()?,
+            revision: leader.create_revision().unsigned_abs(),
+            address: text(leader),
+            coordinators: coordinators.map(text).collect(),
+        })
+    }
+}
+
+fn new_cluster_id() -> String {
+    fastrand::u64(1..).to_string()
+}

@@ -1,0 +1,97 @@
+//! The flags of `serve`, and the engine's configuration that they make.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use baton_engine::{Config, Role, Settings};
+use baton_store::KeepAlive;
+use clap::{Args, builder::BoolishValueParser};
+
+use crate::{
+    Usage,
+    address::{self, Address, CLUSTER_PORT, GRPC_PORT},
+    cluster::{self, remembered},
+    flags::{EtcdFlags, PlacementFlags, read_text},
+    ollama_env::OllamaEnv,
+};
+
+const STREAMS: usize = 16;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Models to load at start and keep. Others in the store load on their first request
+    #[arg(value_name = "MODEL")]
+    pub(super) names: Vec<String>,
+    /// Where the OpenAI, Ollama and Anthropic APIs listen [default: OLLAMA_HOST, else 127.0.0.1:11434]
+    #[arg(long, env = "BATON_HTTP", value_name = "ADDR")]
+    pub(super) http: Option<Address>,
+    /// Where the gRPC API listens [default: 127.0.0.1:7340]
+    #[arg(long, env = "BATON_GRPC", value_name = "ADDR", value_parser = address::to_listen::<GRPC_PORT>)]
+    pub(super) grpc: Option<String>,
+    /// Where workers join [default: 127.0.0.1:7342, or every interface with --lan]
+    #[arg(long, env = "BATON_CLUSTER_LISTEN", value_name = "ADDR", value_parser = address::to_listen::<CLUSTER_PORT>)]
+    pub(super) cluster_listen: Option<String>,
+    /// Let workers join from the network, with a key that is made and kept
+    #[arg(long, env = "BATON_LAN", value_parser = BoolishValueParser::new())]
+    pub(super) lan: bool,
+    /// Allow cluster links beyond loopback with no key, which anyone on the network can read and use
+    #[arg(long, env = "BATON_INSECURE", value_parser = BoolishValueParser::new())]
+    pub(super) insecure: bool,
+    /// The key that clients of both APIs must send
+    #[arg(long, env = "BATON_API_KEY", hide_env_values = true, value_name = "KEY", allow_hyphen_values = true)]
+    pub(super) api_key: Option<String>,
+    /// Serve the APIs beyond loopback with no key
+    #[arg(long, env = "BATON_OPEN_API", value_parser = BoolishValueParser::new())]
+    pub(super) open_api: bool,
+    /// A further name by which clients may address this server
+    #[arg(long, env = "BATON_ALLOW_HOST", value_name = "NAME", value_delimiter = ',')]
+    pub(super) allow_host: Vec<String>,
+    /// A further origin whose web pages may call the APIs
+    #[arg(long, env = "BATON_ALLOW_ORIGIN", value_name = "URL", value_delimiter = ',')]
+    pub(super) allow_origin: Vec<String>,
+    /// How long a model stays after its last request: `5m`, `1h`, or -1 for ever [default: 5m]
+    #[arg(long, env = "BATON_KEEP_ALIVE", value_name = "TIME", allow_hyphen_values = true)]
+    pub(super) keep_alive: Option<KeepAlive>,
+    /// How many requests may wait for each model before more get status 429 [default: 128]
+    #[arg(long, env = "BATON_QUEUE", value_name = "N")]
+    pub(super) queue: Option<u16>,
+    /// A Jinja template to use in place of the models'
+    #[arg(long, env = "BATON_CHAT_TEMPLATE", value_name = "FILE")]
+    pub(super) chat_template: Option<PathBuf>,
+    #[command(flatten)]
+    pub(super) placement: PlacementFlags,
+    #[command(flatten)]
+    pub(super) etcd: EtcdFlags,
+}
+
+/// What a server plans with where its flags say nothing.
+pub fn defaults(flags: &PlacementFlags, ollama: &mut OllamaEnv) -> Result<Settings> {
+    Ok(Settings { streams: ollama.streams(&flags.shape)?.unwrap_or(STREAMS), ..ollama.settings(&flags.shape)? })
+}
+
+pub(super) fn config(arguments: &Arguments, ollama: &mut OllamaEnv) -> Result<Config> {
+    let usual = defaults(&arguments.placement, ollama)?;
+    let keep_alive = ollama.keep_alive(arguments.keep_alive.is_some())?.or(arguments.keep_alive);
+    let settings = Settings {
+        // The first model's spare cache could take the memory that the next one needs.
+        spare_cache: arguments.names.len() < 2,
+        queue: arguments.queue.map_or(usual.queue, usize::from),
+        keep_alive: keep_alive.unwrap_or(usual.keep_alive),
+        chat_template: arguments.chat_template.as_deref().map(read_text).transpose()?,
+        ..usual
+    };
+    let config = cluster::config(&arguments.placement, settings)?;
+    if arguments.api_key.as_ref().is_some_and(|key| key.trim().is_empty()) {
+        bail!("the API key is empty\nhelp: `baton key` makes a strong one");
+    }
+    let key = match config.key {
+        None if arguments.lan && !arguments.insecure && arguments.etcd.is_used() => bail!(Usage(
+            "with --etcd every coordinator needs the same key, so --lan can't make one\n\
+             help: make one with `baton key`, and give it to each as --cluster-key"
+                .into()
+        )),
+        None if arguments.lan && !arguments.insecure => Some(remembered::lan_key(&config.home)?),
+        given => given,
+    };
+    Ok(Config { role: Role::Server, key, ..config })
+}
