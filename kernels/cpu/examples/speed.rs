@@ -2,19 +2,18 @@
 //!
 //! `cargo run --release -p baton-cpu --example speed -- model=4b threads=2 prompt=256 steps=32`
 //!
-//! The other settings are `weights` (a type, or `q4_k_m`), `kv`, `layers`, `depth`, `streams` and `rounds`.
+//! `model` is `0.6b`, `4b` or `moe`. The other settings are `weights` (a type, or `q4_k_m`), `kv`, `layers`, `depth`, `streams` and `rounds`.
 
 use std::{collections::HashMap, env, error::Error, io, ops::Range, time::Instant};
 
 use baton_cpu::Cpu;
 use baton_ir::{
     Activation, Backend, Batch, Capacity, DType, Graph, GraphBuilder, GroupId, PAGE_TOKENS, PageCopy, PageId, Pairing,
-    Program, Rotary, Span, State, StateKind, Value, Weight, WeightId, WeightSource,
+    Program, Rotary, Routing, Scoring, Span, State, StateKind, Value, Weight, WeightId, WeightSource,
 };
 
 const VOCABULARY: usize = 151_936;
 const HEAD_DIM: usize = 128;
-const KV_HEADS: usize = 8;
 const EPS: f32 = 1e-6;
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
@@ -36,6 +35,8 @@ struct Model {
     ffn_width: usize,
     heads: usize,
     layers: usize,
+    kv_heads: usize,
+    experts: usize,
     /// For most matrices, and for those that a mixed file keeps more precisely.
     dtypes: [DType; 2],
     kv: DType,
@@ -44,17 +45,18 @@ struct Model {
 impl Model {
     fn new(settings: &Settings) -> Outcome<Model> {
         let dtype = |name| DType::from_name(name).ok_or(format!("{name} is not a type"));
-        let (width, ffn_width, heads, layers) = match settings.text("model", "0.6b") {
-            "0.6b" => (1024, 3072, 16, 28),
-            "4b" => (2560, 9728, 32, 36),
-            other => return Err(format!("{other} is neither 0.6b nor 4b").into()),
+        let (width, ffn_width, heads, kv_heads, layers, experts) = match settings.text("model", "0.6b") {
+            "0.6b" => (1024, 3072, 16, 8, 28, 1),
+            "4b" => (2560, 9728, 32, 8, 36, 1),
+            "moe" => (2048, 768, 32, 4, 12, 32),
+            other => return Err(format!("{other} is not 0.6b, 4b or moe").into()),
         };
         let dtypes = match settings.text("weights", "q4_k_m") {
             "q4_k_m" => [DType::Q4K, DType::Q6K],
             name => [dtype(name)?; 2],
         };
         let (layers, kv) = (settings.number("layers", layers)?, dtype(settings.text("kv", "f16"))?);
-        Ok(Model { width, ffn_width, heads, layers, dtypes, kv })
+        Ok(Model { width, ffn_width, heads, layers, kv_heads, experts, dtypes, kv })
     }
 
     fn graph(&self) -> Outcome<Graph> {
@@ -69,24 +71,33 @@ impl Model {
     }
 
     fn layer(&self, g: &mut GraphBuilder, index: usize, x: Value) -> Value {
-        let Model { width, ffn_width, heads, dtypes, kv, .. } = *self;
+        let Model { width, ffn_width, heads, kv_heads, experts, dtypes, kv, .. } = *self;
         let (usual, mixed) = (dtypes[0], dtypes[index % 2]);
         let matrix = |name: &str, dtype, rows, cols| Weight { name: format!("{index}.{name}"), dtype, rows, cols };
         let frequencies = (0..HEAD_DIM / 2).map(|pair| 1e6f32.powf(-2.0 * pair as f32 / HEAD_DIM as f32)).collect();
         let rotary = Rotary { head_dim: HEAD_DIM, pairing: Pairing::Halves, frequencies, magnitude: 1.0 };
-        let state = State { group: GroupId(0), dtype: kv, kv_heads: KV_HEADS, key_dim: HEAD_DIM, value_dim: HEAD_DIM };
+        let state = State { group: GroupId(0), dtype: kv, kv_heads, key_dim: HEAD_DIM, value_dim: HEAD_DIM };
 
         let h = g.rms_norm(x, &norm(width), EPS);
-        let [q, k, v] = [("q", usual, heads), ("k", usual, KV_HEADS), ("v", mixed, KV_HEADS)]
+        let [q, k, v] = [("q", usual, heads), ("k", usual, kv_heads), ("v", mixed, kv_heads)]
             .map(|(name, dtype, heads)| g.matmul(h, &matrix(name, dtype, heads * HEAD_DIM, width), None));
         let [q, k] = [q, k].map(|x| g.rms_norm(x, &norm(HEAD_DIM), EPS)).map(|x| g.rotary(x, &rotary));
         let h = g.attention([q, k, v], state, (HEAD_DIM as f32).sqrt().recip());
         let h = g.matmul(h, &matrix("out", usual, width, heads * HEAD_DIM), None);
         let x = g.add(x, h);
         let h = g.rms_norm(x, &norm(width), EPS);
-        let [gate, up] = ["gate", "up"].map(|name| g.matmul(h, &matrix(name, usual, ffn_width, width), None));
+        let route = (experts > 1).then(|| {
+            let logits = g.matmul(h, &matrix("router", DType::F32, experts, width), None);
+            g.route(logits, None, Routing { chosen: 8, scoring: Scoring::Softmax, normalise: true, scale: 1.0 })
+        });
+        let project = |g: &mut GraphBuilder, x, name, dtype, rows, cols| match route {
+            Some(route) => g.expert_matmul(x, route, &matrix(name, dtype, experts * rows, cols), None),
+            None => g.matmul(x, &matrix(name, dtype, rows, cols), None),
+        };
+        let [gate, up] = ["gate", "up"].map(|name| project(g, h, name, usual, ffn_width, width));
         let h = g.gated(gate, up, Activation::Silu);
-        let h = g.matmul(h, &matrix("down", mixed, width, ffn_width), None);
+        let h = project(g, h, "down", mixed, width, ffn_width);
+        let h = route.map_or(h, |route| g.combine(h, route));
         g.add(x, h)
     }
 }
@@ -142,8 +153,10 @@ fn main() -> Outcome<()> {
     let capacity = Capacity { rows, selected: streams, context, pages: vec![streams * pages] };
 
     let blocks = model.dtypes.map(|dtype| (dtype, baton_optable::random_weight(dtype, 8192, 1024, 1)));
+    let router = (DType::F32, baton_optable::random_weight(DType::F32, 64, 1024, 1));
+    let blocks = [router].into_iter().chain(blocks).collect();
     let start = Instant::now();
-    let mut program = cpu.load(&graph, &capacity, &Blocks(&graph, blocks.into()))?;
+    let mut program = cpu.load(&graph, &capacity, &Blocks(&graph, blocks))?;
     println!("{}: {} loaded in {:.2?}", cpu.device().description, program.allocated(), start.elapsed());
 
     if depth >= PAGE_TOKENS {

@@ -12,7 +12,7 @@ use crate::{
     attention::pages::Pages,
     matmul::{
         ROW_TILE,
-        activations::{CHUNK, Chunk},
+        activations::{LARGE, block_bytes},
         packed::Packed,
     },
     memory::{Address, Arena, Matrix},
@@ -26,7 +26,7 @@ const READ_BYTES: usize = 4 << 20;
 
 /// The same on every path. The scratch buffer holds one matmul input, quantised.
 pub fn layout() -> Layout {
-    let scratch = ScratchRule { per_matmul_element: size_of::<Chunk>().div_ceil(CHUNK), ..ScratchRule::default() };
+    let scratch = ScratchRule { per_matmul_element: block_bytes(LARGE).div_ceil(LARGE), ..ScratchRule::default() };
     let packed_block_bytes = DType::ALL.map(|dtype| (dtype, dtype.block_bytes())).to_vec();
     Layout { alignment: CACHE_LINE as u64, largest_buffer: Bytes::MAX, row_tile: ROW_TILE, packed_block_bytes, scratch }
 }

@@ -4,9 +4,8 @@ use std::f32::consts::{FRAC_2_PI, LOG2_E};
 
 use baton_ir::{Activation, Function};
 
-use crate::simd::Simd;
+use crate::simd::{MOST_LANES, Simd};
 
-const MOST_LANES: usize = 16;
 /// A gate of width 1 is written out for this many elements.
 const PIECE: usize = 256;
 

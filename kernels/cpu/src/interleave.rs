@@ -13,8 +13,8 @@ pub struct Interleave {
     /// Rows in a panel.
     pub lanes: usize,
     pub dtype: DType,
-    /// The bytes of f16 scales that open a block, or 1 for an exponent. Fields follow, and then any f16 that is left over.
-    pub scale_bytes: usize,
+    /// The bytes of f16 scales before and after a block's fields. A single byte is an exponent.
+    pub scale_bytes: [usize; 2],
     /// 1, 2 or 4.
     pub field_bytes: usize,
     /// The offset of a field that has a bit for each of 32 elements. It is stored with the bit of element `4i + j` as
@@ -26,7 +26,7 @@ impl Interleave {
     /// Each element is a field, or for a block type each byte after the scale.
     pub fn by_element(dtype: DType, lanes: usize) -> Interleave {
         let (scale_bytes, field_bytes) = if dtype.block_len() == 1 { (0, dtype.block_bytes()) } else { (HALF, 1) };
-        Interleave { lanes, dtype, scale_bytes, field_bytes, bit_field: None }
+        Interleave { lanes, dtype, scale_bytes: [scale_bytes, 0], field_bytes, bit_field: None }
     }
 
     /// Writes whole blocks of a row into their lane.
@@ -50,18 +50,18 @@ impl Interleave {
     unsafe fn copy<const PACK: bool>(&self, row: *mut u8, len: usize, lane: usize, panel: *mut u8) {
         let weave = Weave::<PACK> { row, panel, lane, lanes: self.lanes };
         let block_bytes = if self.dtype.block_len() == 1 { len } else { self.dtype.block_bytes() };
-        let fields_end = block_bytes - (block_bytes - self.scale_bytes) % self.field_bytes;
+        let (fields_start, fields_end) = (self.scale_bytes[0], block_bytes - self.scale_bytes[1]);
         for block in (0..len).step_by(block_bytes) {
             // SAFETY: every offset is within `len`, and the caller vouches for both sides up to there.
             unsafe {
-                match self.scale_bytes {
+                match fields_start {
                     1 => weave.fields::<u8>(block, block + 1, |field| field),
                     bytes => weave.fields::<u16>(block, block + bytes, |field| field),
                 }
                 match self.field_bytes {
-                    1 => weave.fields::<u8>(block + self.scale_bytes, block + fields_end, |field| field),
-                    2 => weave.fields::<u16>(block + self.scale_bytes, block + fields_end, |field| field),
-                    _ => weave.fields::<u32>(block + self.scale_bytes, block + fields_end, |field| field),
+                    1 => weave.fields::<u8>(block + fields_start, block + fields_end, |field| field),
+                    2 => weave.fields::<u16>(block + fields_start, block + fields_end, |field| field),
+                    _ => weave.fields::<u32>(block + fields_start, block + fields_end, |field| field),
                 }
                 weave.fields::<u16>(block + fields_end, block + block_bytes, |field| field);
                 if let Some(offset) = self.bit_field {

@@ -38,8 +38,8 @@ pub fn jobs(buffers: &Buffers) -> Vec<(Rows, Job)> {
 struct Plan<'a> {
     buffers: &'a Buffers,
     jobs: Vec<(Rows, Job)>,
-    /// The value that the scratch buffer holds.
-    quantized: Option<Value>,
+    /// The value that the scratch buffer holds, and the length of its blocks.
+    quantized: Option<(Value, usize)>,
 }
 
 impl Plan<'_> {
@@ -108,8 +108,9 @@ impl Plan<'_> {
     ) {
         let buffers = self.buffers;
         let (x, quantized, weight) = (buffers.value(input), buffers.scratch(), buffers.matrix(id));
-        if weight.is_quantized() && self.quantized.replace(input) != Some(input) {
-            self.rowwise(rows, RowOp::Quantize { x, out: quantized });
+        let len = weight.dtype().block_len();
+        if len > 1 && self.quantized.replace((input, len)) != Some((input, len)) {
+            self.rowwise(rows, RowOp::Quantize { x, len, out: quantized });
         }
         let (experts, is_shared) = (buffers.graph.experts(id), x.width == weight.cols);
         let routed = route.map(|route| Routed { route: buffers.value(route), experts, is_shared });

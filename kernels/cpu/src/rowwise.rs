@@ -6,15 +6,15 @@ use baton_ir::{Activation, Columns, Function, Pairing, Rotary, Routing};
 
 use crate::{
     elementwise,
-    matmul::{
-        activations::{Activations, BAND},
-        packed::Packed,
-    },
+    matmul::{activations::Activations, packed::Packed},
     memory::{Address, Matrix},
     pool::Pool,
     routing,
     simd::Simd,
 };
+
+/// Rows in a task.
+const BAND: usize = 4;
 
 /// What the batch says of one of its rows.
 #[derive(Clone, Copy)]
@@ -35,7 +35,7 @@ pub enum RowOp {
     Slice { x: Matrix, columns: Columns, out: Matrix },
     Route { logits: Matrix, bias: Option<Matrix>, routing: Routing, out: Matrix },
     Combine { x: Matrix, route: Matrix, out: Matrix },
-    Quantize { x: Matrix, out: Address },
+    Quantize { x: Matrix, len: usize, out: Address },
 }
 
 /// Runs `ops` on `count` rows. Only ops on all rows of the batch look at `rows`.
@@ -83,8 +83,8 @@ impl RowOp {
                     routing::route(s, logits.row(row), bias, routing, out.row_mut(row), workspace);
                 }
                 RowOp::Combine { x, route, out } => routing::combine(x.row(row), route.row(row), out.row_mut(row)),
-                RowOp::Quantize { x, out } => {
-                    Activations { start: out, width: x.width }.quantize(s, row, x.row(row));
+                RowOp::Quantize { x, len, out } => {
+                    Activations { start: out, width: x.width }.quantize(s, len, row, x.row(row));
                 }
             }
         }

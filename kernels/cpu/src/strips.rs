@@ -112,7 +112,7 @@ impl Decoder for Q8Columns {
     unsafe fn load<S: Simd>(s: S, strips: Strips, run: usize, index: usize, vector: usize) -> S::F32 {
         // SAFETY: within the blocks that the strip crosses.
         unsafe {
-            let blocks = strips.start.add(run * Self::DTYPE.block_bytes() * STRIP);
+            let blocks = strips.start.add(run * const { Self::DTYPE.block_bytes() } * STRIP);
             let codes = s.load_i8(blocks.add((SCALE_BYTES + index) * STRIP + vector * S::LANES));
             s.mul(s.to_float(codes), s.load_f16(blocks.add(SCALE_BYTES * vector * S::LANES)))
         }
@@ -127,17 +127,18 @@ impl Decoder for Q4Columns {
     unsafe fn load<S: Simd>(s: S, strips: Strips, run: usize, index: usize, vector: usize) -> S::F32 {
         // SAFETY: within the blocks that the strip crosses.
         unsafe {
-            let blocks = strips.start.add(run / 2 * Self::DTYPE.block_bytes() * STRIP);
+            let blocks = strips.start.add(run / 2 * const { Self::DTYPE.block_bytes() } * STRIP);
             let bytes = s.load_i8(blocks.add((SCALE_BYTES + index) * STRIP + vector * S::LANES));
             nibbles(s, bytes, run % 2, s.load_f16(blocks.add(SCALE_BYTES * vector * S::LANES)))
         }
     }
 }
 
-/// The q4_0 elements in the low (0) or high (1) half of each byte.
+/// The q4_0 elements in the low (0) or high (1) half of each byte. The scale does the shifting, and nothing rounds.
 #[inline(always)]
 fn nibbles<S: Simd>(s: S, bytes: S::I32, half: usize, scale: S::F32) -> S::F32 {
-    s.mul(s.to_float(s.add_int(s.field(bytes, 4 * half, 0xF), s.splat_int(-8i32 as u32))), scale)
+    let (mask, shift) = if half == 0 { (0xF, 1.0) } else { (0xF0, 1.0 / 16.0) };
+    s.fma(s.to_float(s.and(bytes, s.splat_int(mask))), s.mul(scale, s.splat(shift)), s.mul(scale, s.splat(-8.0)))
 }
 
 /// `out[row][..32] = sum over k < depth of x[row][k] * strip k`. Strides are in floats.
@@ -247,7 +248,7 @@ unsafe fn tile<S: Simd, D: Decoder, const R: usize>(s: S, product: &Product, fir
                 }
                 for (run, indices) in runs::<D>(depth) {
                     for index in indices {
-                        ahead[0].advance(D::DTYPE.bytes_for(STRIP));
+                        ahead[0].advance(const { D::DTYPE.bytes_for(STRIP) });
                         ahead = [ahead[1], ahead[0]];
                         for vector in 0..vectors {
                             let elements = D::load(s, strips, run, index, vector);

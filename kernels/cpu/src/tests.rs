@@ -3,8 +3,8 @@
 use std::{sync::Arc, thread};
 
 use baton_ir::{
-    Backend, BackendError, Batch, Capacity, DType, Graph, GraphBuilder, GroupId, PAGE_TOKENS, PageId, Program, Span,
-    State, StateKind, Weight,
+    Backend, BackendError, Batch, Capacity, DType, DeltaHeads, Graph, GraphBuilder, GroupId, PAGE_TOKENS, PageId,
+    Program, Routing, ScanHeads, Scoring, Sharing, Span, State, StateKind, Value, Weight,
 };
 use baton_optable::random_weight;
 
@@ -34,30 +34,72 @@ fn random_rows(rows: usize) -> Vec<f32> {
     bytemuck::pod_collect_to_vec(&random_weight(DType::F32, rows * WIDTH, 1, 7))
 }
 
+fn weight(name: &str, dtype: DType, rows: usize, cols: usize) -> Weight {
+    Weight { name: name.into(), dtype, rows, cols }
+}
+
+fn project(g: &mut GraphBuilder, x: Value, width: usize) -> Value {
+    g.matmul(x, &weight(&width.to_string(), DType::F32, width, WIDTH), None)
+}
+
 /// A graph with one input of `WIDTH`, and its weights.
 struct Model(Graph, Vec<Vec<u8>>);
 
 impl Model {
-    fn matmul(dtype: DType) -> Model {
-        let mut g = GraphBuilder::new(&[StateKind::FullAttention]);
+    /// Weights are random, and those named `rate` negative.
+    fn new(kind: StateKind, ops: impl FnOnce(&mut GraphBuilder, Value) -> Value) -> Model {
+        let mut g = GraphBuilder::new(&[kind]);
         let x = g.input(WIDTH);
-        let y = g.matmul(x, &Weight { name: "projection".into(), dtype, rows: 40, cols: WIDTH }, None);
-        Model(g.finish(&[y]).unwrap(), vec![random_weight(dtype, 40, WIDTH, 1)])
+        let y = ops(&mut g, x);
+        let graph = g.finish(&[y]).unwrap();
+        let weights = graph.weights.iter().map(|weight| match weight.name.as_str() {
+            "rate" => (-0.05f32).to_le_bytes().repeat(weight.cols),
+            _ => random_weight(weight.dtype, weight.rows, weight.cols, 1),
+        });
+        let weights = weights.collect();
+        Model(graph, weights)
+    }
+
+    fn matmul(dtype: DType) -> Model {
+        Model::new(StateKind::FullAttention, |g, x| g.matmul(x, &weight("projection", dtype, 40, WIDTH), None))
+    }
+
+    fn experts(dtype: DType) -> Model {
+        Model::new(StateKind::FullAttention, |g, x| {
+            let logits = project(g, x, 3);
+            let route =
+                g.route(logits, None, Routing { chosen: 2, scoring: Scoring::Softmax, normalise: true, scale: 1.0 });
+            g.expert_matmul(x, route, &weight("experts", dtype, 3 * 20, WIDTH), None)
+        })
     }
 
     /// Two query heads on one KV head.
-    fn attention(dtype: DType) -> Model {
-        let mut g = GraphBuilder::new(&[StateKind::FullAttention]);
-        let x = g.input(WIDTH);
-        let [q, kv] = [64, 32]
-            .map(|rows| g.matmul(x, &Weight { name: rows.to_string(), dtype: DType::F32, rows, cols: WIDTH }, None));
-        let y =
-            g.attention([q, kv, kv], State { group: GroupId(0), dtype, kv_heads: 1, key_dim: 32, value_dim: 32 }, 0.2);
-        Model(g.finish(&[y]).unwrap(), [64, 32].map(|rows| random_weight(DType::F32, rows, WIDTH, 2)).into())
+    fn attention(dtype: DType, kind: StateKind) -> Model {
+        Model::new(kind, |g, x| {
+            let [q, kv] = [64, 32].map(|width| project(g, x, width));
+            g.attention([q, kv, kv], State { group: GroupId(0), dtype, kv_heads: 1, key_dim: 32, value_dim: 32 }, 0.2)
+        })
+    }
+
+    /// A convolution, a delta rule and a scan, each on the result of the last.
+    fn recurrent() -> Model {
+        Model::new(StateKind::Recurrent, |g, x| {
+            let [x, step] = [72, 1].map(|width| project(g, x, width));
+            let [bias, rate] = ["bias", "rate"].map(|name| weight(name, DType::F32, 1, 1));
+            let x = g.convolve(x, &weight("taps", DType::F32, 72, 4), None, GroupId(0));
+            let heads =
+                DeltaHeads { key_heads: 1, value_heads: 1, key_dim: 12, value_dim: 48, sharing: Sharing::Cyclic };
+            let x = g.delta_rule([x, step, step], [&bias, &rate], heads, 1e-6, GroupId(0));
+            let heads = ScanHeads { heads: 1, head_dim: 36, groups: 1, state_dim: 6 };
+            g.scan([x, step], [&bias, &rate, &bias], heads, GroupId(0))
+        })
     }
 
     fn all() -> impl Iterator<Item = Model> {
-        DType::ALL.map(Model::matmul).into_iter().chain(DType::CACHE.map(Model::attention))
+        let attention = |kind| DType::CACHE.map(|dtype| Model::attention(dtype, kind));
+        let attention = [StateKind::FullAttention, StateKind::Window { tokens: 45 }].into_iter().flat_map(attention);
+        let others = [Model::experts(DType::Q4K), Model::experts(DType::F16), Model::recurrent()];
+        DType::ALL.map(Model::matmul).into_iter().chain(attention).chain(others)
     }
 
     fn load(&self, cpu: &Cpu, rows: usize) -> Result<Box<dyn Program>, BackendError> {
@@ -139,26 +181,32 @@ fn a_nan_survives_in_every_type_of_cache() {
     let mut input = random_rows(2);
     input[5] = f32::NAN;
     for dtype in DType::CACHE {
-        let output = Model::attention(dtype).run(&fastest(1), &input, &[1, 1]);
+        let output = Model::attention(dtype, StateKind::FullAttention).run(&fastest(1), &input, &[1, 1]);
         assert!(output.iter().all(|value| value.is_nan()), "{dtype}");
     }
 }
 
-/// With 0x3C in every other byte the scales stay finite, and the rest are the largest or the most negative codes.
+/// Scales are kept finite, and the other bytes are the largest or the most negative codes.
 #[test]
 fn extreme_codes_overflow_no_integer_sum() {
-    for (cpu, byte) in paths(1).iter().flat_map(|cpu| [(cpu, 0xFF), (cpu, 0x80)]) {
+    for (cpu, byte) in paths(1).iter().flat_map(|cpu| [0xFF, 0x80, 0x7F, 0x77].map(|byte| (cpu, byte))) {
         for dtype in DType::ALL.into_iter().filter(|dtype| dtype.block_len() > 1) {
             let mut model = Model::matmul(dtype);
+            let (exponents, exponent): (&[usize], u8) = match dtype {
+                DType::MXFP4 => (&[0], 128),
+                DType::Q2K => (&[81, 83], 0x3C),
+                DType::Q3K | DType::Q6K | DType::IQ1M => (&[dtype.block_bytes() - 1], 0x3C),
+                _ => (&[1, 3], 0x3C),
+            };
             for block in model.1[0].chunks_exact_mut(dtype.block_bytes()) {
                 block.fill(byte);
-                let scales = if dtype == DType::Q6K { &mut block[208..] } else { &mut block[..4] };
-                scales.iter_mut().skip(1).step_by(2).for_each(|high| *high = 0x3C);
+                exponents.iter().for_each(|&at| block[at] = exponent);
             }
             let mut row = [0.0; WIDTH];
             baton_quant::dequantize(dtype, &model.1[0][..dtype.bytes_for(WIDTH)], &mut row);
             let (found, expected) = (model.run(cpu, &[1.0; WIDTH], &[1])[0], row.iter().sum::<f32>());
-            assert!((found / expected - 1.0).abs() < 1e-4, "{dtype}: {found} is not {expected}");
+            let magnitude: f32 = row.iter().map(|element| element.abs().max(1.0)).sum();
+            assert!((found - expected).abs() < 1e-4 * magnitude, "{dtype}, {byte}: {found} is not {expected}");
         }
     }
 }

@@ -60,7 +60,7 @@ impl<S: Simd> Run<'_, S> {
                     }
                 }
             }
-            self.finish(0, STRIP, tile * STRIP);
+            self.finish(0..rows, 0, STRIP, tile * STRIP);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::activations::BAND;
+use super::tile::BAND;
 use crate::memory::Matrix;
 
 /// The most uses in a group.

@@ -1,5 +1,22 @@
 //! Matmuls, plain or with experts, cut into tasks of 32 weight rows by one group of the batch's rows.
 
+/// A loop over a constant count, written out so that the body sees its index as a constant. The list reaches the
+/// largest count. A function could not do this without compiling the copies that are never run.
+macro_rules! unrolled {
+    ($simd:ty, $index:ident in [$($value:literal)*] below $count:expr, $body:expr) => {
+        if const { <$simd>::UNROLLS } {
+            $(if const { $value < $count } {
+                let $index: usize = $value;
+                $body;
+            })*
+        } else {
+            for $index in 0..$count {
+                $body;
+            }
+        }
+    };
+}
+
 pub mod activations;
 mod floats;
 mod formats;
@@ -104,16 +121,16 @@ struct Run<'a, S> {
 }
 
 impl<S: Simd> Run<'_, S> {
-    /// Moves `len` of each use's sums, from `first` on, to a column of the output, and adds the bias.
+    /// Moves `len` of these uses' sums, from `first` on, to a column of the output, and adds the bias.
     /// Those of the matrix's padding are dropped.
     #[inline(always)]
-    fn finish(&self, first: usize, len: usize, column: usize) {
+    fn finish(&self, uses: Range<usize>, first: usize, len: usize, column: usize) {
         let kept = len.min(self.out.width.saturating_sub(column));
         if kept == 0 {
             return;
         }
         let bias = self.bias.map(|bias| &bias[column..][..kept]);
-        for (index, &Use { output, .. }) in self.uses.iter().enumerate() {
+        for (index, &Use { output, .. }) in uses.clone().zip(&self.uses[uses]) {
             // SAFETY: the sums have a row for each use, and these columns of these rows are this task's own.
             let (sums, out) = unsafe {
                 let sums = slice::from_raw_parts(self.sums.add(index * ROW_TILE + first), len);

@@ -4,7 +4,7 @@ use baton_ir::{DType, Weight};
 
 use super::{
     ROW_TILE,
-    formats::{Format, WithFormat, with_format},
+    formats::{Format, Kind, WithFormat, with_format},
 };
 use crate::{interleave::Interleave, memory::Address, strips::STRIP};
 
@@ -39,10 +39,6 @@ impl Packed {
 
     pub fn dtype(&self) -> DType {
         self.interleave.dtype
-    }
-
-    pub fn is_quantized(&self) -> bool {
-        self.dtype().block_len() > 1
     }
 
     pub fn panel_bytes(&self) -> usize {
@@ -98,7 +94,7 @@ impl WithFormat for ByWord {
 
     fn call<F: Format>(self) -> Interleave {
         let ByWord { dtype, lanes } = self;
-        assert_eq!((F::LEN, F::BYTES), (dtype.block_len(), dtype.block_bytes()), "{dtype} has the wrong decoder");
+        assert_eq!((F::Kind::LEN, F::BYTES), (dtype.block_len(), dtype.block_bytes()), "{dtype} has the wrong decoder");
         Interleave { lanes, dtype, scale_bytes: F::SCALE_BYTES, field_bytes: size_of::<u32>(), bit_field: F::BIT_FIELD }
     }
 }

@@ -1,43 +1,30 @@
 //! The integer kernel. A tile is two panels of weights by up to four rows of activations.
 //!
 //! A lane holds one weight row, so nothing is summed across lanes. Each step multiplies four codes of every lane by
-//! the same four activations. A chunk's integer sums are exact and join the float sums in order, so a result is the
+//! the same four activations. A chunk's integer totals are exact and join the float sums in order, so a result is the
 //! same from any tile, packed or unpacked.
 
-use std::{array::from_fn, mem};
+use std::{hint::black_box, marker::PhantomData};
 
 use super::{
     ROW_TILE,
-    activations::{BAND, CHUNK, Chunk, STEPS},
-    formats::{Block, Format, Scaling, Unpacked},
+    activations::{CHUNK, Rounded, block_bytes},
+    formats::{Block, Format, Kind, signed_levels},
 };
 use crate::simd::{self, Lookahead, Simd};
 
 pub const PANELS: usize = 2;
-
-/// A loop over a constant count, written out so that the body sees its index as a constant. The list reaches the
-/// largest count. A function could not do this without compiling the copies that are never run.
-macro_rules! unrolled {
-    ($simd:ty, $index:ident in [$($value:literal)*] below $count:expr, $body:expr) => {
-        if const { <$simd>::UNROLLS } {
-            $(if const { $value < $count } {
-                let $index: usize = $value;
-                $body;
-            })*
-        } else {
-            for $index in 0..$count {
-                $body;
-            }
-        }
-    };
-}
+/// The rows that the tallest tile takes.
+pub const BAND: usize = 4;
+/// How far ahead activations are prefetched, in elements.
+const INPUT_LEAD: usize = 256;
 
 /// One run of a tile along its panels.
 pub struct Pass {
     pub panels: [*const u8; PANELS],
     pub blocks: usize,
-    /// Each row's first chunk.
-    pub x: [*const Chunk; BAND],
+    /// Each row's first block.
+    pub x: [*const u8; BAND],
     /// Takes a vector for each panel, in rows of [`ROW_TILE`].
     pub sums: *mut f32,
     /// Whether the sums start from what is there.
@@ -49,8 +36,11 @@ pub struct Pass {
 
 /// The bytes of a panel that go with one chunk, on average.
 pub const fn chunk_bytes<S: Simd, F: Format>() -> usize {
-    F::BYTES * S::LANES * CHUNK / F::LEN
+    F::BYTES * S::LANES * CHUNK / F::Kind::LEN
 }
+
+/// Something for each row and panel.
+type Each<V, const R: usize> = [[V; PANELS]; R];
 
 /// # Safety
 /// Everything that `pass` describes is valid for `R` rows.
@@ -58,207 +48,182 @@ pub unsafe fn multiply<S: Simd, F: Format, const R: usize>(s: S, pass: &Pass) {
     s.enter(
         #[inline(always)]
         move || {
-            let (&Pass { panels, blocks, x, .. }, mut at) = (pass, 0);
+            let &Pass { panels, blocks, x, sums: out, .. } = pass;
             let mut ahead = panels.map(|panel| Lookahead { at: panel.wrapping_add(pass.lead), step: pass.pace });
+            let place = |row: usize, panel: usize| out.wrapping_add(row * ROW_TILE + panel * S::LANES);
             let mut sums = [[s.splat(0.0); PANELS]; R];
+            if Tile::<S, F, R>::IS_CROWDED {
+                black_box(&mut sums);
+            }
             // SAFETY: the caller's promise.
             unsafe {
-                if pass.accumulate {
-                    pass.each_sum(
-                        &mut sums,
-                        #[inline(always)]
-                        |sum, place| *sum = s.load(place),
-                    );
+                for row in 0..if pass.accumulate { R } else { 0 } {
+                    sums[row] = [s.load(place(row, 0)), s.load(place(row, 1))];
                 }
                 for index in 0..blocks {
                     let blocks = [Block::new::<F>(s, panels[0], index), Block::new::<F>(s, panels[1], index)];
-                    let units = [F::units(blocks[0]), F::units(blocks[1])];
-                    for round in 0..F::LEN / CHUNK / period::<F, R>() {
-                        unrolled!(S, offset in [0 1 2 3 4 5 6 7] below period::<F, R>(), {
-                            let x: [*const Chunk; R] = from_fn(|row| x[row].wrapping_add(at));
-                            prefetch::<S, F, R>(&mut ahead, x);
-                            let chunk = round * period::<F, R>() + offset;
-                            add_chunk::<S, F, R>(s, blocks, units, chunk, x.map(|x| &*x), &mut sums);
-                            at += 1;
-                        });
+                    for row in 0..if F::STREAMED { 0 } else { R } {
+                        let later =
+                            x[row].wrapping_add((index + INPUT_LEAD / F::Kind::LEN) * block_bytes(F::Kind::LEN));
+                        simd::prefetch(later, block_bytes(F::Kind::LEN));
+                    }
+                    let x = std::array::from_fn(|row| Rounded::new(x[row], F::Kind::LEN, index));
+                    Tile::<S, F, R> { s, blocks, x, format: PhantomData }.add_to(&mut sums, &mut ahead);
+                }
+                for row in 0..R {
+                    s.store(place(row, 0), sums[row][0]);
+                    s.store(place(row, 1), sums[row][1]);
+                }
+            }
+        },
+    );
+}
+
+/// One block of each panel and of each row.
+struct Tile<S, F, const R: usize> {
+    s: S,
+    blocks: [Block<S>; PANELS],
+    x: [Rounded; R],
+    format: PhantomData<F>,
+}
+
+impl<S: Simd, F: Format, const R: usize> Tile<S, F, R> {
+    const CHUNKS: usize = F::Kind::LEN / CHUNK;
+    /// Of a part.
+    const STEPS: usize = F::Kind::PART / 4;
+    /// The steps that are summed before they join the totals. A step adds two products of less than 2^(bits + 7) to a
+    /// narrow sum, which holds less than 2^15. Codes of eight bits are signed there, so they count as seven.
+    const RUN: usize = match 128usize >> F::Kind::BITS {
+        0 if S::NARROW_SUMS => 1,
+        steps if S::NARROW_SUMS && steps < Self::STEPS => steps,
+        _ => Self::STEPS,
+    };
+    /// With 16 vectors, a tall tile has registers only for its innermost sums. The others are handed to `black_box`,
+    /// which keeps them in memory: left to spill them, the optimiser moves them back and forth.
+    const IS_CROWDED: bool = S::LANES == 8 && R == BAND;
+    /// Chunks to unroll. Constant shifts make a decoder shorter, but a taller tile soon outgrows the instruction cache.
+    const PERIOD: usize = match (F::Kind::PARTS, F::STREAMED, R) {
+        (1, ..) | (_, false, _) => 1,
+        (8, true, 1) => 8,
+        _ => 4,
+    };
+
+    #[inline(always)]
+    fn add_to(&self, sums: &mut Each<S::F32, R>, ahead: &mut [Lookahead; PANELS]) {
+        let (s, mut scales) = (self.s, [self.s.splat_int(0); PANELS]);
+        if const { Self::CHUNKS == 1 } {
+            return self.add_small(&self.totals(0, &mut scales, ahead), sums);
+        }
+        let mut scaled = [[s.splat(0.0); PANELS]; R];
+        if Self::IS_CROWDED {
+            black_box(&mut scaled);
+        }
+        for round in 0..Self::CHUNKS / Self::PERIOD {
+            unrolled!(S, offset in [0 1 2 3 4 5 6 7] below Self::PERIOD, {
+                let chunk = round * Self::PERIOD + offset;
+                self.add_scaled(chunk, &self.totals(chunk, &mut scales, ahead), &mut scaled);
+            });
+        }
+        self.add_large(&scaled, sums);
+    }
+
+    /// The products of a chunk's codes, times their parts' scales. `scales` is renewed at every fourth part.
+    #[inline(always)]
+    fn totals(&self, chunk: usize, scales: &mut [S::I32; PANELS], ahead: &mut [Lookahead; PANELS]) -> Each<S::I32, R> {
+        let part = chunk * CHUNK / F::Kind::PART;
+        if const { F::STREAMED } {
+            ahead[0].advance(chunk_bytes::<S, F>());
+            ahead[1].advance(chunk_bytes::<S, F>());
+            if part.is_multiple_of(4) {
+                *scales = [F::scales(self.blocks[0], part / 4), F::scales(self.blocks[1], part / 4)];
+            }
+        }
+        let [mut running, mut totals] = [[[self.s.splat_int(0); PANELS]; R]; 2];
+        unrolled!(S, index in [0 1 2 3 4 5 6 7] below CHUNK / 4, {
+            self.add_step(chunk * (CHUNK / 4) + index, *scales, &mut running, &mut totals);
+        });
+        totals
+    }
+
+    #[inline(always)]
+    fn add_step(
+        &self,
+        step: usize,
+        scales: [S::I32; PANELS],
+        running: &mut Each<S::I32, R>,
+        totals: &mut Each<S::I32, R>,
+    ) {
+        let (s, [first, second], part) = (self.s, self.blocks, step / Self::STEPS);
+        let codes = [F::codes(first, step), F::codes(second, step)];
+        let multipliers = [F::multiplier(first, scales[0], part), F::multiplier(second, scales[1], part)];
+        for row in 0..R {
+            let x = s.splat_int(self.x[row].word(step));
+            for panel in 0..PANELS {
+                let (running, total) = (&mut running[row][panel], &mut totals[row][panel]);
+                *running = match const { F::Kind::BITS == 8 } {
+                    true => s.dot_bytes(*running, codes[panel], x),
+                    false => s.dot(*running, codes[panel], x),
+                };
+                if (step + 1).is_multiple_of(Self::RUN) {
+                    (*total, *running) = (s.add_multiple(*total, *running, multipliers[panel]), s.splat_int(0));
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn add_scaled(&self, chunk: usize, totals: &Each<S::I32, R>, scaled: &mut Each<S::F32, R>) {
+        let s = self.s;
+        for row in 0..R {
+            let scale = s.splat(self.x[row].scale(chunk));
+            for panel in 0..PANELS {
+                scaled[row][panel] = s.fma(s.to_float(totals[row][panel]), scale, scaled[row][panel]);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn add_small(&self, totals: &Each<S::I32, R>, sums: &mut Each<S::F32, R>) {
+        let (s, units) = (self.s, [F::units(self.blocks[0]), F::units(self.blocks[1])]);
+        let zero = if F::Kind::BITS == 8 { signed_levels::<S>() } else { F::Kind::ZERO };
+        for row in 0..R {
+            let (scale, x_sum) = (s.splat(self.x[row].scale(0)), s.splat(self.x[row].sum()));
+            for panel in 0..PANELS {
+                let (total, mut sum) = (s.to_float(totals[row][panel]), sums[row][panel]);
+                if F::Kind::ZERO == 0 {
+                    sum = s.fma(x_sum, units[panel][1], sum);
+                }
+                let term = match zero {
+                    0 => s.mul(total, scale),
+                    _ => s.fma(total, scale, s.mul(x_sum, s.splat(-f32::from(zero)))),
+                };
+                sums[row][panel] = s.fma(term, units[panel][0], sum);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn add_large(&self, scaled: &Each<S::F32, R>, sums: &mut Each<S::F32, R>) {
+        let (s, [first, second]) = (self.s, self.blocks);
+        let mut offsets = [[s.splat_int(0); PANELS]; R];
+        for four in 0..F::Kind::PARTS / 4 {
+            let minimums = [F::minimum_pairs(first, four), F::minimum_pairs(second, four)];
+            for row in 0..R {
+                for pair in 0..2 {
+                    let x_sums = s.splat_int(self.x[row].pair_of_sums(F::Kind::PART, 2 * four + pair));
+                    for panel in 0..PANELS {
+                        offsets[row][panel] = s.dot_halves(offsets[row][panel], minimums[panel][pair], x_sums);
                     }
                 }
-                pass.each_sum(
-                    &mut sums,
-                    #[inline(always)]
-                    |sum, place| s.store(place, *sum),
-                );
             }
-        },
-    );
-}
-
-impl Pass {
-    #[inline(always)]
-    fn each_sum<V, const R: usize>(&self, sums: &mut [[V; PANELS]; R], visit: impl Fn(&mut V, *mut f32)) {
+        }
+        let units = [F::units(first), F::units(second)];
         for row in 0..R {
             for panel in 0..PANELS {
-                visit(
-                    &mut sums[row][panel],
-                    self.sums.wrapping_add(row * ROW_TILE + panel * size_of::<V>() / size_of::<f32>()),
-                );
+                let offset = s.mul(s.to_float(offsets[row][panel]), units[panel][1]);
+                let sum = s.fma(offset, s.splat(self.x[row].sum()), sums[row][panel]);
+                sums[row][panel] = s.fma(scaled[row][panel], units[panel][0], sum);
             }
         }
     }
-}
-
-/// Asks for whichever side is not in the nearest cache already.
-#[inline(always)]
-fn prefetch<S: Simd, F: Format, const R: usize>(weights: &mut [Lookahead; PANELS], x: [*const Chunk; R]) {
-    const CHUNKS_AHEAD: usize = 4;
-    if F::STREAMED {
-        weights[0].advance(chunk_bytes::<S, F>());
-        weights[1].advance(chunk_bytes::<S, F>());
-    } else {
-        for x in x {
-            simd::prefetch(x.wrapping_add(CHUNKS_AHEAD).cast(), size_of::<Chunk>());
-        }
-    }
-}
-
-/// Chunks to unroll. Constant shifts make a decoder shorter, but a taller tile soon outgrows the instruction cache.
-const fn period<F: Format, const R: usize>() -> usize {
-    if R == 1 || F::PERIOD < 4 { F::PERIOD } else { 4 }
-}
-
-/// A chunk has a part for each scale.
-const fn parts<F: Format>() -> usize {
-    if matches!(F::SCALING, Scaling::Halves) { 2 } else { 1 }
-}
-
-#[inline(always)]
-fn add_chunk<S: Simd, F: Format, const R: usize>(
-    s: S,
-    blocks: [Block<S>; PANELS],
-    units: [[S::F32; 2]; PANELS],
-    chunk: usize,
-    x: [&Chunk; R],
-    sums: &mut [[S::F32; PANELS]; R],
-) {
-    unrolled!(S, part in [0 1] below parts::<F>(), {
-        let dots = dots::<S, F, R>(s, blocks, chunk, part, x);
-        let factors = [F::factors(blocks[0], units[0], chunk), F::factors(blocks[1], units[1], chunk)];
-        add_scaled::<S, F, R>(s, &dots, factors, part, x, sums);
-    });
-}
-
-#[inline(always)]
-fn add_scaled<S: Simd, F: Format, const R: usize>(
-    s: S,
-    dots: &[[S::I32; PANELS]; R],
-    factors: [[S::F32; 2]; PANELS],
-    part: usize,
-    x: [&Chunk; R],
-    sums: &mut [[S::F32; PANELS]; R],
-) {
-    let bias = if F::BITS == 8 && S::UNSIGNED_BYTES { 128.0 } else { 0.0 };
-    for row in 0..R {
-        let scale = s.splat(x[row].scale);
-        let x_sum = s.splat(x[row].sum);
-        for panel in 0..PANELS {
-            let (dot, sum) = (s.to_float(dots[row][panel]), &mut sums[row][panel]);
-            let term = match F::SCALING {
-                Scaling::WithMinimum => {
-                    *sum = s.fma(x_sum, factors[panel][1], *sum);
-                    s.mul(dot, scale)
-                }
-                Scaling::Halves => s.mul(dot, scale),
-                Scaling::Centred { zero: 0 } if bias == 0.0 => s.mul(dot, scale),
-                Scaling::Centred { zero } => s.fma(dot, scale, s.mul(x_sum, s.splat(-bias - f32::from(zero)))),
-            };
-            *sum = s.fma(term, factors[panel][part], *sum);
-        }
-    }
-}
-
-#[inline(always)]
-fn dots<S: Simd, F: Format, const R: usize>(
-    s: S,
-    blocks: [Block<S>; PANELS],
-    chunk: usize,
-    part: usize,
-    x: [&Chunk; R],
-) -> [[S::I32; PANELS]; R] {
-    let steps = const { STEPS / parts::<F>() };
-    // A step adds two products of less than 2^(bits + 7) to a narrow sum, which holds less than 2^15. Starting from
-    // the offsets centres the codes, which takes a bit off. The sums may wrap on the way.
-    let bits = if F::SCALING == Scaling::Halves { F::BITS - 1 } else { F::BITS };
-    let run = if S::NARROW_SUMS && F::BITS < 8 { steps.min(128 >> bits) } else { steps };
-    let zeros = [[s.splat_int(0); PANELS]; R];
-    let (mut totals, mut running) = (zeros, zeros);
-    if F::SCALING == Scaling::Halves {
-        for row in 0..R {
-            running[row] = [s.splat_int(x[row].half_offsets[part]); PANELS];
-        }
-    }
-    unrolled!(S, index in [0 1 2 3 4 5 6 7] below STEPS / parts::<F>(), {
-        add_step::<S, F, R>(s, blocks, chunk, part * steps + index, x, &mut running);
-        if (index + 1).is_multiple_of(run) {
-            flush::<S, F, R>(s, &mut running, &mut totals);
-        }
-    });
-    totals
-}
-
-#[inline(always)]
-fn add_step<S: Simd, F: Format, const R: usize>(
-    s: S,
-    blocks: [Block<S>; PANELS],
-    chunk: usize,
-    step: usize,
-    x: [&Chunk; R],
-    running: &mut [[S::I32; PANELS]; R],
-) {
-    let codes = [F::codes(blocks[0], chunk, step), F::codes(blocks[1], chunk, step)];
-    for row in 0..R {
-        let x = s.splat_int(x[row].codes[step]);
-        for panel in 0..PANELS {
-            let (sum, codes) = (&mut running[row][panel], codes[panel]);
-            *sum = if const { F::BITS == 8 } { s.dot_bytes(*sum, codes, x) } else { s.dot(*sum, codes, x) };
-        }
-    }
-}
-
-#[inline(always)]
-fn flush<S: Simd, F: Format, const R: usize>(
-    s: S,
-    running: &mut [[S::I32; PANELS]; R],
-    totals: &mut [[S::I32; PANELS]; R],
-) {
-    for row in 0..R {
-        for panel in 0..PANELS {
-            let sum = mem::replace(&mut running[row][panel], s.splat_int(0));
-            totals[row][panel] = s.add_int(totals[row][panel], if F::BITS == 8 { sum } else { s.widen(sum) });
-        }
-    }
-}
-
-/// Decodes blocks of a panel into the [`Unpacked`] form.
-///
-/// # Safety
-/// `panel` has that many blocks.
-pub unsafe fn unpack<S: Simd, F: Format>(s: S, panel: *const u8, blocks: usize, mut ahead: Lookahead, to: &mut [f32]) {
-    s.enter(
-        #[inline(always)]
-        move || {
-            let chunks = F::LEN / CHUNK;
-            let floats = Unpacked::<F>::BYTES / size_of::<f32>() * S::LANES;
-            for (index, to) in to[..blocks * chunks * floats].chunks_exact_mut(floats).enumerate() {
-                // SAFETY: the caller's promise.
-                let (block, chunk) = (unsafe { Block::new::<F>(s, panel, index / chunks) }, index % chunks);
-                ahead.advance(chunk_bytes::<S, F>());
-                for step in 0..STEPS {
-                    s.write(&mut to[step * S::LANES..], s.as_float(F::codes(block, chunk, step)));
-                }
-                let [first, second] = F::factors(block, F::units(block), chunk);
-                s.write(&mut to[STEPS * S::LANES..], first);
-                s.write(&mut to[(STEPS + 1) * S::LANES..], second);
-            }
-        },
-    );
 }

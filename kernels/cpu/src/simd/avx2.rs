@@ -69,6 +69,7 @@ impl Simd for Avx2 {
 
         fn splat_int(value: u32) -> __m256i = _mm256_set1_epi32(value as i32);
         fn add_int(a: __m256i, b: __m256i) -> __m256i = _mm256_add_epi32(a, b);
+        fn mul_int(a: __m256i, b: __m256i) -> __m256i = _mm256_mullo_epi32(a, b);
         fn and(a: __m256i, b: __m256i) -> __m256i = _mm256_and_si256(a, b);
         fn or(a: __m256i, b: __m256i) -> __m256i = _mm256_or_si256(a, b);
         fn xor(a: __m256i, b: __m256i) -> __m256i = _mm256_xor_si256(a, b);
@@ -77,15 +78,17 @@ impl Simd for Avx2 {
         fn shr_signed(a: __m256i, bits: usize) -> __m256i = _mm256_sra_epi32(a, _mm_cvtsi32_si128(bits as i32));
         fn look_up(table: [i8; 16], bytes: __m256i) -> __m256i =
             _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(table.as_ptr().cast())), bytes);
+        fn odd_bytes(a: __m256i) -> __m256i = _mm256_srai_epi16::<8>(a);
 
         fn dot(sums: __m256i, codes: __m256i, x: __m256i) -> __m256i =
             pinned(_mm256_add_epi16(sums, _mm256_maddubs_epi16(codes, x)));
         // The multiply wants one side unsigned and would saturate on codes up to 255, so `x` takes the codes' signs.
-        fn dot_bytes(sums: __m256i, codes: __m256i, x: __m256i) -> __m256i = {
-            let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(codes), _mm256_sign_epi8(x, codes));
-            pinned(_mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))))
-        };
-        fn widen(sums: __m256i) -> __m256i = _mm256_madd_epi16(sums, _mm256_set1_epi16(1));
+        fn dot_bytes(sums: __m256i, codes: __m256i, x: __m256i) -> __m256i =
+            pinned(_mm256_add_epi16(sums, _mm256_maddubs_epi16(_mm256_abs_epi8(codes), _mm256_sign_epi8(x, codes))));
+        fn dot_halves(sums: __m256i, a: __m256i, b: __m256i) -> __m256i =
+            pinned(_mm256_add_epi32(sums, _mm256_madd_epi16(a, b)));
+        fn multiplier(factor: __m256i) -> __m256i =
+            _mm256_shufflehi_epi16::<0b1010_0000>(_mm256_shufflelo_epi16::<0b1010_0000>(factor));
     }
 
     intrinsics! {

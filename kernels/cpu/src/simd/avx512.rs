@@ -66,6 +66,7 @@ impl Simd for Avx512 {
 
         fn splat_int(value: u32) -> __m512i = _mm512_set1_epi32(value as i32);
         fn add_int(a: __m512i, b: __m512i) -> __m512i = _mm512_add_epi32(a, b);
+        fn mul_int(a: __m512i, b: __m512i) -> __m512i = _mm512_mullo_epi32(a, b);
         fn and(a: __m512i, b: __m512i) -> __m512i = _mm512_and_si512(a, b);
         fn or(a: __m512i, b: __m512i) -> __m512i = _mm512_or_si512(a, b);
         fn xor(a: __m512i, b: __m512i) -> __m512i = _mm512_xor_si512(a, b);
@@ -74,9 +75,12 @@ impl Simd for Avx512 {
         fn shr_signed(a: __m512i, bits: usize) -> __m512i = _mm512_sra_epi32(a, _mm_cvtsi32_si128(bits as i32));
         fn look_up(table: [i8; 16], bytes: __m512i) -> __m512i =
             _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(table.as_ptr().cast())), bytes);
+        fn odd_bytes(a: __m512i) -> __m512i = _mm512_srai_epi16::<8>(a);
 
         fn dot(sums: __m512i, codes: __m512i, x: __m512i) -> __m512i = pinned(_mm512_dpbusd_epi32(sums, codes, x));
-        fn dot_bytes(sums: __m512i, codes: __m512i, x: __m512i) -> __m512i = pinned(_mm512_dpbusd_epi32(sums, codes, x));
+        fn dot_halves(sums: __m512i, a: __m512i, b: __m512i) -> __m512i = pinned(_mm512_dpwssd_epi32(sums, a, b));
+        fn add_multiple(totals: __m512i, sums: __m512i, multiplier: __m512i) -> __m512i =
+            pinned(_mm512_add_epi32(totals, _mm512_mullo_epi32(sums, multiplier)));
     }
 
     intrinsics! {

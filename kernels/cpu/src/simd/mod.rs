@@ -31,6 +31,7 @@ pub mod neon;
 pub mod portable;
 
 pub const CACHE_LINE: usize = 64;
+pub const MOST_LANES: usize = 16;
 
 /// Adding this to a small float rounds it, and leaves the integer in the low bits of the sum.
 pub const ROUNDER: f32 = 12_582_912.0;
@@ -46,7 +47,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const LANES: usize;
     /// Whether unrolling the integer kernel is worth the time that it takes to compile.
     const UNROLLS: bool = true;
-    /// Whether [`Simd::dot`] keeps its sums in pairs of 16 bits, which must be widened before they overflow.
+    /// Whether [`Simd::dot`] keeps its sums in pairs of 16 bits, which must join the totals before they overflow.
     const NARROW_SUMS: bool = false;
     /// Whether [`Simd::dot_bytes`] takes its codes as unsigned.
     const UNSIGNED_BYTES: bool = false;
@@ -75,6 +76,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
 
     fn splat_int(self, value: u32) -> Self::I32;
     fn add_int(self, a: Self::I32, b: Self::I32) -> Self::I32;
+    fn mul_int(self, a: Self::I32, b: Self::I32) -> Self::I32;
     fn and(self, a: Self::I32, b: Self::I32) -> Self::I32;
     fn or(self, a: Self::I32, b: Self::I32) -> Self::I32;
     fn xor(self, a: Self::I32, b: Self::I32) -> Self::I32;
@@ -84,14 +86,32 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Replaces each byte, which is below 16, by that entry of the table.
     fn look_up(self, table: [i8; 16], bytes: Self::I32) -> Self::I32;
 
-    /// Adds the products of each lane's four `codes`, which are below 64, and its four signed bytes of `x`.
+    /// The high byte of each half of a lane, as a signed half.
+    fn odd_bytes(self, a: Self::I32) -> Self::I32;
+
+    /// Adds the products of each lane's four `codes`, which are below 128, and its four signed bytes of `x`.
     fn dot(self, sums: Self::I32, codes: Self::I32, x: Self::I32) -> Self::I32;
-    /// The same for codes of all eight bits. Its sums are never narrow, and `x` is never -128.
-    fn dot_bytes(self, sums: Self::I32, codes: Self::I32, x: Self::I32) -> Self::I32;
-    /// Turns what [`Simd::dot`] gave into 32-bit sums.
+    /// The same for codes of all eight bits. `x` is never -128.
     #[inline(always)]
-    fn widen(self, sums: Self::I32) -> Self::I32 {
-        sums
+    fn dot_bytes(self, sums: Self::I32, codes: Self::I32, x: Self::I32) -> Self::I32 {
+        self.dot(sums, codes, x)
+    }
+
+    /// The same for two signed halves, with sums that are never narrow.
+    fn dot_halves(self, sums: Self::I32, a: Self::I32, b: Self::I32) -> Self::I32;
+    /// Adds a multiple of what [`Simd::dot`] gave to 32-bit totals.
+    #[inline(always)]
+    fn add_multiple(self, totals: Self::I32, sums: Self::I32, multiplier: Self::I32) -> Self::I32 {
+        match Self::NARROW_SUMS {
+            true => self.dot_halves(totals, sums, multiplier),
+            false => self.add_int(totals, self.mul_int(sums, multiplier)),
+        }
+    }
+
+    /// Prepares a factor of 16 bits for [`Simd::add_multiple`].
+    #[inline(always)]
+    fn multiplier(self, factor: Self::I32) -> Self::I32 {
+        if Self::NARROW_SUMS { self.or(self.field(factor, 0, 0xFFFF), self.shl(factor, 16)) } else { factor }
     }
 
     unsafe fn load(self, from: *const f32) -> Self::F32;
@@ -114,6 +134,23 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn write(self, to: &mut [f32], a: Self::F32) {
         // SAFETY: the slice has just been cut to length.
         unsafe { self.store(to[..Self::LANES].as_mut_ptr(), a) }
+    }
+
+    /// The entry for each lane, whose index is taken modulo `N`, a power of two.
+    ///
+    /// Single loads are twice as fast as AMD's gather instruction. Being volatile, they take the indexes from memory,
+    /// which is cheaper than taking them out of a vector.
+    #[inline(always)]
+    fn gather<const N: usize>(self, table: &[u32; N], indexes: Self::I32) -> Self::I32 {
+        let [mut spilled, mut entries] = [[0u32; MOST_LANES]; 2];
+        // SAFETY: both arrays have room for a vector, and the indexes are cut to the table.
+        unsafe {
+            self.store(spilled.as_mut_ptr().cast(), self.as_float(self.field(indexes, 0, N as u32 - 1)));
+            for lane in 0..Self::LANES {
+                entries[lane] = *table.get_unchecked((&raw const spilled[lane]).read_volatile() as usize);
+            }
+            self.load_int(entries.as_ptr().cast())
+        }
     }
 
     /// `(a >> shift) & mask`.

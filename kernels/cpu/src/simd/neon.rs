@@ -55,6 +55,19 @@ fn widening_dot(sums: int32x4_t, a: int32x4_t, b: int32x4_t) -> int32x4_t {
 
 #[target_feature(enable = "neon")]
 #[inline]
+fn halves_dot(sums: int32x4_t, a: int32x4_t, b: int32x4_t) -> int32x4_t {
+    let (a, b) = (vreinterpretq_s16_s32(a), vreinterpretq_s16_s32(b));
+    vaddq_s32(sums, vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b)))
+}
+
+#[target_feature(enable = "neon")]
+#[inline]
+fn high_bytes(a: int32x4_t) -> int32x4_t {
+    vreinterpretq_s32_s16(vshrq_n_s16::<8>(vreinterpretq_s16_s32(a)))
+}
+
+#[target_feature(enable = "neon")]
+#[inline]
 fn from_halves(halves: uint16x8_t) -> Floats {
     let (low, high): (float32x4_t, float32x4_t);
     // SAFETY: both instructions are part of NEON, and touch only their operands.
@@ -88,11 +101,6 @@ impl<const SDOT: bool> Simd for Neon<SDOT> {
         unsafe { if SDOT { enter_with_sdot(kernel) } else { enter(kernel) } }
     }
 
-    #[inline(always)]
-    fn dot(self, sums: Ints, codes: Ints, x: Ints) -> Ints {
-        self.dot_bytes(sums, codes, x)
-    }
-
     intrinsics! {
         fn splat(value: f32) -> Floats = [vdupq_n_f32(value); 2];
         fn add(a: Floats, b: Floats) -> Floats = [vaddq_f32(a[0], b[0]), vaddq_f32(a[1], b[1])];
@@ -113,6 +121,7 @@ impl<const SDOT: bool> Simd for Neon<SDOT> {
 
         fn splat_int(value: u32) -> Ints = [vdupq_n_s32(value as i32); 2];
         fn add_int(a: Ints, b: Ints) -> Ints = [vaddq_s32(a[0], b[0]), vaddq_s32(a[1], b[1])];
+        fn mul_int(a: Ints, b: Ints) -> Ints = [vmulq_s32(a[0], b[0]), vmulq_s32(a[1], b[1])];
         fn and(a: Ints, b: Ints) -> Ints = [vandq_s32(a[0], b[0]), vandq_s32(a[1], b[1])];
         fn or(a: Ints, b: Ints) -> Ints = [vorrq_s32(a[0], b[0]), vorrq_s32(a[1], b[1])];
         fn xor(a: Ints, b: Ints) -> Ints = [veorq_s32(a[0], b[0]), veorq_s32(a[1], b[1])];
@@ -127,8 +136,11 @@ impl<const SDOT: bool> Simd for Neon<SDOT> {
             let [low, high] = [vreinterpretq_u8_s32(bytes[0]), vreinterpretq_u8_s32(bytes[1])];
             [vreinterpretq_s32_s8(vqtbl1q_s8(table, low)), vreinterpretq_s32_s8(vqtbl1q_s8(table, high))]
         };
+        fn odd_bytes(a: Ints) -> Ints = [high_bytes(a[0]), high_bytes(a[1])];
 
-        fn dot_bytes(sums: Ints, codes: Ints, x: Ints) -> Ints = if SDOT {
+        fn dot_halves(sums: Ints, a: Ints, b: Ints) -> Ints =
+            [halves_dot(sums[0], a[0], b[0]), halves_dot(sums[1], a[1], b[1])];
+        fn dot(sums: Ints, codes: Ints, x: Ints) -> Ints = if SDOT {
             [sdot(sums[0], codes[0], x[0]), sdot(sums[1], codes[1], x[1])]
         } else {
             [widening_dot(sums[0], codes[0], x[0]), widening_dot(sums[1], codes[1], x[1])]

@@ -22,12 +22,23 @@ fn from_half(half: u16) -> f32 {
     f32::from_bits((f32::from_bits(magnitude << 13) * REBIAS).to_bits() | not_finite | sign)
 }
 
-/// Kept out of line, since a copy for every sum of every tile would be slow to compile.
+/// Works on halves of lanes, which the plainest vector instructions can multiply.
+#[inline]
+fn narrow_dot<const N: usize>(mut sums: [u32; N], codes: [u32; N], x: [u32; N]) -> [u32; N] {
+    let (codes, x): (&[i16], &[i16]) = (bytemuck::cast_slice(&codes), bytemuck::cast_slice(&x));
+    for (at, sum) in bytemuck::cast_slice_mut::<_, i16>(&mut sums).iter_mut().enumerate() {
+        let (low, high) = ((codes[at] << 8 >> 8) * (x[at] << 8 >> 8), (codes[at] >> 8) * (x[at] >> 8));
+        *sum = sum.wrapping_add(low).wrapping_add(high);
+    }
+    sums
+}
+
+/// Only tests take it, so it is kept out of line, which is quicker to compile.
 #[inline(never)]
-fn dot<const N: usize, const UNSIGNED: bool>(sums: [u32; N], codes: [u32; N], x: [u32; N]) -> [u32; N] {
+fn wide_dot<const N: usize>(sums: [u32; N], codes: [u32; N], x: [u32; N]) -> [u32; N] {
     let (codes, x): (&[u8], &[i8]) = (bytemuck::cast_slice(&codes), bytemuck::cast_slice(&x));
-    let code = |at: usize| if UNSIGNED { i32::from(codes[at]) } else { i32::from(codes[at] as i8) };
-    from_fn(|lane| sums[lane].wrapping_add_signed((4 * lane..4 * lane + 4).map(|at| code(at) * i32::from(x[at])).sum()))
+    let product = |at: usize| i32::from(codes[at]) * i32::from(x[at]);
+    from_fn(|lane| sums[lane].wrapping_add_signed((4 * lane..4 * lane + 4).map(product).sum()))
 }
 
 impl<const N: usize> Simd for Portable<N> {
@@ -36,6 +47,7 @@ impl<const N: usize> Simd for Portable<N> {
 
     const LANES: usize = N;
     const UNROLLS: bool = false;
+    const NARROW_SUMS: bool = N == 8;
     const UNSIGNED_BYTES: bool = N == 16;
 
     #[inline(never)]
@@ -124,6 +136,11 @@ impl<const N: usize> Simd for Portable<N> {
     }
 
     #[inline]
+    fn mul_int(self, a: [u32; N], b: [u32; N]) -> [u32; N] {
+        zip(a, b, u32::wrapping_mul)
+    }
+
+    #[inline]
     fn and(self, a: [u32; N], b: [u32; N]) -> [u32; N] {
         zip(a, b, |a, b| a & b)
     }
@@ -159,13 +176,21 @@ impl<const N: usize> Simd for Portable<N> {
     }
 
     #[inline]
-    fn dot(self, sums: [u32; N], codes: [u32; N], x: [u32; N]) -> [u32; N] {
-        dot::<N, true>(sums, codes, x)
+    fn odd_bytes(self, mut a: [u32; N]) -> [u32; N] {
+        bytemuck::cast_slice_mut::<_, i16>(&mut a).iter_mut().for_each(|half| *half >>= 8);
+        a
     }
 
     #[inline]
-    fn dot_bytes(self, sums: [u32; N], codes: [u32; N], x: [u32; N]) -> [u32; N] {
-        if Self::UNSIGNED_BYTES { dot::<N, true>(sums, codes, x) } else { dot::<N, false>(sums, codes, x) }
+    fn dot(self, sums: [u32; N], codes: [u32; N], x: [u32; N]) -> [u32; N] {
+        if const { Self::NARROW_SUMS } { narrow_dot(sums, codes, x) } else { wide_dot(sums, codes, x) }
+    }
+
+    #[inline(never)]
+    fn dot_halves(self, sums: [u32; N], a: [u32; N], b: [u32; N]) -> [u32; N] {
+        let (a, b): (&[i16], &[i16]) = (bytemuck::cast_slice(&a), bytemuck::cast_slice(&b));
+        let product = |at: usize| i32::from(a[at]) * i32::from(b[at]);
+        from_fn(|lane| sums[lane].wrapping_add_signed(product(2 * lane).wrapping_add(product(2 * lane + 1))))
     }
 
     #[inline]

@@ -1,0 +1,126 @@
+//! The I-quants of 1 to 3 bits, in which an index names 4 or 8 elements of a grid.
+//!
+//! Looking indexes up is the cost, so one word is fetched for each. A run of 8 elements is a word of nibbles, the first
+//! 4 in the low halves of its bytes. A nibble has the element's sign in its lowest bit, below the number of its level.
+
+pub mod types;
+
+use std::marker::PhantomData;
+
+use super::{Block, EACH_BYTE, Format, Kind, NIBBLES};
+use crate::simd::Simd;
+
+const SIGN_BITS: u32 = 0x1111_1111;
+
+const fn as_nibbles<const WIDTH: usize, const N: usize>(grid: &[[i8; WIDTH]; N], levels: &[i8]) -> [u32; N] {
+    let (mut words, mut at) = ([0; N], 0);
+    while at < N * WIDTH {
+        let (entry, element, mut level) = (at / WIDTH, at % WIDTH, 0);
+        while levels[level] != grid[entry][element] {
+            level += 1;
+        }
+        words[entry] |= (2 * level as u32) << (element % 4 * 8 + element / 4 * 4);
+        at += 1;
+    }
+    words
+}
+
+/// Each level and its opposite, counted from the lowest of all.
+const fn with_opposites(levels: &[i8]) -> [i8; 16] {
+    let (mut codes, zero, mut level) = ([0; 16], levels[levels.len() - 1], 0);
+    while level < levels.len() {
+        (codes[2 * level], codes[2 * level + 1]) = (zero + levels[level], zero - levels[level]);
+        level += 1;
+    }
+    codes
+}
+
+/// An element is `unit * UNIT * (2 * scale + 1) * (CODES[nibble] - ZERO)`.
+pub trait GridFormat {
+    type Kind: Kind;
+    const BYTES: usize;
+    const SCALE_BYTES: usize = 2;
+    const UNIT: f32;
+    const CODES: [i8; 16];
+    const ZERO: u8 = (Self::CODES[0] + Self::CODES[1]) as u8 / 2;
+
+    #[inline(always)]
+    fn unit<S: Simd>(block: Block<S>) -> S::F32 {
+        block.half(0)
+    }
+
+    /// Of four parts, a byte each.
+    fn scales<S: Simd>(block: Block<S>, four: usize) -> S::I32;
+
+    fn nibbles<S: Simd>(block: Block<S>, run: usize) -> S::I32;
+}
+
+pub struct Grid<G>(PhantomData<G>);
+
+impl<G: GridFormat> Format for Grid<G> {
+    type Kind = G::Kind;
+    const BYTES: usize = G::BYTES;
+    const SCALE_BYTES: [usize; 2] = [G::SCALE_BYTES, 0];
+    const FUSED_ROWS: usize = 0;
+
+    #[inline(always)]
+    fn units<S: Simd>(block: Block<S>) -> [S::F32; 2] {
+        block.centred(block.s.mul(G::unit(block), block.s.splat(G::UNIT)), G::ZERO)
+    }
+
+    #[inline(always)]
+    fn scales<S: Simd>(block: Block<S>, four: usize) -> S::I32 {
+        block.s.or(block.s.shl(G::scales(block, four), 1), block.s.splat_int(EACH_BYTE))
+    }
+
+    #[inline(always)]
+    fn codes<S: Simd>(block: Block<S>, step: usize) -> S::I32 {
+        Self::run(block, step / 2)[step % 2]
+    }
+
+    #[inline(always)]
+    fn run<S: Simd>(block: Block<S>, run: usize) -> [S::I32; 2] {
+        let (s, nibbles) = (block.s, G::nibbles(block, run));
+        [s.look_up(G::CODES, s.field(nibbles, 0, NIBBLES)), s.look_up(G::CODES, s.field(nibbles, 4, NIBBLES))]
+    }
+}
+
+/// Puts the lowest 7 bits in their nibbles. The product has four copies of them, which don't overlap.
+#[inline(always)]
+fn seven_signs<S: Simd>(s: S, bits: S::I32) -> S::I32 {
+    s.field(s.mul_int(s.field(bits, 0, 127), s.splat_int(0x0020_4081)), 0, SIGN_BITS)
+}
+
+#[inline(always)]
+fn eight_signs<S: Simd>(s: S, bits: S::I32) -> S::I32 {
+    s.or(seven_signs(s, bits), s.field(s.shl(bits, 21), 0, 1 << 28))
+}
+
+/// The eighth sign makes the count even. The product's last nibble is the sum of all.
+#[inline(always)]
+fn even_signs<S: Simd>(s: S, bits: S::I32) -> S::I32 {
+    let seven = seven_signs(s, bits);
+    s.or(seven, s.field(s.mul_int(seven, s.splat_int(SIGN_BITS)), 0, 1 << 28))
+}
+
+/// The scales at the top of four sign words, the first of which is word `first` of the array at `offset`.
+#[inline(always)]
+fn top_nibbles<S: Simd>(block: Block<S>, offset: usize, first: usize, stride: usize) -> S::I32 {
+    let (s, mut bytes) = (block.s, block.s.splat_int(0));
+    for nth in 0..4 {
+        bytes = s.or(bytes, s.shl(s.shr(block.word(offset, first + nth * stride), 28), 8 * nth));
+    }
+    bytes
+}
+
+/// The `nth` index of those at `offset`, below its `high` bits and whatever follows them.
+#[inline(always)]
+fn long_index<S: Simd>(block: Block<S>, offset: usize, nth: usize, high: S::I32) -> S::I32 {
+    block.s.or(block.s.field(block.bits(offset, nth, 8), 0, 0xFF), block.s.shl(high, 8))
+}
+
+/// The sign bits of a run whose shift is lowered where this bit is set.
+#[inline(always)]
+fn all_signs<S: Simd>(s: S, word: S::I32, bit: usize) -> S::I32 {
+    s.field(s.shr_signed(s.shl(word, 31 - bit), 31), 0, SIGN_BITS)
+}

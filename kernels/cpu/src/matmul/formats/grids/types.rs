@@ -1,0 +1,182 @@
+//! Where each type has its indexes, signs and scales.
+
+use baton_quant::codebooks;
+
+use super::{GridFormat, all_signs, as_nibbles, eight_signs, even_signs, long_index, top_nibbles, with_opposites};
+use crate::{
+    matmul::formats::{Block, Large},
+    simd::Simd,
+};
+
+const IQ2_LEVELS: &[i8] = &[8, 25, 43];
+const IQ3_XXS_LEVELS: &[i8] = &[4, 12, 20, 28, 36, 44, 52, 62];
+const IQ3_S_LEVELS: &[i8] = &[1, 3, 5, 7, 9, 11, 13, 15];
+/// In eighths. Here the sign is that of the shift.
+const IQ1_CODES: [i8; 16] = [2, 0, 10, 8, 18, 16, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+
+static IQ2_XXS: [u32; 256] = as_nibbles(&codebooks::IQ2_XXS, IQ2_LEVELS);
+static IQ2_XS: [u32; 512] = as_nibbles(&codebooks::IQ2_XS, IQ2_LEVELS);
+static IQ2_S: [u32; 1024] = as_nibbles(&codebooks::IQ2_S, IQ2_LEVELS);
+static IQ3_XXS: [u32; 256] = as_nibbles(&codebooks::IQ3_XXS, IQ3_XXS_LEVELS);
+static IQ3_S: [u32; 512] = as_nibbles(&codebooks::IQ3_S, IQ3_S_LEVELS);
+static IQ1: [u32; 2048] = as_nibbles(&codebooks::IQ1, &[-1, 0, 1]);
+
+pub struct Iq2Xxs;
+
+impl GridFormat for Iq2Xxs {
+    type Kind = Large<7, 32>;
+    const BYTES: usize = 66;
+    const UNIT: f32 = 0.125;
+    const CODES: [i8; 16] = with_opposites(IQ2_LEVELS);
+
+    #[inline(always)]
+    fn scales<S: Simd>(block: Block<S>, four: usize) -> S::I32 {
+        top_nibbles(block, 6, 8 * four, 2)
+    }
+
+    #[inline(always)]
+    fn nibbles<S: Simd>(block: Block<S>, run: usize) -> S::I32 {
+        let (s, indexes, signs) = (block.s, block.word(2, run / 4 * 2), block.word(6, run / 4 * 2));
+        s.or(s.gather(&IQ2_XXS, s.shr(indexes, run % 4 * 8)), even_signs(s, s.shr(signs, run % 4 * 7)))
+    }
+}
+
+pub struct Iq2Xs;
+
+impl GridFormat for Iq2Xs {
+    type Kind = Large<7, 16>;
+    const BYTES: usize = 74;
+    const UNIT: f32 = 0.125;
+    const CODES: [i8; 16] = with_opposites(IQ2_LEVELS);
+
+    #[inline(always)]
+    fn scales<S: Simd>(block: Block<S>, four: usize) -> S::I32 {
+        block.spread(block.bits(66, four, 16), 4)
+    }
+
+    #[inline(always)]
+    fn nibbles<S: Simd>(block: Block<S>, run: usize) -> S::I32 {
+        let (s, code) = (block.s, block.bits(2, run, 16));
+        s.or(s.gather(&IQ2_XS, code), even_signs(s, s.shr(code, 9)))
+    }
+}
+
+pub struct Iq2S;
+
+impl GridFormat for Iq2S {
+    type Kind = Large<7, 16>;
+    const BYTES: usize = 82;
+    const UNIT: f32 = 0.125;
+    const CODES: [i8; 16] = with_opposites(IQ2_LEVELS);
+
+    #[inline(always)]
+    fn scales<S: Simd>(block: Block<S>, four: usize) -> S::I32 {
+        block.spread(block.bits(74, four, 16), 4)
+    }
+
+    #[inline(always)]
+    fn nibbles<S: Simd>(block: Block<S>, run: usize) -> S::I32 {
+        let (s, index) = (block.s, long_index(block, 2, run, block.bits(66, run, 2)));
+        s.or(s.gather(&IQ2_S, index), eight_signs(s, block.bits(34, run, 8)))
+    }
+}
+
+pub struct Iq3Xxs;
+
+impl GridFormat for Iq3Xxs {
+    type Kind = Large<7, 32>;
+    const BYTES: usize = 98;
+    const UNIT: f32 = 0.25;
+    const CODES: [i8; 16] = with_opposites(IQ3_XXS_LEVELS);
+
+    #[inline(always)]
+    fn scales<S: Simd>(block: Block<S>, four: usize) -> S::I32 {
+        top_nibbles(block, 66, 4 * four, 1)
+    }
+
+    #[inline(always)]
+    fn nibbles<S: Simd>(block: Block<S>, run: usize) -> S::I32 {
+        let (s, indexes) = (block.s, block.bits(2, run, 16));
+        let levels = s.or(s.gather(&IQ3_XXS, indexes), s.shl(s.gather(&IQ3_XXS, s.shr(indexes, 8)), 4));
+        s.or(levels, even_signs(s, s.shr(block.word(66, run / 4), run % 4 * 7)))
+    }
+}
+
+pub struct Iq3S;
+
+impl GridFormat for Iq3S {
+    type Kind = Large<5, 32>;
+    const BYTES: usize = 110;
+    const UNIT: f32 = 1.0;
+    const CODES: [i8; 16] = with_opposites(IQ3_S_LEVELS);
+
+    #[inline(always)]
+    fn scales<S: Simd>(block: Block<S>, four: usize) -> S::I32 {
+        block.spread(block.bits(106, four, 16), 4)
+    }
+
+    #[inline(always)]
+    fn nibbles<S: Simd>(block: Block<S>, run: usize) -> S::I32 {
+        let (s, ninth_bits) = (block.s, block.bits(66, run, 2));
+        let first = s.gather(&IQ3_S, long_index(block, 2, 2 * run, ninth_bits));
+        let second = s.gather(&IQ3_S, long_index(block, 2, 2 * run + 1, s.shr(ninth_bits, 1)));
+        s.or(s.or(first, s.shl(second, 4)), eight_signs(s, block.bits(74, run, 8)))
+    }
+}
+
+pub struct Iq1S;
+
+impl GridFormat for Iq1S {
+    type Kind = Large<5, 32>;
+    const BYTES: usize = 50;
+    const UNIT: f32 = 0.125;
+    const CODES: [i8; 16] = IQ1_CODES;
+    const ZERO: u8 = 9;
+
+    #[inline(always)]
+    fn scales<S: Simd>(block: Block<S>, four: usize) -> S::I32 {
+        let (s, mut bytes) = (block.s, block.s.splat_int(0));
+        for nth in 0..4 {
+            bytes = s.or(bytes, s.shl(s.field(block.bits(34, 4 * four + nth, 16), 12, 7), 8 * nth));
+        }
+        bytes
+    }
+
+    #[inline(always)]
+    fn nibbles<S: Simd>(block: Block<S>, run: usize) -> S::I32 {
+        let (s, word) = (block.s, block.bits(34, run / 4, 16));
+        s.or(s.gather(&IQ1, long_index(block, 2, run, s.shr(word, run % 4 * 3))), all_signs(s, word, 15))
+    }
+}
+
+pub struct Iq1M;
+
+impl GridFormat for Iq1M {
+    type Kind = Large<5, 16>;
+    const BYTES: usize = 56;
+    const UNIT: f32 = 0.125;
+    const CODES: [i8; 16] = IQ1_CODES;
+    const ZERO: u8 = 9;
+    const SCALE_BYTES: usize = 0;
+
+    /// An f16 in four nibbles. Its bits are moved to where an f32 has them, and the product corrects the exponent.
+    #[inline(always)]
+    fn unit<S: Simd>(block: Block<S>) -> S::F32 {
+        let (s, mut half) = (block.s, block.s.splat_int(0));
+        for nth in 0..4 {
+            half = s.or(half, s.shl(s.field(block.bits(48, nth, 16), 12, 0xF), 16 + 4 * nth));
+        }
+        s.mul(s.as_float(s.field(s.shr_signed(half, 3), 0, 0x8FFF_FFFF)), s.splat((1u128 << (127 - 15)) as f32))
+    }
+
+    #[inline(always)]
+    fn scales<S: Simd>(block: Block<S>, four: usize) -> S::I32 {
+        block.spread(block.bits(48, four, 16), 3)
+    }
+
+    #[inline(always)]
+    fn nibbles<S: Simd>(block: Block<S>, run: usize) -> S::I32 {
+        let (s, high) = (block.s, block.bits(32, run, 4));
+        s.or(s.gather(&IQ1, long_index(block, 0, run, high)), all_signs(s, high, 3))
+    }
+}

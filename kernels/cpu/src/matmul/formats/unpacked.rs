@@ -1,0 +1,91 @@
+//! What a decoder gave, written down so that many rows can use it: a vector for each step's codes, the two units, and
+//! for a large block each part's multiplier and the pairs of minimums.
+
+use std::marker::PhantomData;
+
+use super::{Block, Format, Kind, WORD};
+use crate::{
+    matmul::{PREFETCH_BYTES, tile::chunk_bytes},
+    simd::{Lookahead, Simd},
+};
+
+pub struct Unpacked<K>(PhantomData<K>);
+
+/// Where the fields are, counted in vectors.
+impl<K: Kind> Unpacked<K> {
+    const UNITS: usize = K::LEN / 4;
+    const MULTIPLIERS: usize = Self::UNITS + 2;
+    const MINIMUMS: usize = Self::MULTIPLIERS + K::PARTS;
+}
+
+impl<K: Kind> Format for Unpacked<K> {
+    type Kind = K;
+    const BYTES: usize = WORD * if K::PARTS == 1 { Self::MULTIPLIERS } else { Self::MINIMUMS + K::PARTS / 2 };
+    const SCALE_BYTES: [usize; 2] = [0; 2];
+    const STREAMED: bool = false;
+
+    #[inline(always)]
+    fn units<S: Simd>(block: Block<S>) -> [S::F32; 2] {
+        [block.s.as_float(block.word(0, Self::UNITS)), block.s.as_float(block.word(0, Self::UNITS + 1))]
+    }
+
+    #[inline(always)]
+    fn codes<S: Simd>(block: Block<S>, step: usize) -> S::I32 {
+        block.word(0, step)
+    }
+
+    #[inline(always)]
+    fn multiplier<S: Simd>(block: Block<S>, _: S::I32, part: usize) -> S::I32 {
+        if K::PARTS == 1 { block.s.multiplier(block.s.splat_int(1)) } else { block.word(0, Self::MULTIPLIERS + part) }
+    }
+
+    #[inline(always)]
+    fn minimum_pairs<S: Simd>(block: Block<S>, four: usize) -> [S::I32; 2] {
+        [block.word(0, Self::MINIMUMS + 2 * four), block.word(0, Self::MINIMUMS + 2 * four + 1)]
+    }
+}
+
+/// Decodes as many blocks of a panel as fill `to`.
+///
+/// # Safety
+/// `panel` has that many blocks.
+pub unsafe fn unpack<S: Simd, F: Format>(s: S, panel: *const u8, to: &mut [f32]) {
+    s.enter(
+        #[inline(always)]
+        move || {
+            let bytes = chunk_bytes::<S, F>();
+            let mut ahead = Lookahead { at: panel.wrapping_add(PREFETCH_BYTES), step: bytes };
+            for (index, to) in to.chunks_exact_mut(Unpacked::<F::Kind>::BYTES / WORD * S::LANES).enumerate() {
+                // SAFETY: the caller's promise.
+                let block = unsafe { Block::new::<F>(s, panel, index) };
+                for (nth, to) in to[..F::Kind::LEN / 4 * S::LANES].chunks_exact_mut(8 * S::LANES).enumerate() {
+                    ahead.advance(bytes);
+                    unrolled!(S, run in [0 1 2 3] below 4, {
+                        put(s, to, 2 * run, F::run(block, 4 * nth + run));
+                    });
+                }
+                unpack_factors::<S, F>(s, block, to);
+            }
+        },
+    );
+}
+
+#[inline(always)]
+fn unpack_factors<S: Simd, F: Format>(s: S, block: Block<S>, to: &mut [f32]) {
+    let [first, second] = F::units(block);
+    put(s, to, Unpacked::<F::Kind>::UNITS, [s.as_bits(first), s.as_bits(second)]);
+    for four in 0..F::Kind::PARTS / 4 {
+        let scales = F::scales(block, four);
+        for part in 4 * four..4 * four + 4 {
+            put(s, to, Unpacked::<F::Kind>::MULTIPLIERS + part, [F::multiplier(block, scales, part)]);
+        }
+        put(s, to, Unpacked::<F::Kind>::MINIMUMS + 2 * four, F::minimum_pairs(block, four));
+    }
+}
+
+#[inline(always)]
+fn put<S: Simd, const N: usize>(s: S, to: &mut [f32], first: usize, vectors: [S::I32; N]) {
+    for nth in 0..N {
+        s.write(&mut to[(first + nth) * S::LANES..], s.as_float(vectors[nth]));
+    }
+}
