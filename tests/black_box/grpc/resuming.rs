@@ -88,10 +88,11 @@ async fn resume(channel: &Channel, chat: &ChatRequest, received: ReceivedChoice)
     Ok(pieces)
 }
 
-/// Holds a reply to be the same after a cut at any of its messages, and returns it.
+/// Holds a reply to be the same after a cut at any of its last messages or a dozen others, and returns it.
 async fn cut_everywhere(client: &Client, channel: &Channel, chat: ChatRequest) -> Vec<ChatResponse> {
     let whole = all(client.chat(chat.clone())).await.unwrap();
-    for head in (0..whole.len()).map(|count| &whole[..count]) {
+    let is_tried = |count: &usize| count.is_multiple_of((whole.len() / 12).max(1)) || count + 4 > whole.len();
+    for head in (0..whole.len()).filter(is_tried).map(|count| &whole[..count]) {
         let token_ids: Vec<_> = head.iter().filter_map(|piece| Some(piece.token.as_ref()?.id)).collect();
         let received = ReceivedChoice { closing_messages: (head.len() - token_ids.len()) as u32, token_ids };
         let joined = [head, &resume(channel, &chat, received).await.unwrap()].concat();

@@ -67,12 +67,14 @@ fn a_leader_without_etcd_serves_until_it_is_replaced(
 ) {
     let etcd = Etcd::plain(3);
     let first = coordinator(home, &etcd.urls[..1], flags);
-    let workers = join(&first);
-    first.wait_until_ready();
-    let expected = answer(&first);
-    etcd.wait_for_state("outline");
+    first.process.wait_for("leading from");
     let second = coordinator(home, &etcd.urls[1..], flags);
+    second.process.wait_for("following the");
+    let workers = join(&first);
     second.wait_until_ready();
+    let expected = answer(&first);
+    // By then the first has also told its workers of the second.
+    etcd.wait_for_state("outline");
 
     second.process.signal("STOP");
     etcd.members[0].as_ref().unwrap().signal("STOP");
