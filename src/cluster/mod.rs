@@ -130,6 +130,10 @@ impl Coordinator {
             let layers = format!("{}-{}", stage.layers[0], stage.layers[1] - 1);
             let (worker, device, description) = (&stage.worker, &stage.device, &stage.description);
             note(format_args!("  layers {layers:<7} {:>9} on {worker}/{device} ({description})", Bytes(stage.bytes)));
+            if let Some(experts) = &stage.experts {
+                let layers = format!("{}-{}", experts.layers[0], experts.layers[1] - 1);
+                note(format_args!("  experts {layers:<6} {:>9} on {worker}/{}", Bytes(experts.bytes), experts.device));
+            }
         }
         for out in &plan.left_out {
             note(format_args!("  left out: {}/{}: {}", out.worker, out.device, out.reason));

@@ -34,7 +34,7 @@ pub async fn run(Arguments { json, server }: Arguments) -> Result<()> {
             table.row(&[name, state, "`baton status` says why"]);
             continue;
         }
-        let size = Bytes(plan.stages.iter().map(|stage| stage.bytes).sum()).to_string();
+        let size = Bytes(plan.stages.iter().map(|stage| stage.total_bytes()).sum()).to_string();
         let devices: Vec<_> = plan.stages.iter().map(|stage| format!("{}/{}", stage.worker, stage.device)).collect();
         table.row(&[name, state, &size, &devices.join(","), &plan.context.to_string(), &until(model)]);
     }

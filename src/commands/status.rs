@@ -1,7 +1,7 @@
 //! `baton status`.
 
 use anyhow::Result;
-use baton_engine::{DeviceStatus, LinkSpeed, LinkStatus, ModelStatus, Status, WorkerStatus};
+use baton_engine::{DeviceStatus, ExpertsStatus, LinkSpeed, LinkStatus, ModelStatus, Status, WorkerStatus};
 use baton_ir::Bytes;
 use clap::Args;
 use serde_json::Value;
@@ -89,6 +89,10 @@ fn model(ModelStatus { name, state, reason, plan, measured, activity, .. }: &Mod
         let layers = format!("{replica}layers {}-{}", stage.layers[0], stage.layers[1].saturating_sub(1));
         let memory = format!("{}, of which {} cache", Bytes(stage.bytes), Bytes(stage.cache_bytes));
         body.row(&[&layers, &format!("{}/{}", stage.worker, stage.device), &memory]);
+        if let Some(ExpertsStatus { device, layers: [first, end], bytes }) = &stage.experts {
+            let layers = format!("  experts of {first}-{}", end.saturating_sub(1));
+            body.row(&[&layers, &format!("{}/{device}", stage.worker), &Bytes(*bytes).to_string()]);
+        }
     }
     for out in &plan.left_out {
         body.row(&["left out", &format!("{}/{}", out.worker, out.device), &out.reason]);

@@ -2,7 +2,7 @@
 
 use baton_engine::Settings;
 use baton_ir::DType;
-use baton_planner::Goal;
+use baton_planner::{Experts, Goal};
 use baton_store::ModelSettings;
 use clap::{Args, ValueEnum};
 
@@ -40,6 +40,9 @@ pub struct ShapeFlags {
     /// Use every device, also those that slow the model down
     #[arg(long, env = "BATON_SPREAD", value_parser = clap::builder::BoolishValueParser::new())]
     pub spread: bool,
+    /// Where the experts of a card's layers go [default: auto]
+    #[arg(long, env = "BATON_EXPERTS", value_name = "WHERE", ignore_case = true)]
+    pub experts: Option<ExpertsName>,
     /// What to plan for [default: latency]
     #[arg(long, env = "BATON_GOAL", ignore_case = true)]
     pub goal: Option<GoalName>,
@@ -49,7 +52,7 @@ pub struct ShapeFlags {
     /// How many sequences run at once [default: 16 for serve, else 1]
     #[arg(long, env = "BATON_STREAMS", value_name = "N", value_parser = count::<MOST_STREAMS>)]
     pub streams: Option<usize>,
-    /// The size of the cache that all streams share [default: up to twice the context]
+    /// The size of the cache that all streams share [default: the context, and up to as much again]
     #[arg(long, env = "BATON_CACHE_TOKENS", value_name = "N", value_parser = count::<MOST_TOKENS>)]
     pub cache_tokens: Option<usize>,
     /// The cache's type: f32, f16, q8_0 or q4_0 [default: f16]
@@ -69,6 +72,16 @@ pub enum GoalName {
     Latency,
     /// The most tokens a second from all streams together
     Throughput,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum ExpertsName {
+    /// To the CPU beside the card, as far as that makes the model fit or run faster
+    Auto,
+    /// All to that CPU
+    Cpu,
+    /// All stay on the card
+    Gpu,
 }
 
 impl PlacementFlags {
@@ -92,6 +105,12 @@ impl PlacementFlags {
             wire_f16: shape.wire == Some(DType::F16),
             quantize: shape.quantize,
             split: Some(shape.split.clone()).filter(|split| !split.is_empty()),
+            experts: match shape.experts {
+                None => defaults.experts,
+                Some(ExpertsName::Auto) => Experts::Auto,
+                Some(ExpertsName::Cpu) => Experts::Cpu,
+                Some(ExpertsName::Gpu) => Experts::Card,
+            },
             spread: shape.spread || defaults.spread,
             // `--spawn` asks for one model split over all of its workers.
             replicas: shape.spawn.is_none() || shape.spread,

@@ -27,14 +27,14 @@ fn requests() -> Vec<Value> {
     (0..16).map(|index| with_logprobs(request(&prompt(index), NEW_TOKENS))).collect()
 }
 
-fn together(server: &Server) -> Vec<Value> {
+pub fn together(server: &Server, requests: &[Value]) -> Vec<Value> {
     thread::scope(|scope| {
-        let clients: Vec<_> = requests().into_iter().map(|body| scope.spawn(move || complete(server, &body))).collect();
+        let clients: Vec<_> = requests.iter().map(|body| scope.spawn(move || complete(server, body))).collect();
         clients.into_iter().map(|client| client.join().unwrap()).collect()
     })
 }
 
-fn cached(reply: &Value) -> u64 {
+pub fn cached(reply: &Value) -> u64 {
     reply["usage"]["prompt_tokens_details"]["cached_tokens"].as_u64().unwrap()
 }
 
@@ -46,9 +46,9 @@ fn four_ways(device: &str) -> (Vec<Value>, [Vec<Value>; 3]) {
     assert!(alone.iter().all(|reply| cached(reply) == 0));
     assert!(again.iter().all(|reply| reply["usage"]["prompt_tokens"] == cached(reply) + 1));
 
-    let batched = together(&serve(&home, &["--device", device, "--cache-tokens", "4096"]));
+    let batched = together(&serve(&home, &["--device", device, "--cache-tokens", "4096"]), &requests());
     let cramped = serve(&home, &["--device", device, "--cache-tokens", "512"]);
-    let preempted = together(&cramped);
+    let preempted = together(&cramped, &requests());
     assert!(cramped.status()["models"][0]["preemptions"].as_u64().unwrap() > 0);
     (alone, [again, batched, preempted])
 }

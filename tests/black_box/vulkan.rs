@@ -3,6 +3,7 @@
 use std::sync::{LazyLock, Mutex, PoisonError};
 
 use crate::{
+    experts::assert_mixtures_match_beside,
     harness::{Home, Process, SMOLLM, fixture},
     logits::{assert_all_models_match, logits},
 };
@@ -58,6 +59,12 @@ fn a_split_over_vulkan_workers_gives_the_same_bits() {
             assert!(bits(&[]) == bits(&["--spawn", "2"]), "{model}");
         }
     });
+}
+
+#[test]
+#[ignore = "needs a Vulkan device"]
+fn every_mixture_matches_llama_cpp_with_its_experts_on_the_cpu_beside_vulkan() {
+    with_home(|home| assert_mixtures_match_beside(home, "vulkan:0"));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use baton_ir::{Bytes, DType};
-use baton_planner::{Goal, Wish};
+use baton_planner::{Experts, Goal, Wish};
 use baton_proto::ClusterKey;
 use baton_store::{Home, KeepAlive, ModelSettings, Store};
 
@@ -49,6 +49,7 @@ pub struct Settings {
     pub quantize: Option<DType>,
     pub split: Option<Vec<usize>>,
     pub spread: bool,
+    pub experts: Experts,
     /// Whether the goal of throughput may be met by several copies of a model.
     pub replicas: bool,
     /// Jinja source that replaces the models' own.
@@ -74,6 +75,7 @@ impl Default for Settings {
             quantize: None,
             split: None,
             spread: false,
+            experts: Experts::Auto,
             replicas: true,
             chat_template: None,
             keep_alive: KeepAlive::For(Duration::from_secs(300)),
@@ -98,6 +100,7 @@ impl Settings {
             rows: self.chunk.unwrap_or(STEP_ROWS.max(2 * self.streams)),
             selected: self.chunk.unwrap_or(self.streams),
             split: self.split.clone(),
+            experts: self.experts,
             max_replicas: if self.replicas { MOST_REPLICAS } else { 1 },
         }
     }

@@ -88,7 +88,15 @@ impl Placement {
     /// For the log: `layers 0-9 on desk/hip:0, layers 10-27 on attic/cpu; context 8192`.
     pub fn summary(&self) -> String {
         let stages = self.stages().map(|(stage, Site { member, device, .. })| {
-            format!("layers {}-{} on {}/{device}", stage.layers.start, stage.layers.end - 1, member.name)
+            let hosted = stage.hosted.as_ref().map(|hosted| {
+                format!(
+                    " with the experts up to layer {} on {}",
+                    hosted.layers.end - 1,
+                    self.sites[hosted.device].device
+                )
+            });
+            let (first, last) = (stage.layers.start, stage.layers.end - 1);
+            format!("layers {first}-{last} on {}/{device}{}", member.name, hosted.unwrap_or_default())
         });
         format!("{}; context {}", stages.collect::<Vec<_>>().join(", "), self.context())
     }
@@ -99,7 +107,8 @@ impl Placement {
             let Site { member, device, .. } = self.sites[stage.device].clone();
             let graph = model.weights.graph(stage.layers.clone(), self.draft.plan.kv)?;
             let title = format!("{}, layers {}-{}", model.name(), stage.layers.start, stage.layers.end - 1);
-            Ok(StageSpec { member, device, graph: Arc::new(graph), title })
+            let hosted = stage.hosted.as_ref().map(|hosted| (self.sites[hosted.device].device.clone(), hosted.blocks));
+            Ok(StageSpec { member, device, hosted, graph: Arc::new(graph), title })
         };
         self.draft.plan.replicas.iter().map(|replica| replica.stages.iter().map(spec).collect()).collect()
     }
@@ -108,7 +117,9 @@ impl Placement {
     pub fn cost_of(&self, older: &Placement, model: &OpenModel, wish: &Wish) -> Option<f64> {
         let mut plan = older.draft.plan.clone();
         for stage in plan.replicas.iter_mut().flat_map(|replica| &mut replica.stages) {
-            stage.device = self.sites.iter().position(|site| site.is(&older.sites[stage.device]))?;
+            for device in stage.hosted.iter_mut().map(|hosted| &mut hosted.device).chain([&mut stage.device]) {
+                *device = self.sites.iter().position(|site| site.is(&older.sites[*device]))?;
+            }
         }
         let recost = |model: &baton_planner::Model| baton_planner::recost(model, &self.draft.cluster, wish, &plan);
         with_planner_model(model.name(), &model.weights, recost).ok()

@@ -5,8 +5,8 @@ use std::time::SystemTime;
 use baton_proto::cluster::{self, Loaded};
 
 use crate::{
-    Activity, DeviceStatus, Draft, LeftOutStatus, LinkSpeed, LinkStatus, ModelStatus, PlanStatus, Progress, Rates,
-    StageStatus, Status, VERSION, WorkerStatus,
+    Activity, DeviceStatus, Draft, ExpertsStatus, LeftOutStatus, LinkSpeed, LinkStatus, ModelStatus, PlanStatus,
+    Progress, Rates, StageStatus, Status, VERSION, WorkerStatus,
     engine::Parts,
     fleet::{Member, Path, availability_name},
     lock,
@@ -71,7 +71,14 @@ pub(crate) fn plan_status(Draft { plan, cluster }: &Draft, loads: &[Loaded]) -> 
     let stages = replicas.flat_map(|(index, replica)| replica.stages.iter().map(move |stage| (index, stage)));
     let stages = stages.enumerate().map(|(index, (replica, stage))| {
         let device = &cluster.devices[stage.device];
+        let experts = stage.hosted.as_ref().map(|hosted| ExpertsStatus {
+            device: cluster.devices[hosted.device].id.clone(),
+            layers: [hosted.layers.start, hosted.layers.end],
+            bytes: hosted.footprint.total().0,
+        });
+        let hosted = experts.as_ref().map_or(0, |experts| experts.bytes);
         StageStatus {
+            experts,
             replica,
             worker: device.worker.clone(),
             device: device.id.clone(),
@@ -80,7 +87,7 @@ pub(crate) fn plan_status(Draft { plan, cluster }: &Draft, loads: &[Loaded]) -> 
             layers: [stage.layers.start, stage.layers.end],
             bytes: stage.footprint.total().0,
             cache_bytes: stage.footprint.cache.0,
-            allocated: loads.get(index).map(|load| load.allocated),
+            allocated: loads.get(index).map(|load| load.allocated.saturating_sub(hosted)),
             fetched: loads.get(index).map(|load| load.fetched),
             work: None,
         }
@@ -102,13 +109,17 @@ pub(crate) fn plan_status(Draft { plan, cluster }: &Draft, loads: &[Loaded]) -> 
 fn worker_status(member: &Member, models: &[ModelStatus]) -> WorkerStatus {
     let device = |device: cluster::Device| {
         let stages = models.iter().flat_map(|model| &model.plan.stages);
-        let here = stages.filter(|stage| stage.worker == member.name && stage.device == device.id);
+        let loaded = stages.filter(|stage| stage.worker == member.name && stage.allocated.is_some());
+        let held = loaded.map(|stage| match &stage.experts {
+            Some(experts) if experts.device == device.id => experts.bytes,
+            _ => stage.allocated.filter(|_| stage.device == device.id).unwrap_or(0),
+        });
         let fastest =
             |rate: fn(&cluster::speed::Matmul) -> f64| device.speed.as_ref()?.matmul.iter().map(rate).reduce(f64::max);
         DeviceStatus {
             usable: device.unusable.is_none(),
             memory: device.limit,
-            allocated: here.filter_map(|stage| stage.allocated).sum(),
+            allocated: held.sum(),
             bandwidth: fastest(|matmul| matmul.bytes_per_second),
             matmul_rate: fastest(|matmul| matmul.ops_per_second),
             name: device.id,

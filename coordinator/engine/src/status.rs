@@ -93,9 +93,11 @@ pub struct StageStatus {
     pub description: String,
     /// Half open.
     pub layers: [usize; 2],
-    /// As planned: weights, cache and scratch.
+    /// On the device, as planned: weights, cache and scratch.
     pub bytes: u64,
     pub cache_bytes: u64,
+    #[serde(skip_serializing_if = "Option::is_none", default)]
+    pub experts: Option<ExpertsStatus>,
     /// As the worker reported after loading.
     #[serde(skip_serializing_if = "Option::is_none", default)]
     pub allocated: Option<u64>,
@@ -127,6 +129,23 @@ pub struct HopStatus {
     pub bytes: u64,
     /// What steps as large as the last ones take at that speed.
     pub step_seconds: Option<f64>,
+}
+
+impl StageStatus {
+    /// With those of its experts.
+    pub fn total_bytes(&self) -> u64 {
+        self.bytes + self.experts.as_ref().map_or(0, |experts| experts.bytes)
+    }
+}
+
+/// The experts of a stage that are on its worker's CPU.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ExpertsStatus {
+    pub device: String,
+    /// Half open.
+    pub layers: [usize; 2],
+    /// As planned, beside the stage's own.
+    pub bytes: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -193,7 +193,7 @@ fn hindrance(member: &Member, ops: &BTreeSet<&str>) -> Option<String> {
     Some(format!("runs Baton {}, which lacks the op `{lacking}`", member.hello.version))
 }
 
-/// The memory of one stage of a model.
+/// The memory of one stage of a model on one device.
 struct Claim {
     site: Site,
     planned: Bytes,
@@ -204,13 +204,13 @@ struct Claim {
 fn claims(records: &[Arc<Record>]) -> Vec<Claim> {
     let mut claims = Vec::new();
     for live in records.iter().map(|record| lock(&record.live)) {
-        for (stage, site) in live.placement.stages() {
-            let planned = stage.footprint.total();
-            let resident = match live.placement.draft.cluster.devices[stage.device].kind {
+        for (device, footprint) in live.placement.draft.plan.stages().flat_map(baton_planner::Stage::footprints) {
+            let (site, planned) = (&live.placement.sites[device], footprint.total());
+            let resident = match live.placement.draft.cluster.devices[device].kind {
                 _ if live.loads.is_empty() => Bytes(0),
                 // The system gives a process memory only as it is touched.
                 DeviceKind::Cpu | DeviceKind::Reference => {
-                    planned.saturating_sub(Bytes((stage.footprint.cache.0 as f64 * (1.0 - live.touched)) as u64))
+                    planned.saturating_sub(Bytes((footprint.cache.0 as f64 * (1.0 - live.touched)) as u64))
                 }
                 DeviceKind::Vulkan | DeviceKind::Hip => planned,
             };

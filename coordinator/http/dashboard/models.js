@@ -129,7 +129,8 @@ function drawPipeline(model, stages, status, loads) {
  * @param {number} load
  * @param {boolean} isSlowest
  */
-function drawStage({ worker, device, description, layers: [first, end], bytes, work }, index, memory, load, isSlowest) {
+function drawStage(stage, index, memory, load, isSlowest) {
+  const { worker, device, description, layers: [first, end], bytes, experts, work } = stage;
   const layers = end - first === 1 ? `Layer ${first}` : `Layers ${first}–${end - 1}`;
   const step = work?.step_seconds ? `${duration(work.step_seconds)} a step` : "";
   return element(
@@ -140,6 +141,7 @@ function drawStage({ worker, device, description, layers: [first, end], bytes, w
     element("div", { class: "heading" }, element("strong", {}, layers), element("span", {}, step)),
     memory ? gauge("Memory", `${size(bytes)} of ${size(memory)}`, bytes / memory) : gauge("Memory", size(bytes), 0),
     gauge("Load", percent(load), load),
+    experts && quiet(`${size(experts.bytes)} of experts on ${experts.device}`),
   );
 }
 

@@ -48,6 +48,7 @@ export interface Stage {
   description: string;
   layers: [number, number];
   bytes: number;
+  experts?: { device: string; bytes: number };
   work?: { busy_seconds: number; step_seconds: number | null; onward: Hop | null };
 }
 

@@ -1,12 +1,13 @@
 //! Sizes and times chains from their stages' real graphs.
 
-use baton_ir::{Capacity, sizing};
+use baton_ir::Capacity;
 
 use crate::{
-    Bottleneck, Cluster, PlanError, Replica, Speed, Stage, StageCost, Wish,
+    Bottleneck, Cluster, Hosted, PlanError, Replica, Speed, Stage, StageCost, Wish,
     graphs::{Graphs, output_width},
+    memory::footprints,
     objective::{Leg, Objective, Route, joint_cost},
-    plan::{Chain, Piece},
+    plan::{Chain, Host, Piece},
 };
 
 pub(crate) struct Assembly<'a> {
@@ -22,8 +23,8 @@ impl Assembly<'_> {
         let speeds = self.cluster.planning_speeds();
         let cost = |chain: &Chain| {
             let objective = self.objective(chain);
-            let route = self.route(chain, chain.iter().map(|piece| &speeds[piece.device]))?;
-            Ok(objective.cost(objective.load(&route)))
+            let route = self.route(chain, |device| Some(&speeds[device]))?;
+            Ok(route.map_or(f64::INFINITY, |route| objective.cost(objective.load(&route))))
         };
         Ok(joint_cost(self.chains.iter().map(cost).collect::<Result<Vec<_>, PlanError>>()?))
     }
@@ -38,8 +39,7 @@ impl Assembly<'_> {
 
     fn replica(&self, chain: &Chain, capacity: &Capacity) -> Result<Replica, PlanError> {
         let objective = self.objective(chain);
-        let speeds: Option<Vec<_>> = chain.iter().map(|piece| self.cluster.devices[piece.device].measured()).collect();
-        let route = speeds.map(|speeds| self.route(chain, speeds.into_iter())).transpose()?;
+        let route = self.route(chain, |device| self.cluster.devices[device].measured())?;
         Ok(Replica {
             stages: chain.iter().map(|piece| self.stage(piece, capacity, &objective)).collect::<Result<_, _>>()?,
             predicted: route.as_ref().map(|route| objective.rates(route)),
@@ -48,29 +48,50 @@ impl Assembly<'_> {
     }
 
     fn stage(&self, piece: &Piece, capacity: &Capacity, objective: &Objective) -> Result<Stage, PlanError> {
-        let device = &self.cluster.devices[piece.device];
-        let graph = self.graphs.of(piece.layers.clone())?;
-        let cost = device.measured().map(|speed| StageCost::new(&graph, piece.layers.len(), speed));
+        let footprints = footprints(self.graphs, self.cluster, piece, capacity)?;
+        let [footprint, on_host] = footprints.map_err(PlanError::Unsupported)?;
+        let (layers, blocks) = (piece.hosted_layers(), self.graphs.blocks(piece.hosted_layers())?);
+        let cost = self.stage_cost(piece, |device| self.cluster.devices[device].measured())?;
         Ok(Stage {
             device: piece.device,
             layers: piece.layers.clone(),
-            footprint: sizing::Footprint::of(&sizing::buffers(&graph, capacity, &device.layout)),
+            footprint,
+            hosted: piece.host.map(|host| Hosted { device: host.device, layers, blocks, footprint: on_host }),
             decode_seconds: cost.as_ref().map(|cost| cost.seconds(objective.shallow_step())),
             prefill_seconds: cost.as_ref().map(|cost| cost.seconds(objective.chunk) / objective.chunk.rows),
             cost,
         })
     }
 
-    fn route<'s>(&self, chain: &Chain, speeds: impl Iterator<Item = &'s Speed>) -> Result<Route, PlanError> {
+    /// `None` if a device has no speed.
+    fn stage_cost<'s>(
+        &self,
+        piece: &Piece,
+        speed: impl Fn(usize) -> Option<&'s Speed>,
+    ) -> Result<Option<StageCost>, PlanError> {
+        let (graph, layers) = (self.graphs.of(piece.layers.clone())?, piece.layers.len());
+        let blocks = self.graphs.blocks(piece.hosted_layers())?;
+        Ok(speed(piece.device).and_then(|own| match piece.host {
+            Some(host) => Some(StageCost::with_host(&graph, layers, own, speed(host.device)?, blocks)),
+            None => Some(StageCost::new(&graph, layers, own)),
+        }))
+    }
+
+    fn route<'s>(&self, chain: &Chain, speed: impl Fn(usize) -> Option<&'s Speed>) -> Result<Option<Route>, PlanError> {
         let mut legs = Vec::new();
-        for (index, (piece, speed)) in chain.iter().zip(speeds).enumerate() {
-            let graph = self.graphs.of(piece.layers.clone())?;
-            let link = chain.get(index + 1).map(|next| self.cluster.device_link(piece.device, next.device));
-            let onward = link.map(|link| (link, output_width(&graph)));
-            legs.push(Leg { cost: StageCost::new(&graph, piece.layers.len(), speed), onward });
+        for (index, piece) in chain.iter().enumerate() {
+            let Some(cost) = self.stage_cost(piece, &speed)? else { return Ok(None) };
+            let width = output_width(&*self.graphs.of(piece.layers.clone())?);
+            let onward = chain.get(index + 1).map(|next| (self.cluster.device_link(piece.device, next.device), width));
+            legs.push(Leg { cost, onward });
         }
+        let work_of = |host: Host| {
+            let users = chain.iter().zip(&legs).filter(|(piece, _)| piece.uses(host.device));
+            users.map(|(_, leg)| leg.cost.hosted().unwrap_or(&leg.cost).clone()).collect()
+        };
+        let hosts = chain.iter().filter_map(|piece| piece.host).map(work_of).collect();
         let end = |index: usize| self.cluster.coordinator_link(&self.cluster.devices[chain[index].device].worker);
-        Ok(Route { legs, ends: [end(0), end(chain.len() - 1)] })
+        Ok(Some(Route { legs, hosts, ends: [end(0), end(chain.len() - 1)] }))
     }
 }
 

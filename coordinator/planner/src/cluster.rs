@@ -189,10 +189,12 @@ impl Cluster {
     /// Whether these amounts, each on its device, stay within every limit and pool.
     pub(crate) fn holds(&self, amounts: impl IntoIterator<Item = (usize, Bytes)>) -> bool {
         let mut taken = vec![Bytes(0); self.pools.len()];
+        let mut held = vec![Bytes(0); self.devices.len()];
         amounts.into_iter().all(|(device, bytes)| {
             let Device { pool, limit, .. } = self.devices[device];
             taken[pool] += bytes;
-            bytes != Bytes::MAX && bytes <= limit && taken[pool] <= self.pools[pool].free
+            held[device] += bytes;
+            bytes != Bytes::MAX && held[device] <= limit && taken[pool] <= self.pools[pool].free
         })
     }
 

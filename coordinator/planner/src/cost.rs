@@ -1,11 +1,16 @@
 //! How long a device takes over one step of a graph.
 
-use baton_ir::{Batch, DType, Graph, GroupId, Op, Rows, State, StateKind, Weight};
+use baton_ir::{Batch, DType, Graph, GroupId, Op, Rows, State, StateKind, Value, Weight};
 
-use crate::{MatmulSpeed, Speed};
+use crate::{MatmulSpeed, Speed, segments::expert_blocks};
 
 /// For each element of a recurrent state and each row: it decays, gains a product and is read out.
 const RECURRENT_OPS: usize = 6;
+/// An estimate of how long a card takes to stop for a block of experts on the CPU, and to start again.
+const HANDOVER_SECONDS: f64 = 100e-6;
+/// And of the bus between them, which each row crosses twice each way: the experts' own, and the residual.
+const BUS_BYTES_PER_SECOND: f64 = 6e9;
+const CROSSINGS: usize = 4;
 
 /// The size of a step. Its figures are real numbers because the planner works with average steps.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -58,6 +63,9 @@ pub struct StageCost {
     /// By group.
     states: Vec<(StateKind, States)>,
     overhead_seconds: f64,
+    bus_seconds_per_row: f64,
+    /// The CPU's part, where it runs experts for a card.
+    hosted: Option<Box<StageCost>>,
 }
 
 /// The matmuls of one block type and share on the same rows. They all turn from memory-bound to compute-bound at the same
@@ -107,48 +115,78 @@ impl States {
 
 impl StageCost {
     pub(crate) fn new(graph: &Graph, layers: usize, speed: &Speed) -> StageCost {
-        let mut cost = StageCost {
-            matmuls: Vec::new(),
-            states: graph.groups.iter().map(|&kind| (kind, States::default())).collect(),
-            overhead_seconds: layers as f64 * speed.layer_seconds,
-        };
-        for (value, op) in graph.nodes() {
-            match *op {
-                Op::Matmul { weight, .. } => cost.add_matmul(graph.weight(weight), graph.shape(value).rows, 1.0, speed),
-                Op::ExpertMatmul { weight, .. } => {
-                    let (shape, weight) = (graph.shape(value), graph.weight(weight));
-                    cost.add_matmul(weight, shape.rows, shape.width as f64 / weight.rows as f64, speed);
-                }
-                Op::Attention { q, state, .. } => {
-                    let (state, ops) = (graph.state(state), 2 * (graph.shape(q).width + graph.shape(value).width));
-                    cost.add_state(state.group, read_bytes(state), ops, speed);
-                }
-                Op::Convolve { state, .. } | Op::DeltaRule { state, .. } | Op::Scan { state, .. } => {
-                    let state = graph.recurrence(state);
-                    let read_and_written = 2 * state.len * size_of::<f32>();
-                    cost.add_state(state.group, read_and_written, RECURRENT_OPS * state.len, speed);
-                }
-                // These touch a few rows, which the layer's overhead covers. No wildcard: a new op must be priced.
-                Op::Input { .. }
-                | Op::Embed { .. }
-                | Op::RmsNorm { .. }
-                | Op::Rotary { .. }
-                | Op::Gated { .. }
-                | Op::Add { .. }
-                | Op::SelectRows { .. }
-                | Op::Map { .. }
-                | Op::Slice { .. }
-                | Op::Route { .. }
-                | Op::Combine { .. } => {}
-            }
-        }
+        let mut cost = StageCost::overhead(graph, layers, speed);
+        graph.nodes().for_each(|(value, op)| cost.add(graph, value, op, speed));
         cost
+    }
+
+    /// With the first `blocks` blocks of experts on a host.
+    pub(crate) fn with_host(graph: &Graph, layers: usize, speed: &Speed, host: &Speed, blocks: usize) -> StageCost {
+        let (mut cost, mut hosted) =
+            (StageCost::overhead(graph, layers, speed), StageCost::overhead(graph, blocks, host));
+        let mut is_hosted = vec![false; graph.ops.len()];
+        for block in expert_blocks(graph).into_iter().take(blocks) {
+            let row_bytes = graph.shape(Value(block.end - 1)).width * size_of::<f32>();
+            cost.overhead_seconds += HANDOVER_SECONDS;
+            cost.bus_seconds_per_row += (CROSSINGS * row_bytes) as f64 / BUS_BYTES_PER_SECOND;
+            is_hosted[block].fill(true);
+        }
+        for (value, op) in graph.nodes() {
+            if is_hosted[value.0] { hosted.add(graph, value, op, host) } else { cost.add(graph, value, op, speed) }
+        }
+        StageCost { hosted: Some(Box::new(hosted)), ..cost }
+    }
+
+    pub(crate) fn hosted(&self) -> Option<&StageCost> {
+        self.hosted.as_deref()
     }
 
     pub fn seconds(&self, step: Step) -> f64 {
         let matmuls: f64 = self.matmuls.iter().map(|matmuls| matmuls.seconds(step)).sum();
         let states: f64 = self.states.iter().map(|(kind, states)| states.seconds(*kind, step)).sum();
-        matmuls + states + self.overhead_seconds
+        let hosted = self.hosted().map_or(0.0, |hosted| hosted.seconds(step));
+        matmuls + states + hosted + self.overhead_seconds + step.rows * self.bus_seconds_per_row
+    }
+
+    fn overhead(graph: &Graph, layers: usize, speed: &Speed) -> StageCost {
+        StageCost {
+            matmuls: Vec::new(),
+            states: graph.groups.iter().map(|&kind| (kind, States::default())).collect(),
+            overhead_seconds: layers as f64 * speed.layer_seconds,
+            bus_seconds_per_row: 0.0,
+            hosted: None,
+        }
+    }
+
+    fn add(&mut self, graph: &Graph, value: Value, op: &Op, speed: &Speed) {
+        match *op {
+            Op::Matmul { weight, .. } => self.add_matmul(graph.weight(weight), graph.shape(value).rows, 1.0, speed),
+            Op::ExpertMatmul { weight, .. } => {
+                let (shape, weight) = (graph.shape(value), graph.weight(weight));
+                self.add_matmul(weight, shape.rows, shape.width as f64 / weight.rows as f64, speed);
+            }
+            Op::Attention { q, state, .. } => {
+                let (state, ops) = (graph.state(state), 2 * (graph.shape(q).width + graph.shape(value).width));
+                self.add_state(state.group, read_bytes(state), ops, speed);
+            }
+            Op::Convolve { state, .. } | Op::DeltaRule { state, .. } | Op::Scan { state, .. } => {
+                let state = graph.recurrence(state);
+                let read_and_written = 2 * state.len * size_of::<f32>();
+                self.add_state(state.group, read_and_written, RECURRENT_OPS * state.len, speed);
+            }
+            // These touch a few rows, which the layer's overhead covers. No wildcard: a new op must be priced.
+            Op::Input { .. }
+            | Op::Embed { .. }
+            | Op::RmsNorm { .. }
+            | Op::Rotary { .. }
+            | Op::Gated { .. }
+            | Op::Add { .. }
+            | Op::SelectRows { .. }
+            | Op::Map { .. }
+            | Op::Slice { .. }
+            | Op::Route { .. }
+            | Op::Combine { .. } => {}
+        }
     }
 
     fn add_state(&mut self, group: GroupId, bytes: usize, ops: usize, speed: &Speed) {

@@ -14,7 +14,7 @@ use crate::{
 const CLEARLY_SLOWER: f64 = 1.1;
 
 pub(crate) fn left_out(placer: &Placer, assembly: &Assembly, capacity: &Capacity) -> Result<Vec<LeftOut>, PlanError> {
-    let is_unused = |&device: &usize| assembly.chains.iter().flatten().all(|piece| piece.device != device);
+    let is_unused = |&device: &usize| assembly.chains.iter().flatten().all(|piece| !piece.uses(device));
     let explain = |device: usize| {
         let reason = match &placer.choice {
             Choice::Fixed(_) => "--split gives it no layers".to_owned(),

@@ -3,6 +3,7 @@
 //! Internal to Baton: nothing here is a stable interface.
 
 mod assemble;
+mod bisect;
 mod cluster;
 mod cluster_file;
 mod cost;
@@ -10,6 +11,7 @@ mod drift;
 mod error;
 mod figures;
 mod graphs;
+mod hosting;
 mod left_out;
 mod memory;
 mod objective;
@@ -24,6 +26,7 @@ mod render;
 mod replanner;
 mod replicas;
 mod search;
+mod segments;
 mod wish;
 
 pub use cluster::{Cluster, Device, Link, MatmulSpeed, Pool, Speed};
@@ -33,9 +36,10 @@ pub use drift::Drift;
 pub use error::{PlanError, Shortfall};
 pub use objective::SMALLEST_CHUNK;
 pub use outline::{Outline, revive};
-pub use plan::{Bottleneck, LeftOut, Plan, Rates, Replica, Stage};
+pub use plan::{Bottleneck, Hosted, LeftOut, Plan, Rates, Replica, Stage};
 pub use planning::{plan, recost};
 pub use pools::window_pages;
 pub use render::render;
 pub use replanner::{Proposal, Replanner, Verdict};
-pub use wish::{Goal, Model, Wish};
+pub use segments::segments;
+pub use wish::{Experts, Goal, Model, Wish};

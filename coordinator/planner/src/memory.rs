@@ -10,10 +10,14 @@ use baton_ir::{
     sizing::{self, Buffer, Footprint, Layout, Role},
 };
 
-use crate::{Cluster, graphs::Graphs, profile::Profile};
+use crate::{Cluster, PlanError, graphs::Graphs, plan::Piece, profile::Profile};
+
+/// The first segment of each of a stage's devices.
+const CARD: usize = 0;
+const HOST: usize = 1;
 
 /// Why a device cannot run a graph however much memory it has.
-pub(crate) fn obstacle(graph: &Graph, buffers: &[Buffer], layout: &Layout) -> Option<String> {
+fn obstacle(graph: &Graph, buffers: &[Buffer], layout: &Layout) -> Option<String> {
     buffers.iter().find_map(|buffer| {
         let (what, way_out) = match buffer.role {
             Role::Matrix(id) if layout.block_bytes(graph.weight(id).dtype).is_none() => {
@@ -32,6 +36,38 @@ pub(crate) fn obstacle(graph: &Graph, buffers: &[Buffer], layout: &Layout) -> Op
             format!("its largest buffer is {}, and {what} takes {}{way_out}", layout.largest_buffer, buffer.bytes)
         })
     })
+}
+
+/// What a piece takes on its device and on its host, by its real graphs, or why one of them cannot run it.
+pub(crate) fn footprints(
+    graphs: &Graphs,
+    cluster: &Cluster,
+    piece: &Piece,
+    capacity: &Capacity,
+) -> Result<Result<[Footprint; 2], String>, PlanError> {
+    let layout = |device: usize| &cluster.devices[device].layout;
+    let Some(host) = piece.host else {
+        let own = footprint([&*graphs.of(piece.layers.clone())?], capacity, layout(piece.device));
+        return Ok(own.map(|own| [own, Footprint::default()]));
+    };
+    let segments = graphs.segments(piece.layers.clone(), graphs.blocks(piece.hosted_layers())?)?;
+    let side = |side, device| footprint(segments.iter().skip(side).step_by(2), capacity, layout(device));
+    Ok(side(CARD, piece.device).and_then(|own| Ok([own, side(HOST, host.device)?])))
+}
+
+/// Of graphs that are loaded one by one.
+fn footprint<'a>(
+    graphs: impl IntoIterator<Item = &'a Graph>,
+    capacity: &Capacity,
+    layout: &Layout,
+) -> Result<Footprint, String> {
+    let mut all = Vec::new();
+    for graph in graphs {
+        let buffers = sizing::buffers(graph, capacity, layout);
+        obstacle(graph, &buffers, layout).map_or(Ok(()), Err)?;
+        all.extend(buffers);
+    }
+    Ok(Footprint::of(&all))
 }
 
 pub(crate) struct Memory<'a> {
@@ -53,6 +89,8 @@ struct Sizes {
     clear_until: Vec<usize>,
     /// By outline.
     scratch: Vec<OnceCell<Bytes>>,
+    /// For the card and for the host: all that the layers before each take, if each is cut around its experts.
+    cut_before: [OnceCell<Vec<u128>>; 2],
 }
 
 impl<'a> Memory<'a> {
@@ -70,13 +108,40 @@ impl<'a> Memory<'a> {
     }
 
     /// `Bytes::MAX` if the device cannot run these layers at all.
-    pub fn bytes(&self, device: usize, layers: &Range<usize>) -> Bytes {
+    fn bytes(&self, device: usize, layers: &Range<usize>) -> Bytes {
         let sizes = &self.sizes[self.sizes_of_device[device]];
         if layers.end > sizes.clear_until[layers.start] {
             return Bytes::MAX;
         }
         let scratch = sizes.scratch[self.profile.outline(layers)].get_or_init(|| self.scratch(layers, &sizes.layout));
         sizes.held(layers) + *scratch
+    }
+
+    /// What a piece takes on each device. With a host, that is a little too much for the card, whose segments reach
+    /// from one layer into the next.
+    pub fn amounts(&self, piece: &Piece) -> impl Iterator<Item = (usize, Bytes)> + use<> {
+        let hosted = piece.hosted_layers();
+        let rest = hosted.end..piece.layers.end;
+        let mut own = if rest.is_empty() { Bytes(0) } else { self.bytes(piece.device, &rest) };
+        own += piece.host.map_or(Bytes(0), |_| self.cut_bytes(CARD, piece.device, &hosted));
+        let host = piece.host.map(|host| (host.device, self.cut_bytes(HOST, host.device, &hosted)));
+        [(piece.device, own)].into_iter().chain(host)
+    }
+
+    fn cut_bytes(&self, side: usize, device: usize, layers: &Range<usize>) -> Bytes {
+        let sizes = &self.sizes[self.sizes_of_device[device]];
+        let of_layer = |layer: usize| {
+            let segments = self.graphs.segments(layer..layer + 1, usize::MAX).ok()?;
+            Some(footprint(segments.iter().skip(side).step_by(2), &self.capacity, &sizes.layout).ok()?.total())
+        };
+        let before = sizes.cut_before[side].get_or_init(|| {
+            let mut before = vec![0];
+            for layer in 0..self.profile.layers.len() {
+                before.push(before[layer] + u128::from(of_layer(layer).unwrap_or(Bytes::MAX).0));
+            }
+            before
+        });
+        u64::try_from(before[layers.end] - before[layers.start]).map_or(Bytes::MAX, Bytes)
     }
 
     /// For each start, the furthest end that fits in `room`.
@@ -93,8 +158,7 @@ impl<'a> Memory<'a> {
 
     fn scratch(&self, layers: &Range<usize>, layout: &Layout) -> Bytes {
         let Ok(graph) = self.graphs.of(layers.clone()) else { return Bytes::MAX };
-        let buffers = sizing::buffers(&graph, &self.capacity, layout);
-        if obstacle(&graph, &buffers, layout).is_some() { Bytes::MAX } else { Footprint::of(&buffers).scratch }
+        footprint([&*graph], &self.capacity, layout).map_or(Bytes::MAX, |footprint| footprint.scratch)
     }
 }
 
@@ -107,6 +171,7 @@ impl Sizes {
             shared: Vec::new(),
             clear_until: vec![count; count],
             scratch: vec![OnceCell::new(); profile.outline_count],
+            cut_before: Default::default(),
         };
         let mut last_user = HashMap::new();
         for (layer, graph) in profile.layers.iter().enumerate() {

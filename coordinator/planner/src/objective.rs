@@ -38,6 +38,8 @@ pub(crate) struct Route {
     pub legs: Vec<Leg>,
     /// From the coordinator to the first stage, and from the last back.
     pub ends: [Link; 2],
+    /// For each CPU that hosts experts, all its work, of which it does one part at a time.
+    pub hosts: Vec<Vec<StageCost>>,
 }
 
 /// A goal for one replica with a given number of stages.
@@ -123,6 +125,12 @@ impl Objective {
         }
     }
 
+    /// The load of work during which no other is done.
+    pub fn alone(&self, load: Load) -> Load {
+        let turns = if self.goal == Goal::Latency { self.chunks } else { self.groups };
+        Load { path: load.path + (turns - 1.0) * load.pace, pace: 0.0, ..load }
+    }
+
     /// The path at which a chain of this pace reaches `cost`.
     pub fn longest_path(&self, cost: f64, pace: f64) -> f64 {
         match self.goal {
@@ -142,7 +150,9 @@ impl Objective {
     }
 
     pub fn load(&self, route: &Route) -> Load {
-        let ends = Load { path: route.ends.iter().map(|link| self.delay(*link)).sum(), ..Load::default() };
+        let paces = route.hosts.iter().map(|parts| parts.iter().map(|cost| self.stage(cost).pace).sum());
+        let path = route.ends.iter().map(|link| self.delay(*link)).sum();
+        let ends = Load { path, pace: paces.fold(0.0, f64::max), busy: 0.0 };
         route.legs.iter().fold(ends, |load, leg| {
             let hop = leg.onward.map(|(link, width)| self.hop(link, width)).unwrap_or_default();
             load.then(self.stage(&leg.cost)).then(hop)

@@ -24,13 +24,21 @@ struct NamedPiece {
     worker: String,
     device: String,
     layers: Range<usize>,
+    /// The layer before which the experts are on the CPU.
+    hosted_until: Option<usize>,
 }
 
 impl Plan {
     pub fn outline(&self, cluster: &Cluster) -> Outline {
         let piece = |stage: &Stage| {
             let device = &cluster.devices[stage.device];
-            NamedPiece { worker: device.worker.clone(), device: device.id.clone(), layers: stage.layers.clone() }
+            let hosted_until = stage.hosted.as_ref().map(|hosted| hosted.layers.end);
+            NamedPiece {
+                worker: device.worker.clone(),
+                device: device.id.clone(),
+                layers: stage.layers.clone(),
+                hosted_until,
+            }
         };
         let chain = |replica: &Replica| replica.stages.iter().map(piece).collect();
         let replicas = self.replicas.iter().map(chain).collect();
@@ -51,13 +59,17 @@ pub fn revive(model: &Model, cluster: &Cluster, wish: &Wish, outline: &Outline) 
 
 fn chain(model: &Model, cluster: &Cluster, pieces: &[NamedPiece]) -> Option<Chain> {
     let (mut chain, mut next_layer) = (Chain::new(), 0);
-    for NamedPiece { worker, device, layers } in pieces {
+    for NamedPiece { worker, device, layers, hosted_until } in pieces {
         let device = cluster.devices.iter().position(|known| known.worker == *worker && known.id == *device)?;
         if layers.start != next_layer || layers.is_empty() {
             return None;
         }
         next_layer = layers.end;
-        chain.push(Piece { device, layers: layers.clone() });
+        let piece = Piece::new(device, layers.clone());
+        chain.push(match *hosted_until {
+            Some(until) => piece.hosted_by(cluster.host_of(device)?, until.min(layers.end)),
+            None => piece,
+        });
     }
     (next_layer == model.layers).then_some(chain)
 }

@@ -1,16 +1,19 @@
 //! Places a model's layers for a given size of cache: by search, or as they must go where there is no choice.
 
-use baton_ir::{Bytes, Capacity, DType, StateKind, sizing};
+use baton_ir::{Bytes, Capacity, DType, StateKind};
 
 use crate::{
-    Cluster, Model, PlanError, Wish,
+    Cluster, Experts, Model, PlanError, Wish,
+    assemble::Assembly,
+    bisect::first_of,
     graphs::Graphs,
-    memory::{Memory, obstacle},
+    hosting::Hosting,
+    memory::{Memory, footprints},
     plan::{Chain, Piece},
     pools::CacheSize,
     profile::Profile,
     replicas,
-    search::{EXACT_DEVICES, Problem},
+    search::{EXACT_DEVICES, FINE_DEVICES, Problem},
 };
 
 pub(crate) struct Placer<'a> {
@@ -31,7 +34,7 @@ impl<'a> Placer<'a> {
         let choice = match &wish.split {
             Some(split) => Choice::Fixed(chain_of(split)),
             None if cluster.devices.len() == 1 => Choice::Fixed(chain_of(&[model.layers])),
-            None => Choice::Open(Profile::new(&graphs, &cluster.planning_speeds())?),
+            None => Choice::Open(Profile::new(&graphs, cluster)?),
         };
         Ok(Placer { graphs, wish, choice })
     }
@@ -51,22 +54,34 @@ impl<'a> Placer<'a> {
 
     /// The best replicas, or `None` if nothing fits.
     pub fn place(&self, cluster: &Cluster, size: CacheSize) -> Result<Option<Vec<Chain>>, PlanError> {
-        let chains = match &self.choice {
-            Choice::Fixed(chain) => Some(vec![chain.clone()]),
-            Choice::Open(profile) => self.search(profile, cluster, size, replicas::arrange)?,
+        let profile = match &self.choice {
+            Choice::Fixed(chain) => return self.settle(cluster, vec![chain.clone()], size),
+            Choice::Open(profile) => profile,
         };
-        match chains {
-            Some(chains) if self.holds(cluster, &chains, size)? => Ok(Some(chains)),
-            _ => Ok(None),
+        let mut best: Option<(Vec<Chain>, f64)> = None;
+        for hosting in self.hostings(profile, cluster) {
+            if let Some(found) = self.search(profile, cluster, &hosting, size, replicas::arrange)?
+                && let Some(chains) = self.settle(cluster, found, size)?
+                && let cost = self.cost(cluster, &chains, size.context)?
+                // The simpler plan wins a near tie, and always where the experts must go to the CPU.
+                && best.as_ref().is_none_or(|(_, least)| cost * hosting.margin() < *least && self.wish.experts != Experts::Cpu)
+            {
+                best = Some((chains, cost));
+            }
         }
+        Ok(best.map(|(chains, _)| chains))
     }
 
     /// Whether anything fits, which is quicker to tell than what is best.
     pub fn fits(&self, cluster: &Cluster, size: CacheSize) -> Result<bool, PlanError> {
-        match &self.choice {
-            Choice::Fixed(chain) => self.holds(cluster, std::slice::from_ref(chain), size),
-            Choice::Open(profile) => self.search(profile, cluster, size, |problem| problem.is_feasible()),
-        }
+        let Choice::Open(profile) = &self.choice else { return Ok(self.place(cluster, size)?.is_some()) };
+        self.hostings(profile, cluster).iter().try_fold(false, |fits, hosting| {
+            Ok(fits || self.search(profile, cluster, hosting, size, |problem| problem.is_feasible())?)
+        })
+    }
+
+    pub fn cost(&self, cluster: &Cluster, chains: &[Chain], context: usize) -> Result<f64, PlanError> {
+        Assembly { graphs: &self.graphs, cluster, wish: self.wish, chains, context }.cost()
     }
 
     /// Whether these replicas fit, by their stages' real graphs.
@@ -74,22 +89,58 @@ impl<'a> Placer<'a> {
         let capacity = self.capacity(size)?;
         let mut amounts = Vec::new();
         for piece in chains.iter().flatten() {
-            amounts.push((piece.device, self.need(cluster, piece, &capacity)?.unwrap_or(Bytes::MAX)));
+            let Ok([own, hosted]) = footprints(&self.graphs, cluster, piece, &capacity)? else { return Ok(false) };
+            amounts.push((piece.device, own.total()));
+            amounts.extend(piece.host.map(|host| (host.device, hosted.total())));
         }
         Ok(cluster.holds(amounts))
     }
 
-    /// The bytes that a piece takes, or why its device cannot run it.
+    /// The replicas with no more experts on CPUs than need be, if they fit.
+    fn settle(
+        &self,
+        cluster: &Cluster,
+        mut chains: Vec<Chain>,
+        size: CacheSize,
+    ) -> Result<Option<Vec<Chain>>, PlanError> {
+        let capacity = self.capacity(size)?;
+        for piece in chains.iter_mut().flatten() {
+            *piece = self.with_experts_placed(cluster, piece, &capacity)?;
+        }
+        Ok(self.holds(cluster, &chains, size)?.then_some(chains))
+    }
+
+    fn with_experts_placed(&self, cluster: &Cluster, piece: &Piece, capacity: &Capacity) -> Result<Piece, PlanError> {
+        let plain = Piece::new(piece.device, piece.layers.clone());
+        let Some(host) = cluster.host_of(piece.device).filter(|_| self.wish.experts != Experts::Card) else {
+            return Ok(plain);
+        };
+        let fits = |piece: &Piece| {
+            Ok(self.need(cluster, piece, capacity)?.is_ok_and(|need| need <= cluster.room(piece.device)))
+        };
+        if (self.wish.experts == Experts::Auto && fits(&plain)?) || self.graphs.blocks(piece.layers.clone())? == 0 {
+            return Ok(plain);
+        }
+        let hosting = |layers: usize| plain.hosted_by(host, piece.layers.start + layers);
+        Ok(hosting(match self.wish.experts {
+            Experts::Auto => first_of(piece.layers.len() - 1, |layers| fits(&hosting(layers)))?,
+            _ => piece.layers.len(),
+        }))
+    }
+
+    fn hostings(&self, profile: &Profile, cluster: &Cluster) -> Vec<Hosting> {
+        let has_hosts = profile.hosted_costs.iter().any(|costs| !costs.is_empty());
+        Hosting::options(cluster, if has_hosts { self.wish.experts } else { Experts::Card })
+    }
+
+    /// The bytes that a piece takes on its own device, or why it cannot run.
     pub fn need(
         &self,
         cluster: &Cluster,
         piece: &Piece,
         capacity: &Capacity,
     ) -> Result<Result<Bytes, String>, PlanError> {
-        let graph = self.graphs.of(piece.layers.clone())?;
-        let layout = &cluster.devices[piece.device].layout;
-        let buffers = sizing::buffers(&graph, capacity, layout);
-        Ok(obstacle(&graph, &buffers, layout).map_or_else(|| Ok(sizing::Footprint::of(&buffers).total()), Err))
+        Ok(footprints(&self.graphs, cluster, piece, capacity)?.map(|[own, _]| own.total()))
     }
 
     /// The least that any one layer takes on a device, or why it can run none.
@@ -99,7 +150,7 @@ impl<'a> Placer<'a> {
         device: usize,
         capacity: &Capacity,
     ) -> Result<Result<Bytes, String>, PlanError> {
-        let layer = |layer| self.need(cluster, &Piece { device, layers: layer..layer + 1 }, capacity);
+        let layer = |layer| self.need(cluster, &Piece::new(device, layer..layer + 1), capacity);
         // `Ok` sorts before `Err`.
         (1..self.graphs.model.layers).try_fold(layer(0)?, |least, index| Ok(least.min(layer(index)?)))
     }
@@ -108,20 +159,22 @@ impl<'a> Placer<'a> {
         &self,
         profile: &Profile,
         cluster: &Cluster,
+        hosting: &Hosting,
         size: CacheSize,
         solve: impl FnOnce(&Problem) -> T,
     ) -> Result<T, PlanError> {
         let memory = Memory::new(&self.graphs, profile, cluster, self.capacity(size)?);
-        let devices: Vec<usize> = (0..cluster.devices.len()).collect();
         Ok(solve(&Problem {
-            cluster,
+            cluster: &hosting.view(cluster),
+            hosting,
             profile,
             memory: &memory,
             wish: self.wish,
             context: size.context,
             replicas: 1,
-            devices: &devices,
-            exact: devices.len() <= EXACT_DEVICES,
+            devices: &hosting.devices,
+            // A card with a host makes each sweep dearer.
+            exact: hosting.devices.len() <= if hosting.is_plain() { EXACT_DEVICES } else { FINE_DEVICES },
         }))
     }
 }
@@ -130,7 +183,7 @@ fn chain_of(split: &[usize]) -> Chain {
     let mut end = 0;
     let piece = |(device, count): (usize, &usize)| {
         end += count;
-        Piece { device, layers: end - count..end }
+        Piece::new(device, end - count..end)
     };
     split.iter().enumerate().map(piece).collect()
 }

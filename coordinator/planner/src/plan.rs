@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use baton_ir::{Capacity, DType, StateKind, sizing::Footprint};
 
-use crate::{Goal, StageCost};
+use crate::{Goal, StageCost, Step};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Plan {
@@ -52,13 +52,45 @@ pub struct Stage {
     /// Its index in [`Cluster::devices`](crate::Cluster::devices).
     pub device: usize,
     pub layers: Range<usize>,
+    /// On that device.
     pub footprint: Footprint,
+    pub hosted: Option<Hosted>,
     /// Predicts any step. Like the two figures below, it is `None` if the device was not measured.
     pub cost: Option<StageCost>,
     /// Of one decode step at shallow depth.
     pub decode_seconds: Option<f64>,
     /// Of one token of a prompt.
     pub prefill_seconds: Option<f64>,
+}
+
+impl Stage {
+    /// The one that takes most of its time.
+    pub fn busiest_device(&self) -> usize {
+        let step = Step::decode(1.0, 1.0);
+        let host_leads =
+            |cost: &StageCost| cost.hosted().is_some_and(|host| 2.0 * host.seconds(step) > cost.seconds(step));
+        self.hosted
+            .as_ref()
+            .filter(|_| self.cost.as_ref().is_some_and(host_leads))
+            .map_or(self.device, |host| host.device)
+    }
+
+    /// What it takes on its device, and on that of its experts.
+    pub fn footprints(&self) -> impl Iterator<Item = (usize, Footprint)> {
+        let hosted = self.hosted.as_ref().map(|hosted| (hosted.device, hosted.footprint));
+        [(self.device, self.footprint)].into_iter().chain(hosted)
+    }
+}
+
+/// The experts of a stage that its worker's CPU holds and runs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Hosted {
+    pub device: usize,
+    /// The stage's first layers.
+    pub layers: Range<usize>,
+    /// The blocks of experts in them, for [`segments`](crate::segments).
+    pub blocks: usize,
+    pub footprint: Footprint,
 }
 
 /// Tokens a second.
@@ -90,6 +122,32 @@ pub struct LeftOut {
 pub(crate) struct Piece {
     pub device: usize,
     pub layers: Range<usize>,
+    pub host: Option<Host>,
+}
+
+/// The device that runs the experts of a piece's layers before `until`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Host {
+    pub device: usize,
+    pub until: usize,
+}
+
+impl Piece {
+    pub fn new(device: usize, layers: Range<usize>) -> Piece {
+        Piece { device, layers, host: None }
+    }
+
+    pub fn hosted_by(&self, device: usize, until: usize) -> Piece {
+        Piece { host: (until > self.layers.start).then_some(Host { device, until }), ..self.clone() }
+    }
+
+    pub fn hosted_layers(&self) -> Range<usize> {
+        self.layers.start..self.host.map_or(self.layers.start, |host| host.until)
+    }
+
+    pub fn uses(&self, device: usize) -> bool {
+        self.device == device || self.host.is_some_and(|host| host.device == device)
+    }
 }
 
 /// A replica before it is sized and timed.

@@ -1,15 +1,15 @@
 //! The planner's entry: checks the wish, and settles the context and the size of the pool.
 
-use baton_ir::PAGE_TOKENS;
+use baton_ir::{DeviceKind, PAGE_TOKENS};
 
 use crate::{
-    Cluster, Model, Plan, PlanError, Replica, Wish,
+    Cluster, Experts, Model, Plan, PlanError, Replica, Stage, Wish,
     assemble::Assembly,
     figures::counted,
     graphs::Graphs,
     left_out::left_out,
     placer::Placer,
-    plan::{Chain, Piece},
+    plan::{Chain, Host, Piece},
     pools::CacheSize,
     refusal::refusal,
     search::ROUNDING,
@@ -28,6 +28,7 @@ const MOST_TOKENS: usize = 1 << 30;
 pub fn plan(model: &Model, cluster: &Cluster, wish: &Wish) -> Result<Plan, PlanError> {
     check(model, cluster, wish)?;
     let placer = Placer::new(model, cluster, wish, wish.kv)?;
+    check_hosts(&placer, cluster)?;
     let (mut size, mut chains) = settle_context(&placer, cluster)?;
     if wish.cache_tokens.is_none() && wish.spare_cache {
         (size, chains) = grow_pool(&placer, cluster, size, chains)?;
@@ -61,11 +62,15 @@ pub(crate) fn finish(
 /// The cost of an existing plan at the cluster's present speeds, to compare with [`Plan::cost`] of a new one.
 /// The plan's devices must have kept their indices.
 pub fn recost(model: &Model, cluster: &Cluster, wish: &Wish, plan: &Plan) -> Result<f64, PlanError> {
-    if plan.stages().any(|stage| stage.device >= cluster.devices.len()) {
+    if plan.stages().flat_map(Stage::footprints).any(|(device, _)| device >= cluster.devices.len()) {
         return Err(PlanError::Invalid("the plan uses a device that the cluster does not have".into()));
     }
     let chain = |replica: &Replica| {
-        replica.stages.iter().map(|stage| Piece { device: stage.device, layers: stage.layers.clone() }).collect()
+        let piece = |stage: &Stage| {
+            let host = stage.hosted.as_ref().map(|hosted| Host { device: hosted.device, until: hosted.layers.end });
+            Piece { device: stage.device, layers: stage.layers.clone(), host }
+        };
+        replica.stages.iter().map(piece).collect()
     };
     let chains: Vec<Chain> = plan.replicas.iter().map(chain).collect();
     let graphs = Graphs::new(model, plan.kv);
@@ -106,7 +111,7 @@ fn grow_pool(
     let context = size.context;
     let spare = context.min(LARGEST_GROWN_POOL.saturating_sub(context));
     let grown = |steps: usize| CacheSize { context, tokens: context + spare * steps / POOL_STEPS };
-    let cost = |chains| Assembly { graphs: &placer.graphs, cluster, wish: placer.wish, chains, context }.cost();
+    let cost = |chains| placer.cost(cluster, chains, context);
     let double = grown(POOL_STEPS);
     if placer.holds(cluster, &chains, double)? {
         return Ok((double, chains));
@@ -165,6 +170,21 @@ pub(crate) fn check(model: &Model, cluster: &Cluster, wish: &Wish) -> Result<(),
         )),
         None => Ok(()),
     }
+}
+
+fn check_hosts(placer: &Placer, cluster: &Cluster) -> Result<(), PlanError> {
+    let card = cluster.devices.iter().find(|device| device.kind != DeviceKind::Cpu);
+    if let Some(card) = card.filter(|_| placer.wish.experts == Experts::Cpu)
+        && (0..cluster.devices.len()).all(|device| cluster.host_of(device).is_none())
+        && placer.graphs.blocks(0..placer.graphs.model.layers)? > 0
+    {
+        return Err(PlanError::Unsupported(format!(
+            "--experts cpu needs a CPU in the same worker as {}\n\
+             help: add `cpu` to that worker's --device, or leave --experts out",
+            card.label()
+        )));
+    }
+    Ok(())
 }
 
 fn check_split(model: &Model, cluster: &Cluster, split: &[usize]) -> Result<(), String> {

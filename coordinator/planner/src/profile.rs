@@ -5,7 +5,7 @@ use std::{collections::HashMap, ops::Range, rc::Rc};
 use baton_ir::Graph;
 
 use crate::{
-    PlanError, Speed, StageCost,
+    Cluster, PlanError, StageCost,
     graphs::{Graphs, output_width},
 };
 
@@ -19,20 +19,30 @@ pub(crate) struct Profile {
     pub widths: Vec<usize>,
     /// By device and layer.
     pub costs: Vec<Vec<StageCost>>,
+    /// The same with the experts on the device's host. Empty without a host, or experts.
+    pub hosted_costs: Vec<Vec<StageCost>>,
     /// The outline of each range, by its start and its length less one.
     outlines: Vec<Vec<usize>>,
     pub outline_count: usize,
 }
 
 impl Profile {
-    pub fn new(graphs: &Graphs, speeds: &[Speed]) -> Result<Profile, PlanError> {
+    pub fn new(graphs: &Graphs, cluster: &Cluster) -> Result<Profile, PlanError> {
         let layers = (0..graphs.model.layers).map(|layer| graphs.of(layer..layer + 1));
         let layers = layers.collect::<Result<Vec<_>, _>>()?;
         let costs_on = |speed| layers.iter().map(|graph| StageCost::new(graph, 1, speed)).collect();
+        let speeds = cluster.planning_speeds();
+        let blocks = (0..layers.len()).map(|layer| graphs.blocks(layer..layer + 1)).collect::<Result<Vec<_>, _>>()?;
+        let hosted_costs_on = |(device, speed)| {
+            let host = cluster.host_of(device).filter(|_| blocks.iter().any(|&count| count > 0))?;
+            let cost = |(graph, &blocks): (&Rc<Graph>, _)| StageCost::with_host(graph, 1, speed, &speeds[host], blocks);
+            Some(layers.iter().zip(&blocks).map(cost).collect())
+        };
         let (outlines, outline_count) = outlines(&layers);
         Ok(Profile {
             widths: layers.iter().map(|graph| output_width(graph)).collect(),
             costs: speeds.iter().map(costs_on).collect(),
+            hosted_costs: speeds.iter().enumerate().map(hosted_costs_on).map(Option::unwrap_or_default).collect(),
             layers,
             outlines,
             outline_count,

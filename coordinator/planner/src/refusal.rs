@@ -4,6 +4,7 @@ use baton_ir::{Bytes, DType, sizing};
 
 use crate::{
     Cluster, PlanError, Shortfall,
+    bisect::first_of,
     figures::{columns, layer_range},
     placer::{Choice, Placer},
     plan::{Chain, Piece},
@@ -43,7 +44,7 @@ fn needs(placer: &Placer, cluster: &Cluster, size: CacheSize) -> Result<Vec<(Pie
         Choice::Fixed(chain) => chain.clone(),
         Choice::Open(_) => {
             let roomiest = (0..cluster.devices.len()).rev().max_by_key(|&device| cluster.room(device));
-            vec![Piece { device: roomiest.unwrap_or(0), layers: 0..placer.graphs.model.layers }]
+            vec![Piece::new(roomiest.unwrap_or(0), 0..placer.graphs.model.layers)]
         }
     };
     let capacity = placer.capacity(size)?;
@@ -142,21 +143,11 @@ fn enlarged(cluster: &Cluster, devices: &[usize], more: Bytes) -> Cluster {
     cluster
 }
 
-/// The first of 1 to `most` that passes a test which all later ones pass too, or else `most + 1`.
-fn first_of(most: usize, passes: impl Fn(usize) -> Result<bool, PlanError>) -> Result<usize, PlanError> {
-    let (mut failing, mut passing) = (0, most + 1);
-    while passing - failing > 1 {
-        let middle = failing.midpoint(passing);
-        if passes(middle)? { passing = middle } else { failing = middle }
-    }
-    Ok(passing)
-}
-
 fn unsupported(placer: &Placer, cluster: &Cluster, size: CacheSize) -> Result<PlanError, PlanError> {
     let model = placer.graphs.model;
     let pieces = match &placer.choice {
         Choice::Fixed(chain) => chain.clone(),
-        Choice::Open(_) => (0..cluster.devices.len()).map(|device| Piece { device, layers: 0..model.layers }).collect(),
+        Choice::Open(_) => (0..cluster.devices.len()).map(|device| Piece::new(device, 0..model.layers)).collect(),
     };
     let capacity = placer.capacity(size)?;
     let mut rows = Vec::new();

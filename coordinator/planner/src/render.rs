@@ -1,5 +1,7 @@
 //! Draws a plan for a terminal.
 
+use std::collections::BTreeSet;
+
 use baton_ir::{Bytes, sizing::Footprint};
 
 use crate::{
@@ -29,11 +31,12 @@ pub fn render(plan: &Plan, cluster: &Cluster, width: usize) -> String {
             let speed = replica.predicted.map(|rates| format!(": {} tokens/s", rounded(rates.decode)));
             lines.push(format!("Replica {}{}", index + 1, speed.unwrap_or_default()));
         }
-        let headings: Vec<_> = replica.stages.iter().map(|stage| heading(stage, cluster)).collect();
-        for (stage, heading) in replica.stages.iter().zip(columns(&headings)) {
-            let (used, room) = (stage.footprint.total(), room(plan, stage, cluster));
+        let headings: Vec<_> = replica.stages.iter().flat_map(|stage| headings(stage, cluster)).collect();
+        for ((device, footprint), heading) in replica.stages.iter().flat_map(Stage::footprints).zip(columns(&headings))
+        {
+            let (used, room) = (footprint.total(), room(plan, device, footprint.total(), cluster));
             lines.push(format!("  {heading}"));
-            lines.push(format!("    {}  {used} of {room}", bar(&stage.footprint, room, bar_width)));
+            lines.push(format!("    {}  {used} of {room}", bar(&footprint, room, bar_width)));
         }
     }
     lines.push(String::new());
@@ -51,24 +54,37 @@ fn title(plan: &Plan) -> String {
         Goal::Latency => "latency",
         Goal::Throughput => "throughput",
     };
-    let devices = counted(plan.stages().count(), "device");
+    let used: BTreeSet<usize> = plan.stages().flat_map(Stage::footprints).map(|(device, _)| device).collect();
+    let devices = counted(used.len(), "device");
     let (context, tokens) = (plan.capacity.context, plan.cache_tokens);
     format!("{} on {devices}, for {goal}: context {context}, {} cache of {tokens} tokens", plan.model, plan.kv)
 }
 
-fn heading(stage: &Stage, cluster: &Cluster) -> Vec<String> {
-    let device = &cluster.devices[stage.device];
+/// One for each of the stage's footprints.
+fn headings(stage: &Stage, cluster: &Cluster) -> impl Iterator<Item = Vec<String>> {
+    let heading = |device: usize, what: String, time: Option<String>| {
+        let device = &cluster.devices[device];
+        vec![device.label(), device.description.clone(), what, time.unwrap_or_default()]
+    };
     let time = stage.decode_seconds.map(|seconds| format!("{} a step", duration(seconds)));
-    vec![device.label(), device.description.clone(), layer_range(&stage.layers), time.unwrap_or_default()]
+    let hosted = stage.hosted.as_ref();
+    let hosted =
+        hosted.map(|hosted| heading(hosted.device, format!("experts of {}", layer_range(&hosted.layers)), None));
+    [heading(stage.device, layer_range(&stage.layers), time)].into_iter().chain(hosted)
 }
 
-/// What the stage could have, beside the other stages in its pool.
-fn room(plan: &Plan, stage: &Stage, cluster: &Cluster) -> Bytes {
-    let device = &cluster.devices[stage.device];
-    let sharers = plan.stages().filter(|other| other.device != stage.device);
-    let sharers = sharers.filter(|other| cluster.devices[other.device].pool == device.pool);
-    let taken = sharers.map(|other| other.footprint.total()).sum();
-    device.limit.min(cluster.pools[device.pool].free.saturating_sub(taken))
+/// What a part of the plan that takes `used` on a device could have, beside the other parts there and in its pool.
+fn room(plan: &Plan, index: usize, used: Bytes, cluster: &Cluster) -> Bytes {
+    let device = &cluster.devices[index];
+    let others = |is_near: &dyn Fn(usize) -> bool| {
+        let near = plan.stages().flat_map(Stage::footprints).filter(|(other, _)| is_near(*other));
+        near.map(|(_, footprint)| footprint.total()).sum::<Bytes>().saturating_sub(used)
+    };
+    let in_pool = others(&|other| cluster.devices[other].pool == device.pool);
+    device
+        .limit
+        .saturating_sub(others(&|other| other == index))
+        .min(cluster.pools[device.pool].free.saturating_sub(in_pool))
 }
 
 fn bar(footprint: &Footprint, room: Bytes, width: usize) -> String {
@@ -83,7 +99,9 @@ fn bar(footprint: &Footprint, room: Bytes, width: usize) -> String {
 }
 
 fn legend(plan: &Plan) -> String {
-    let sum = |part: fn(&Footprint) -> Bytes| plan.stages().map(|stage| part(&stage.footprint)).sum::<Bytes>();
+    let sum = |part: fn(&Footprint) -> Bytes| {
+        plan.stages().flat_map(Stage::footprints).map(|(_, footprint)| part(&footprint)).sum::<Bytes>()
+    };
     let entries = [
         format!("{WEIGHTS} weights {}  ", sum(|footprint| footprint.weights)),
         format!("{CACHE} cache {}  ", sum(|footprint| footprint.cache)),

@@ -20,11 +20,14 @@ type Arrangement = (Vec<Chain>, f64);
 /// `whole` is the problem of one replica on all devices.
 pub(crate) fn arrange(whole: &Problem) -> Option<Vec<Chain>> {
     let single = whole.solve()?;
-    let bytes: Bytes = single.chain.iter().map(|piece| whole.memory.bytes(piece.device, &piece.layers)).sum();
+    let bytes: Bytes = single.chain.iter().flat_map(|piece| whole.memory.amounts(piece)).map(|(_, bytes)| bytes).sum();
     let mut arrangements = vec![(vec![single.chain], single.cost)];
-    let copies = whole.cluster.joint_room(whole.devices).0.div_ceil(bytes.0.max(1));
+    let all: Vec<usize> = (0..whole.cluster.devices.len()).collect();
+    let copies = whole.cluster.joint_room(&all).0.div_ceil(bytes.0.max(1));
     let copies = usize::try_from(copies).unwrap_or(usize::MAX);
-    let allowed = if whole.wish.goal == Goal::Throughput { whole.wish.max_replicas } else { 1 };
+    // Replicas that took turns at one CPU would not add up.
+    let are_apart = !whole.hosting.is_contended();
+    let allowed = if whole.wish.goal == Goal::Throughput && are_apart { whole.wish.max_replicas } else { 1 };
     let most = allowed.min(whole.wish.streams).min(whole.devices.len()).min(copies);
     for count in (2..=most).filter(|&count| count <= EVERY_COUNT || count.is_power_of_two() || count == most) {
         let (dealt, cut) = (dealt(whole, count), cut(whole, count));
@@ -46,9 +49,9 @@ fn solve_groups(whole: &Problem, groups: &[Vec<usize>]) -> Option<Arrangement> {
     for devices in groups {
         let exact = devices.len() <= EXACT_GROUP;
         let found = Problem { cluster: &cluster, replicas: groups.len(), devices, exact, ..*whole }.solve()?;
-        for piece in &found.chain {
-            let pool = &mut cluster.pools[whole.cluster.devices[piece.device].pool];
-            pool.free = pool.free.saturating_sub(whole.memory.bytes(piece.device, &piece.layers));
+        for (device, bytes) in found.chain.iter().flat_map(|piece| whole.memory.amounts(piece)) {
+            let pool = &mut cluster.pools[whole.cluster.devices[device].pool];
+            pool.free = pool.free.saturating_sub(bytes);
         }
         chains.push(found.chain);
         costs.push(found.cost);

@@ -33,6 +33,16 @@ pub enum Goal {
     Throughput,
 }
 
+/// Where the experts of a card's layers go.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Experts {
+    /// To its worker's CPU as far as that makes the model fit, or run faster.
+    #[default]
+    Auto,
+    Cpu,
+    Card,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Wish {
     pub goal: Goal,
@@ -53,6 +63,7 @@ pub struct Wish {
     /// The layers of each stage, on the devices in the order given.
     pub split: Option<Vec<usize>>,
     pub max_replicas: usize,
+    pub experts: Experts,
 }
 
 impl Default for Wish {
@@ -69,6 +80,7 @@ impl Default for Wish {
             selected: 1,
             split: None,
             max_replicas: 1,
+            experts: Experts::Auto,
         }
     }
 }

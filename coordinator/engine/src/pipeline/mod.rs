@@ -1,13 +1,14 @@
 //! A pipeline: one replica's stages, loaded on their workers and joined up.
 
 pub(crate) mod hashes;
+mod segments;
 mod supply;
 
 use std::{path::Path, sync::Arc};
 
 use baton_ir::{Capacity, Graph};
 use baton_proto::cluster::{
-    self, Fetch, Frame, Load, Loaded, Next, Segment, StageId, Unload, Wire, from_worker, next, to_worker,
+    self, Fetch, Frame, Load, Loaded, Next, StageId, Unload, Wire, from_worker, next, to_worker,
 };
 use baton_weights::Extents;
 use futures_util::future::{join_all, try_join_all};
@@ -26,6 +27,8 @@ pub(crate) struct StageSpec {
     pub member: Arc<Member>,
     pub device: String,
     pub graph: Arc<Graph>,
+    /// The device that runs the first so many blocks of its experts.
+    pub hosted: Option<(String, usize)>,
     /// For the worker's log.
     pub title: String,
 }
@@ -63,17 +66,13 @@ impl Pipeline {
     pub async fn load(&self, tensors: &Tensors<'_>, capacity: &Capacity, wire: Wire) -> Result<Vec<Loaded>> {
         let loads = self.stages.iter().zip(&self.nexts).enumerate().map(async |(index, (stage, next))| {
             let supply = tensors.supply(stage).await?;
-            let segment = Segment {
-                device: stage.device.clone(),
-                graph: Some((&*stage.graph).into()),
-                tensors: supply.sources.clone(),
-            };
+            let segments = stage.segments(&supply.sources)?;
             let exchange = stage.member.begin(|request| {
                 to_worker::Kind::Load(Load {
                     request,
                     stage: Some(StageId { epoch: self.epoch.0, index: index as u32 }),
                     title: stage.title.clone(),
-                    segments: vec![segment],
+                    segments,
                     capacity: Some(capacity.into()),
                     wire: wire.into(),
                     next: Some(*next),

@@ -138,7 +138,7 @@ impl Runner {
                 fixed_chunks: self.parts.config.settings.chunk.is_some(),
             });
             let watches = planned.stages.iter().map(|stage| Watch {
-                site: placement.sites[stage.device].clone(),
+                site: placement.sites[stage.busiest_device()].clone(),
                 cost: stage.cost.clone().filter(|_| self.parts.config.role == Role::Server),
                 drift: Drift::default(),
             });

@@ -94,7 +94,7 @@ fn residence(status: &ModelStatus) -> Value {
     let on_gpus = stages.iter().filter(|stage| !matches!(&*stage.backend, "cpu" | "reference"));
     let expires = status.expires.and_then(|seconds| Timestamp::from_second(seconds.try_into().ok()?).ok());
     json!({
-        "size": stages.iter().map(|stage| stage.bytes).sum::<u64>(),
+        "size": stages.iter().map(|stage| stage.total_bytes()).sum::<u64>(),
         "size_vram": on_gpus.map(|stage| stage.bytes).sum::<u64>(),
         "expires_at": expires.unwrap_or_else(|| Timestamp::now() + FOREVER).to_string(),
         "context_length": status.plan.context,

@@ -5,13 +5,16 @@
 //! branch and bound until no other can do better.
 
 mod hunt;
+mod label;
 mod lattice;
 mod orders;
+mod site;
 mod sweep;
 mod tables;
 
 use crate::{
     Cluster, Goal, Wish,
+    hosting::Hosting,
     memory::Memory,
     objective::{Load, Objective},
     plan::Chain,
@@ -19,8 +22,9 @@ use crate::{
 };
 use hunt::Hunt;
 use lattice::Lattice;
+use site::Site;
 use sweep::Caps;
-use tables::{Site, Tables};
+use tables::Tables;
 
 /// Up to this many devices, every subset and order is tried.
 pub(crate) const EXACT_DEVICES: usize = 8;
@@ -29,12 +33,13 @@ pub(crate) const NEAR_ENOUGH: f64 = 1.02;
 /// A relative difference that is only rounding.
 pub(crate) const ROUNDING: f64 = 1e-9;
 /// Up to this many devices, any gain is searched for.
-const FINE_DEVICES: usize = 6;
+pub(crate) const FINE_DEVICES: usize = 6;
 /// With more, a relative gain that is not worth more searching.
 const COARSE_GRAIN: f64 = 5e-3;
 
 pub(crate) struct Problem<'a> {
     pub cluster: &'a Cluster,
+    pub hosting: &'a Hosting,
     pub profile: &'a Profile,
     pub memory: &'a Memory<'a>,
     pub wish: &'a Wish,
@@ -113,7 +118,7 @@ impl Problem<'_> {
 
     /// The split in proportion to memory, which a heuristic has to match.
     fn proportional(&self, site: &Site) -> Option<Found> {
-        if self.exact {
+        if self.exact || !self.hosting.is_plain() {
             return None;
         }
         orders::proportional(site).filter(|chain| site.holds(chain)).map(|chain| self.assess(chain))

@@ -1,6 +1,6 @@
 //! Orders worth trying when there are too many devices to try them all.
 
-use super::tables::{Site, Tables};
+use super::{site::Site, tables::Tables};
 use crate::plan::{Chain, Piece};
 
 pub(super) fn promising(tables: &Tables) -> Vec<Vec<usize>> {
@@ -37,7 +37,7 @@ pub(super) fn proportional(site: &Site) -> Option<Chain> {
         so_far += cluster.room(device).0 as f64;
         let end = (so_far / total * site.layers() as f64).round() as usize;
         if end > start {
-            chain.push(Piece { device, layers: start..end });
+            chain.push(Piece::new(device, start..end));
         } else if cluster.devices[device].required {
             return None;
         }

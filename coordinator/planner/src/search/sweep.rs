@@ -5,17 +5,12 @@ use std::{collections::VecDeque, ops::Range};
 use baton_ir::Bytes;
 
 use super::{
+    label::{Label, TRACKED_POOLS, keep, thin},
     lattice::{Lattice, Node},
     tables::Tables,
 };
 use crate::plan::{Chain, Piece};
 
-/// The shared pools whose use a chain carries along. An exact search has at most eight devices, and so four.
-const TRACKED_POOLS: usize = 4;
-/// Chains that trade time against shared memory are all kept in a model of up to this many layers.
-const EXACT_LAYERS: usize = 16;
-/// In a deeper one, only this many for each node and boundary.
-const KEPT_TRADES: usize = 8;
 /// Of a device's time for the whole model: above rounding, and below any real difference.
 const TIE_BREAK: f64 = 1e-12;
 
@@ -36,29 +31,20 @@ pub(super) fn shortest(tables: &Tables, lattice: &Lattice, caps: Caps) -> Option
     if tables.site.holds(&chain) { Some(chain) } else { Sweep::new(tables, caps, true).run(lattice) }
 }
 
-/// A chain up to some boundary.
-#[derive(Clone, Copy)]
-struct Label {
-    path: f64,
-    /// What it takes from each shared pool that a later stage may draw on.
-    taken: [Bytes; TRACKED_POOLS],
-    end: usize,
-    device: usize,
-    /// The chain without its last stage.
-    parent: Option<usize>,
-}
-
-impl Label {
-    fn is_as_good_as(&self, other: &Label) -> bool {
-        self.path <= other.path && self.taken.iter().zip(&other.taken).all(|(ours, theirs)| ours <= theirs)
-    }
+/// A pool that a stage draws on.
+struct Draw {
+    pool: usize,
+    /// By the stages before.
+    taken: Bytes,
+    /// Whether a later stage may draw on it too.
+    still_matters: bool,
 }
 
 struct Sweep<'a> {
     tables: &'a Tables<'a>,
     caps: Caps,
     mind_pools: bool,
-    /// Each device's place in [`Label::taken`], if its pool is shared and has one.
+    /// Each pool's place in [`Label::taken`], if it is shared and has one.
     slots: Vec<Option<usize>>,
     /// By device and start, the furthest end within its memory and the caps.
     reach: Vec<Vec<usize>>,
@@ -77,7 +63,7 @@ impl<'a> Sweep<'a> {
             tables,
             caps,
             mind_pools,
-            slots: if mind_pools { pool_slots(tables) } else { vec![None; devices.len()] },
+            slots: if mind_pools { pool_slots(tables) } else { Vec::new() },
             most_layers: reach.iter().map(longest).collect(),
             reach,
             tie_break: TIE_BREAK * devices.map(|device| tables.whole_path(device)).fold(0.0, f64::max),
@@ -93,8 +79,8 @@ impl<'a> Sweep<'a> {
         for node in &lattice.nodes {
             let first = self.labels.len();
             if self.enter(node, &labels_of_node, &mut entries) {
-                if self.mind_pools {
-                    self.extend_within_pool(node, &mut entries, &mut exits);
+                if self.mind_pools || self.tables.site.host(node.device).is_some() {
+                    self.extend_by_all(node, &mut entries, &mut exits);
                 } else {
                     self.extend(node, &mut entries, &mut exits);
                 }
@@ -181,19 +167,19 @@ impl<'a> Sweep<'a> {
         }
     }
 
-    /// Gives the node's device every range that its pool allows, from every entry.
-    fn extend_within_pool(&self, node: &Node, entries: &mut [Vec<Label>], exits: &mut [Vec<Label>]) {
+    /// Gives the node's device every range that the caps and pools allow, from every entry. Its paths need not add up.
+    fn extend_by_all(&self, node: &Node, entries: &mut [Vec<Label>], exits: &mut [Vec<Label>]) {
         let device = node.device;
-        let before = &self.tables.before[device];
         let rest = self.least_rest(node);
         for (start, front) in entries.iter_mut().enumerate() {
             thin(front, self.tables.site.layers());
             for entry in front.drain(..) {
-                let room = self.pool_room(&entry, device);
+                let draws = if self.mind_pools { self.draws(&entry, node) } else { Vec::new() };
                 for end in start + 1..=self.reach[device][start] {
-                    let path = entry.path + before[end].path - before[start].path;
-                    let mut label = Label { path, end, device, ..entry };
-                    if path + rest[end] < self.caps.path && self.draw(&mut label, node, start) <= room {
+                    let load = self.tables.stage(device, &(start..end));
+                    let mut label = Label { path: entry.path + load.path, end, device, ..entry };
+                    let is_within = load.pace <= self.caps.pace && load.busy <= self.caps.busy;
+                    if is_within && label.path + rest[end] < self.caps.path && self.draw(&mut label, &draws, start) {
                         keep(&mut exits[end], label);
                     }
                 }
@@ -218,38 +204,36 @@ impl<'a> Sweep<'a> {
         rest
     }
 
-    /// What the chain so far leaves of the device's pool.
-    fn pool_room(&self, entry: &Label, device: usize) -> Bytes {
+    /// The pools of the node's device and of its host, as the chain so far leaves them.
+    fn draws(&self, entry: &Label, node: &Node) -> Vec<Draw> {
         let site = self.tables.site;
-        let cluster = site.problem.cluster;
-        let pool = cluster.devices[site.problem.devices[device]].pool;
-        let taken = match self.slots[device] {
-            Some(slot) => entry.taken[slot],
-            None => {
+        let draw = |pool: usize| {
+            let taken = self.slots[pool].map(|slot| entry.taken[slot]).unwrap_or_else(|| {
                 let earlier = self.pieces_backwards(entry.parent.map(|parent| self.labels[parent]));
-                let sharing = earlier.filter(|piece| cluster.devices[piece.device].pool == pool);
-                sharing.map(|piece| site.bytes(&piece)).sum()
-            }
+                earlier.map(|piece| site.bytes_in(pool, &piece)).sum()
+            });
+            let still_matters = node.unused.iter().any(|&later| site.pools(later).any(|(other, _)| other == pool));
+            Draw { pool, taken, still_matters }
         };
-        cluster.pools[pool].free.saturating_sub(taken)
+        site.pools(node.device).map(|(pool, _)| draw(pool)).collect()
     }
 
-    /// Takes the label's last stage out of its pool, and returns its size.
-    fn draw(&self, label: &mut Label, node: &Node, start: usize) -> Bytes {
-        let problem = self.tables.site.problem;
-        let bytes = problem.memory.bytes(problem.devices[node.device], &(start..label.end));
-        if let Some(slot) = self.slots[node.device] {
-            let still_matters = node.unused.iter().any(|&later| self.slots[later] == Some(slot));
-            label.taken[slot] = if still_matters { label.taken[slot] + bytes } else { Bytes(0) };
-        }
-        bytes
+    /// Takes the label's last stage out of its pools, and returns whether they have that much.
+    fn draw(&self, label: &mut Label, draws: &[Draw], start: usize) -> bool {
+        let site = self.tables.site;
+        draws.iter().all(|&Draw { pool, taken, still_matters }| {
+            let taken = taken + site.bytes_in(pool, &site.piece(label.device, start..label.end));
+            if let Some(slot) = self.slots[pool] {
+                label.taken[slot] = if still_matters { taken } else { Bytes(0) };
+            }
+            taken <= site.problem.cluster.pools[pool].free
+        })
     }
 
     fn pieces_backwards(&self, last: Option<Label>) -> impl Iterator<Item = Piece> {
         let parent = |label: &Label| label.parent.map(|index| self.labels[index]);
-        std::iter::successors(last, parent).map(move |label| Piece {
-            device: self.tables.site.problem.devices[label.device],
-            layers: parent(&label).map_or(0, |parent| parent.end)..label.end,
+        std::iter::successors(last, parent).map(move |label| {
+            self.tables.site.piece(label.device, parent(&label).map_or(0, |parent| parent.end)..label.end)
         })
     }
 }
@@ -273,28 +257,11 @@ fn reach_within(tables: &Tables, device: usize, caps: Caps) -> Vec<usize> {
 /// Gives the first few pools that could run out a place in [`Label::taken`]. The others are still never exceeded, but
 /// a chain that spares them is not kept beside a faster one.
 fn pool_slots(tables: &Tables) -> Vec<Option<usize>> {
-    let (cluster, devices) = (tables.site.problem.cluster, tables.site.problem.devices);
-    let pool_of = |&device: &usize| cluster.devices[device].pool;
+    let (site, pools) = (tables.site, &tables.site.problem.cluster.pools);
     let could_run_out = |&pool: &usize| {
-        let rooms = devices.iter().filter(|device| pool_of(device) == pool).map(|&device| cluster.room(device));
-        rooms.sum::<Bytes>() > cluster.pools[pool].free
+        let draws = (0..tables.before.len()).flat_map(|device| site.pools(device));
+        draws.filter(|(other, _)| *other == pool).map(|(_, room)| room).sum::<Bytes>() > pools[pool].free
     };
-    let tracked: Vec<usize> = (0..cluster.pools.len()).filter(could_run_out).take(TRACKED_POOLS).collect();
-    devices.iter().map(|device| tracked.iter().position(|&pool| pool == pool_of(device))).collect()
-}
-
-/// Adds a label to those of which none is as good as another.
-fn keep(front: &mut Vec<Label>, label: Label) {
-    if !front.iter().any(|known| known.is_as_good_as(&label)) {
-        front.retain(|known| !label.is_as_good_as(known));
-        front.push(label);
-    }
-}
-
-/// Leaves labels evenly spread from the fastest to the most sparing.
-fn thin(front: &mut Vec<Label>, layers: usize) {
-    if layers > EXACT_LAYERS && front.len() > KEPT_TRADES {
-        front.sort_by(|a, b| a.path.total_cmp(&b.path));
-        *front = (0..KEPT_TRADES).map(|index| front[index * (front.len() - 1) / (KEPT_TRADES - 1)]).collect();
-    }
+    let tracked: Vec<usize> = (0..pools.len()).filter(could_run_out).take(TRACKED_POOLS).collect();
+    (0..pools.len()).map(|pool| tracked.iter().position(|&known| known == pool)).collect()
 }

@@ -1,53 +1,20 @@
 //! What the search looks up again and again. Devices are numbered as in the problem's list.
 
-use baton_ir::Bytes;
+use std::ops::Range;
 
-use super::{Problem, ROUNDING};
+use super::{Problem, ROUNDING, site::Site};
 use crate::{
-    Link,
     objective::{Load, Objective},
     plan::Piece,
 };
-
-/// What does not depend on the objective.
-pub(super) struct Site<'a> {
-    pub problem: &'a Problem<'a>,
-    pub links: Vec<Vec<Link>>,
-    pub coordinator_links: Vec<Link>,
-    /// By device and start, the furthest end that fits if the device has its pool to itself.
-    pub reach: Vec<Vec<usize>>,
-}
-
-impl<'a> Site<'a> {
-    pub fn new(problem: &'a Problem<'a>) -> Site<'a> {
-        let Problem { cluster, memory, devices, .. } = problem;
-        let links_from = |&from: &usize| devices.iter().map(|&to| cluster.device_link(from, to)).collect();
-        Site {
-            problem,
-            links: devices.iter().map(links_from).collect(),
-            coordinator_links: devices.iter().map(|&d| cluster.coordinator_link(&cluster.devices[d].worker)).collect(),
-            reach: devices.iter().map(|&device| memory.reach(device, cluster.room(device))).collect(),
-        }
-    }
-
-    pub fn layers(&self) -> usize {
-        self.problem.profile.layers.len()
-    }
-
-    pub fn bytes(&self, piece: &Piece) -> Bytes {
-        self.problem.memory.bytes(piece.device, &piece.layers)
-    }
-
-    pub fn holds(&self, chain: &[Piece]) -> bool {
-        self.problem.cluster.holds(chain.iter().map(|piece| (piece.device, self.bytes(piece))))
-    }
-}
 
 pub(super) struct Tables<'a> {
     pub site: &'a Site<'a>,
     pub objective: Objective,
     /// By device, the load of all the layers before each, summed.
     pub before: Vec<Vec<Load>>,
+    /// The same for what hosting their experts adds, if it has a host.
+    surcharge_before: Vec<Vec<Load>>,
     /// The path from each layer on, if every layer ran on the device that is fastest for it.
     pub ideal_rest: Vec<f64>,
     /// By device, the least that a layer on it adds to that ideal.
@@ -56,8 +23,14 @@ pub(super) struct Tables<'a> {
 
 impl<'a> Tables<'a> {
     pub fn new(site: &'a Site<'a>, objective: Objective) -> Tables<'a> {
-        let Problem { profile, devices, .. } = site.problem;
-        let loads_on = |&device: &usize| profile.costs[device].iter().map(|cost| objective.stage(cost)).collect();
+        let (problem, layers) = (site.problem, 0..site.layers());
+        let devices = problem.devices;
+        let loads_on =
+            |&device: &usize| layers.clone().map(|layer| own_load(problem, &objective, device, layer)).collect();
+        let surcharges_on = |&device: &usize| {
+            let surcharges = layers.clone().filter_map(|layer| surcharge(problem, &objective, device, layer));
+            running_sums(&surcharges.collect::<Vec<_>>())
+        };
         let loads: Vec<Vec<Load>> = devices.iter().map(loads_on).collect();
         let ideal: Vec<f64> = (0..site.layers()).map(|layer| least(loads.iter().map(|on| on[layer].path))).collect();
         let mut ideal_rest = vec![0.0; ideal.len() + 1];
@@ -69,8 +42,19 @@ impl<'a> Tables<'a> {
             site,
             objective,
             before: loads.iter().map(|on| running_sums(on)).collect(),
+            surcharge_before: devices.iter().map(surcharges_on).collect(),
             ideal_rest,
             excess: loads.iter().map(excess_of).collect(),
+        }
+    }
+
+    /// Of layers within the device's reach.
+    pub fn stage(&self, device: usize, layers: &Range<usize>) -> Load {
+        let (before, surcharge) = (&self.before[device], &self.surcharge_before[device]);
+        let own = excess_over(before[layers.end], before[layers.start]);
+        match self.site.hosted_until(device, layers) {
+            until if until > layers.start => add(own, excess_over(surcharge[until], surcharge[layers.start])),
+            _ => own,
         }
     }
 
@@ -94,8 +78,9 @@ impl<'a> Tables<'a> {
 pub(super) fn load(problem: &Problem, objective: &Objective, chain: &[Piece]) -> Load {
     let Problem { cluster, profile, .. } = problem;
     let stages = chain.iter().map(|piece| {
-        let costs = &profile.costs[piece.device][piece.layers.clone()];
-        costs.iter().map(|cost| objective.stage(cost)).fold(Load::default(), add)
+        let own = piece.layers.clone().map(|layer| own_load(problem, objective, piece.device, layer));
+        let hosted = piece.hosted_layers().filter_map(|layer| surcharge(problem, objective, piece.device, layer));
+        own.chain(hosted).fold(Load::default(), add)
     });
     let hops = chain.windows(2).map(|pair| {
         objective.hop(cluster.device_link(pair[0].device, pair[1].device), profile.widths[pair[0].layers.end - 1])
@@ -105,6 +90,27 @@ pub(super) fn load(problem: &Problem, objective: &Objective, chain: &[Piece]) ->
         Load { path: objective.delay(link), ..Load::default() }
     });
     stages.chain(hops).chain(ends).fold(Load::default(), Load::then)
+}
+
+fn own_load(problem: &Problem, objective: &Objective, device: usize, layer: usize) -> Load {
+    on(problem, objective, device, objective.stage(&problem.profile.costs[device][layer]))
+}
+
+/// What it adds to a layer's load that the card's host runs its experts.
+fn surcharge(problem: &Problem, objective: &Objective, card: usize, layer: usize) -> Option<Load> {
+    let host = problem.hosting.hosts[card]?;
+    let [plain, hosted] =
+        [&problem.profile.costs, &problem.profile.hosted_costs].map(|costs| objective.stage(&costs[card][layer]));
+    Some(on(problem, objective, host, excess_over(hosted, plain)))
+}
+
+/// Stages that need one CPU wait for each other. A sweep can't know which do, so such work counts as if all waited.
+fn on(problem: &Problem, objective: &Objective, device: usize, load: Load) -> Load {
+    if problem.hosting.contended[device] { objective.alone(load) } else { load }
+}
+
+fn excess_over(a: Load, b: Load) -> Load {
+    Load { path: (a.path - b.path).max(0.0), pace: (a.pace - b.pace).max(0.0), busy: (a.busy - b.busy).max(0.0) }
 }
 
 /// Two layers in one stage.

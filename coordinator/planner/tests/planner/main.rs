@@ -1,6 +1,7 @@
 mod cluster_file;
 mod costs;
 mod drawing;
+mod experts;
 mod oracle;
 mod placement;
 mod properties;

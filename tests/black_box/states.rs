@@ -1,0 +1,75 @@
+//! Models with windows or recurrent layers answer the same whatever else the scheduler is doing.
+
+use serde_json::Value;
+
+use crate::{
+    batching::{cached, together},
+    completion::{complete, post, request},
+    harness::{Home, fixture},
+};
+
+const NEW_TOKENS: usize = 40;
+const SYSTEM_PROMPT: u32 = 40;
+
+/// Four prompts that begin alike.
+fn requests(model: &str) -> Vec<Value> {
+    let body = |user: u32| {
+        let own = (0..20 + user).map(|position| 3 + (user + position * position) % 380);
+        let mut body = request(&(100..100 + SYSTEM_PROMPT).chain(own).collect::<Vec<_>>(), NEW_TOKENS);
+        (body["model"], body["logprobs"]) = (model.into(), 1.into());
+        body
+    };
+    (0..4).map(body).collect()
+}
+
+/// The first stage of `split` has no layer of one of the model's groups.
+fn answers_alike(model: &str, split: &str) {
+    let (home, file, requests) = (Home::new(), fixture(&format!("{model}.gguf")), requests(model));
+    let serve = |flags: &[&str]| home.serve(&[&[&file, "--device", "reference", "--ctx", "128"], flags].concat());
+    let alone: Vec<Value> = requests.iter().map(|body| complete(&serve(&[]), body)).collect();
+    let assert_same = |replies: &[Value]| {
+        alone.iter().zip(replies).for_each(|(expected, got)| assert_eq!(got["choices"], expected["choices"]));
+    };
+
+    let roomy = serve(&["--spawn", "2", "--split", split, "--cache-tokens", "1024"]);
+    let batched = together(&roomy, &requests);
+    assert_same(&batched);
+    assert!(batched.iter().any(|reply| cached(reply) >= SYSTEM_PROMPT.into()));
+    let again = complete(&roomy, &requests[0]);
+    assert!(cached(&again) + 32 > again["usage"]["prompt_tokens"].as_u64().unwrap(), "{again}");
+    assert_same(&[again]);
+
+    let cramped = serve(&["--spawn", "2", "--split", split, "--cache-tokens", "160"]);
+    let mut twice = requests[0].clone();
+    twice["n"] = 2.into();
+    let reply: Value = serde_json::from_str(&post(&cramped, &twice).text().unwrap()).unwrap();
+    for choice in 0..2 {
+        assert_eq!(reply["choices"][choice]["logprobs"], alone[0]["choices"][0]["logprobs"]);
+    }
+    assert_same(&together(&cramped, &requests));
+    assert!(cramped.status()["models"][0]["preemptions"].as_u64().unwrap() > 0);
+}
+
+#[test]
+fn with_a_window_an_answer_is_the_same_alone_reused_batched_and_preempted() {
+    answers_alike("gpt-oss", "1,3");
+}
+
+#[test]
+fn with_the_delta_rule_it_is_the_same() {
+    answers_alike("qwen3next", "2,4");
+}
+
+#[test]
+fn with_a_selective_scan_it_is_the_same() {
+    answers_alike("nemotron_h_moe", "3,5");
+}
+
+#[test]
+fn each_stream_of_a_benchmark_starts_from_its_depth() {
+    let home = Home::new();
+    for model in ["gemma3.gguf", "qwen35.gguf"] {
+        let flags = ["--device", "cpu", "--streams", "7", "-d", "45", "-p", "8", "-n", "3", "-r", "2", "--json"];
+        assert!(home.run(&[&["bench", &fixture(model)][..], &flags].concat()).json()["decode"].as_f64().unwrap() > 0.0);
+    }
+}
