@@ -5,7 +5,7 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 use crate::{
     experts::assert_mixtures_match_beside,
     harness::{Home, Process, SMOLLM, fixture},
-    logits::{assert_all_models_match, logits},
+    logits::{CHUNKS, MODELS, assert_all_models_match, logits},
 };
 
 /// One home, so that the device is tuned and measured once. Tests take turns, since each writes `logits` in it.
@@ -51,7 +51,7 @@ fn vulkan_matches_llama_cpp_in_any_chunks() {
 #[ignore = "needs a Vulkan device"]
 fn a_split_over_vulkan_workers_gives_the_same_bits() {
     with_home(|home| {
-        for (model, chunk) in [("qwen2", "7"), ("qwen3", "48")] {
+        for (model, chunk) in MODELS.into_iter().zip(CHUNKS.into_iter().cycle()) {
             let bits = |flags: &[&str]| -> Vec<u32> {
                 let flags = [flags, &["--device", "vulkan:0", "--chunk", chunk]].concat();
                 logits(home, model, None, &flags).into_iter().map(f32::to_bits).collect()
@@ -88,7 +88,9 @@ fn bench_times_each_vulkan_kernel() {
     with_home(|home| {
         let report = home.run(&["bench", "--ops", "--device", "vulkan:0", "--json"]).json();
         let kernels = report["devices"][0]["kernels"].as_array().unwrap();
-        for (name, rows) in [("matmul q4_k", 1), ("matmul f16", 64), ("attention q8_0", 8)] {
+        for (name, rows) in
+            [("matmul q4_k", 1), ("matmul f16", 64), ("attention q8_0", 8), ("experts q4_k", 1), ("scan", 64)]
+        {
             let line = kernels.iter().find(|line| line["kernel"] == name && line["rows"] == rows).expect(name);
             let figures = ["microseconds", "gb_per_second", "bandwidth_share"];
             assert!(figures.iter().all(|figure| line[figure].as_f64().is_some_and(|value| value > 0.0)), "{line}");
