@@ -5,6 +5,7 @@ mod bochs;
 mod command;
 mod cpu_tests;
 mod cross;
+mod hip;
 mod neon;
 mod packages;
 mod release;
@@ -49,6 +50,15 @@ enum Task {
     },
     /// Runs the whole op table on every Vulkan variant that lavapipe has (needs micromamba, and Debian 12 or newer)
     Vulkan,
+    /// Compiles the HIP backend's kernels to the code objects that it embeds (needs Debian's clang-19, lld-19,
+    /// llvm-19 and zstd)
+    Hip {
+        /// Such as gfx1100; by default all that are out of date
+        targets: Vec<String>,
+        /// Write nothing, and fail if a code object does not match the sources or has slow code
+        #[arg(long, conflicts_with = "targets")]
+        check: bool,
+    },
 }
 
 fn main() -> Result<()> {
@@ -67,6 +77,8 @@ fn main() -> Result<()> {
             let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../.ci/vulkan");
             command::run(Command::new("bash").args([script, "--all"]).env("BATON_TOOLS", &cache))
         }
+        Task::Hip { check: true, .. } => hip::check(),
+        Task::Hip { targets, .. } => hip::build(&targets),
     }
 }
 

@@ -15,6 +15,7 @@ mod kernel;
 mod lead_in;
 mod method;
 pub mod packing;
+mod places;
 pub mod profile;
 pub mod residency;
 mod scratch;
@@ -23,6 +24,7 @@ mod step_table;
 #[cfg(test)]
 mod tests;
 pub mod tuner;
+pub mod upload;
 mod variant;
 mod work;
 mod workload;
@@ -36,9 +38,10 @@ pub use kernel::{
     AttentionMethod, CacheWrite, Decay, Form, HeadOps, Kernel, MatmulMethod, Norm, Prepared, Product, Rule, Source,
     View,
 };
+pub use places::{Extent, MOST_PARTS, Parted, Places, Room};
 pub use scratch::{SCRATCH_RULE, Scratch};
 pub use slices::Slice;
 pub use step_table::StepTable;
 pub use variant::{Tuning, Variant};
-pub use work::{Pacer, Work};
+pub use work::{PATIENCE, Pacer, Work, lost};
 pub use workload::{Mixer, Repeating, Workload};

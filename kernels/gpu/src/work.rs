@@ -2,12 +2,25 @@
 //!
 //! A driver resets a card whose submission runs too long: after 2 seconds on Windows.
 
-use baton_ir::{Graph, Value};
+use std::{fmt::Display, time::Duration};
+
+use baton_ir::{BackendError, Graph, Value};
 
 use crate::{Bucket, Choice, Kernel, Source};
 
 /// Either takes about a fifth of a second on a small integrated GPU, and milliseconds on a large card.
 const SUBMISSION: Work = Work { bytes: 4e9, operations: 1e11 };
+
+/// A submission is meant to take a fraction of a second. One that takes this long will never end.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// For a card whose submission failed or never ended.
+pub fn lost(card: &dyn Display, cause: &str) -> BackendError {
+    BackendError::Device(format!(
+        "{card} was lost ({cause}): it hung, was reset or was removed\nhelp: restart Baton on this machine; if it \
+         happens again, look in the system's log and update the driver"
+    ))
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Work {

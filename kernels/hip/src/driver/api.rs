@@ -136,3 +136,18 @@ functions!(checked Api {
 } newer {
     hipGetDevicePropertiesR0600(*mut Properties, c_int) -> Status;
 });
+
+/// `hiprtcProgram`. `hip-sys` has nothing of hiprtc, whose results are integers too.
+#[repr(transparent)]
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Program(usize);
+
+functions!(Rtc {
+    hiprtcCreateProgram(*mut Program, *const c_char, *const c_char, c_int, *const *const c_char, *const *const c_char) -> Status;
+    hiprtcCompileProgram(Program, c_int, *const *const c_char) -> Status;
+    hiprtcGetCodeSize(Program, *mut usize) -> Status;
+    hiprtcGetCode(Program, *mut c_char) -> Status;
+    hiprtcGetProgramLogSize(Program, *mut usize) -> Status;
+    hiprtcGetProgramLog(Program, *mut c_char) -> Status;
+    hiprtcDestroyProgram(*mut Program) -> Status;
+});

@@ -1,15 +1,13 @@
 //! Records command buffers, submits them and waits.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use ash::vk::{self, AccessFlags as Access, PipelineStageFlags as Stage};
+use baton_gpu::PATIENCE;
 use baton_ir::BackendError;
 
 use super::{Gpu, Pipeline, Range, Timestamps};
 use crate::error::failed;
-
-/// A submission is meant to take a fraction of a second. One that takes this long will never end.
-const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Belongs to the [`Commands`] that made it.
 #[derive(Clone, Copy)]

@@ -64,12 +64,7 @@ impl Gpu {
 
     /// Gives the device up for good.
     pub fn lose(&self, result: vk::Result) -> BackendError {
-        BackendError::Device(format!(
-            "{} was lost ({:?}): it hung, was reset or was removed\nhelp: restart Baton on this machine; if it \
-             happens again, look in the system's log and update the driver",
-            self.adapter,
-            self.loss.get_or_init(|| result)
-        ))
+        baton_gpu::lost(&self.adapter, &format!("{:?}", self.loss.get_or_init(|| result)))
     }
 
     pub(super) fn is_lost(&self) -> bool {

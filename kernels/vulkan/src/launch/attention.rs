@@ -89,7 +89,7 @@ impl Launcher<'_> {
     /// Adds the arguments from `pool` to `kv_heads`.
     fn pool(&self, arguments: Arguments, id: Option<StateId>) -> Arguments {
         let Some(id) = id else {
-            return arguments.pool(&Parted::default(), GroupId(0)).counts(&[0]);
+            return arguments.pool(&Parted::NONE, GroupId(0)).counts(&[0]);
         };
         let state = self.graph.state(id);
         arguments.pool(self.arena.state(id), state.group).counts(&[state.kv_heads])

@@ -1,0 +1,208 @@
+//! A program's memory: the buffers that sizing lists, end to end in a few allocations.
+//!
+//! A matrix or a state that is larger than one allocation may be is cut into parts of whole tiles, experts or pages.
+
+use baton_ir::{
+    BackendError, Bytes, Capacity, Graph, GroupId, PAGE_TOKENS, RecurrenceId, StateId, Value, WeightId,
+    sizing::{self, Footprint, Layout, Role, Slots},
+};
+
+use crate::{Scratch, packing::TILE_ROWS};
+
+/// The most parts of a pool of pages.
+pub const MOST_PARTS: usize = 4;
+/// Small buffers share allocations of up to this size, which a driver can still place in a fragmented heap.
+const BLOCK_BYTES: usize = 256 << 20;
+
+/// Some bytes of an allocation.
+pub trait Extent: Copy {
+    fn bytes(self) -> usize;
+    fn part(self, offset: usize, len: usize) -> Self;
+}
+
+/// What a device can allocate.
+pub struct Room {
+    pub free: Bytes,
+    pub largest_allocation: usize,
+    /// Whether the graph's outputs need allocations that hold nothing else.
+    pub keeps_outputs_apart: bool,
+}
+
+/// Its parts, all but the last of one length.
+#[derive(Clone)]
+pub struct Parted<R> {
+    pub parts: Vec<R>,
+    /// Packed rows, or pages.
+    pub units_in_part: usize,
+    unit_bytes: usize,
+}
+
+impl<R: Extent> Parted<R> {
+    pub const NONE: Parted<R> = Parted { parts: Vec::new(), units_in_part: 0, unit_bytes: 0 };
+
+    /// `count` rows or pages, within one part.
+    pub fn units(&self, first: usize, count: usize) -> R {
+        self.parts[first / self.units_in_part]
+            .part(first % self.units_in_part * self.unit_bytes, count * self.unit_bytes)
+    }
+}
+
+pub struct Places<R> {
+    blocks: Vec<R>,
+    pub slots: Slots,
+    pub scratch_offsets: Scratch,
+    /// By weight id, and without parts where the weight is not used in that way.
+    matrices: Vec<Parted<R>>,
+    vectors: Vec<Parted<R>>,
+    states: Vec<Parted<R>>,
+    recurrences: Vec<Parted<R>>,
+    of_slot: Vec<R>,
+    scratch: Parted<R>,
+}
+
+impl<R: Extent> Places<R> {
+    /// `allocate` is given a length, and whether it is for outputs that are kept apart.
+    pub fn allocate(
+        graph: &Graph,
+        capacity: &Capacity,
+        layout: &Layout,
+        room: Room,
+        mut allocate: impl FnMut(usize, bool) -> Result<R, BackendError>,
+    ) -> Result<Places<R>, BackendError> {
+        let listed = sizing::buffers(graph, capacity, layout);
+        let total = Footprint::of(&listed).total();
+        if total > room.free {
+            return Err(BackendError::OutOfMemory(total));
+        }
+        let slots = Slots::assign(graph, capacity);
+        let limit = room.largest_allocation;
+        let is_output = |slot| graph.outputs.iter().any(|output| slots.of_value[output.0] == slot);
+        let mut blocks = Blocks { sizes: Vec::new(), limit: limit.min(BLOCK_BYTES) };
+        let mut placed = Vec::new();
+        for sizing::Buffer { role, bytes } in listed {
+            let is_apart = room.keeps_outputs_apart && matches!(role, Role::Slot(slot) if is_output(slot));
+            let (parted, lens) = cut(graph, role, bytes, limit)?;
+            placed.push((role, parted, lens.into_iter().map(|len| blocks.place(len, is_apart)).collect::<Vec<_>>()));
+        }
+
+        let blocks = blocks.sizes.into_iter().map(|(is_apart, len)| allocate(len, is_apart));
+        let mut all = Places {
+            blocks: blocks.collect::<Result<_, _>>()?,
+            slots,
+            scratch_offsets: Scratch::new(graph, capacity)?,
+            matrices: vec![Parted::NONE; graph.weights.len()],
+            vectors: vec![Parted::NONE; graph.weights.len()],
+            states: Vec::new(),
+            recurrences: Vec::new(),
+            of_slot: Vec::new(),
+            scratch: Parted::NONE,
+        };
+        placed.into_iter().for_each(|(role, parted, places)| all.assign(role, parted, &places));
+        Ok(all)
+    }
+
+    fn assign(&mut self, role: Role, mut parted: Parted<R>, places: &[Place]) {
+        parted.parts = places.iter().map(|at| self.blocks[at.block].part(at.offset, at.len)).collect();
+        match role {
+            Role::Matrix(id) => self.matrices[id.0] = parted,
+            Role::Vector(id) => self.vectors[id.0] = parted,
+            Role::State(_) => self.states.push(parted),
+            Role::Recurrence(_) => self.recurrences.push(parted),
+            Role::Slot(_) => self.of_slot.push(parted.parts[0]),
+            Role::Scratch => self.scratch = parted,
+        }
+    }
+
+    pub fn allocated(&self) -> Bytes {
+        self.allocations().map(|whole| Bytes(whole.bytes() as u64)).sum()
+    }
+
+    pub fn allocations(&self) -> impl Iterator<Item = R> {
+        self.blocks.iter().copied()
+    }
+
+    pub fn matrix(&self, id: WeightId) -> &Parted<R> {
+        &self.matrices[id.0]
+    }
+
+    pub fn vector(&self, id: WeightId) -> Option<R> {
+        self.vectors[id.0].parts.first().copied()
+    }
+
+    pub fn state(&self, id: StateId) -> &Parted<R> {
+        &self.states[id.0]
+    }
+
+    pub fn recurrence(&self, id: RecurrenceId) -> &Parted<R> {
+        &self.recurrences[id.0]
+    }
+
+    /// Those of the group's states and recurrences.
+    pub fn pools(&self, graph: &Graph, group: GroupId) -> impl Iterator<Item = &Parted<R>> {
+        let groups =
+            graph.states.iter().map(|state| state.group).chain(graph.recurrences.iter().map(|each| each.group));
+        let pools = self.states.iter().chain(&self.recurrences);
+        groups.zip(pools).filter(move |&(own, _)| own == group).map(|(_, pool)| pool)
+    }
+
+    pub fn slot(&self, value: Value) -> R {
+        self.of_slot[self.slots.of_value[value.0]]
+    }
+
+    /// From `offset` to the end.
+    pub fn scratch(&self, offset: usize) -> R {
+        let whole = self.scratch.parts[0];
+        whole.part(offset, whole.bytes() - offset)
+    }
+}
+
+/// The length of each part, and all else that is known of them before they have a place.
+fn cut<R>(graph: &Graph, role: Role, bytes: Bytes, limit: usize) -> Result<(Parted<R>, Vec<usize>), BackendError> {
+    let len = bytes.0 as usize;
+    let (unit_bytes, granule, most_parts) = match role {
+        Role::Matrix(id) => {
+            let (weight, experts) = (graph.weight(id), graph.experts(id));
+            let rows = if experts > 1 { weight.rows / experts } else { 1 };
+            (weight.row_bytes(), rows.next_multiple_of(TILE_ROWS), usize::MAX)
+        }
+        Role::Recurrence(id) => (graph.recurrence(id).len * size_of::<f32>(), 1, MOST_PARTS),
+        Role::State(id) => (PAGE_TOKENS * graph.state(id).token_bytes(), 1, MOST_PARTS),
+        _ => (1, 1, 1),
+    };
+    let units_in_part =
+        if len <= limit { len.div_ceil(unit_bytes).max(1) } else { limit / unit_bytes / granule * granule };
+    let part = units_in_part * unit_bytes;
+    if part == 0 || len.div_ceil(part) > most_parts {
+        return Err(BackendError::Unsupported(format!(
+            "a buffer of {bytes} is needed, and the device allocates at most {} at a time\n\
+             help: lower --ctx, --cache-tokens or --streams",
+            Bytes(limit as u64)
+        )));
+    }
+    let lens = (0..len.max(1)).step_by(part).map(|start| part.min(len - start)).collect();
+    Ok((Parted { parts: Vec::new(), units_in_part, unit_bytes }, lens))
+}
+
+struct Place {
+    block: usize,
+    offset: usize,
+    len: usize,
+}
+
+struct Blocks {
+    sizes: Vec<(bool, usize)>,
+    limit: usize,
+}
+
+impl Blocks {
+    fn place(&mut self, len: usize, is_apart: bool) -> Place {
+        let has_room = |&(kind, size): &(bool, usize)| kind == is_apart && size + len <= self.limit;
+        let block = self.sizes.iter().position(has_room).unwrap_or_else(|| {
+            self.sizes.push((is_apart, 0));
+            self.sizes.len() - 1
+        });
+        let offset = self.sizes[block].1;
+        self.sizes[block].1 += len;
+        Place { block, offset, len }
+    }
+}

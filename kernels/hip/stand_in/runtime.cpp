@@ -1,0 +1,278 @@
+// A stand-in for libamdhip64, whose devices run the kernels on the host.
+//
+// BATON_HIP_STAND_IN lists them, with `;` between: `gfx1100,0000:03:00.0,24576` is a chip, a PCI address and MiB of
+// memory. Any of these words may follow, after another comma:
+//
+//   integrated     is an APU
+//   overcommits    allocations succeed beyond its memory, and are not counted
+//   no-exact       takes only generic code objects        no-code     takes none
+//   no-capture     cannot end a capture                   no-replay   cannot launch a graph
+//   faults         its kernels end in an error            hangs       they never end
+//
+// Work runs only when it is waited for, and new memory begins and ends with NaN. Whatever is misused ends the process.
+#include <dlfcn.h>
+#include <elf.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstring>
+#include <deque>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <sstream>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "kernel.h"
+
+namespace {
+
+enum Status { SUCCESS = 0, NO_MEMORY = 2, NO_DEVICE = 100, NO_BINARY = 209, NOT_FOUND = 500, NOT_READY = 600,
+              ILLEGAL_ADDRESS = 700, NOT_SUPPORTED = 801 };
+
+struct Device {
+    std::string arch, address, words;
+    size_t total = 0, used = 0;
+
+    bool is(const char* word) const { return words.find(word) != std::string::npos; }
+};
+
+struct Allocation {
+    size_t len;
+    // Null for pinned memory.
+    Device* device;
+};
+
+using Work = std::vector<std::function<void()>>;
+using Clock = std::chrono::steady_clock;
+
+struct Stream {
+    Device* device;
+    Work queued = {}, *captured = nullptr;
+    bool has_launched = false;
+};
+
+struct Event {
+    Stream* stream = nullptr;
+    bool was_asked = false;
+    Clock::time_point time = {};
+};
+
+constexpr size_t PAGE = 4096;
+std::mutex tables;
+std::map<char*, Allocation> allocations;
+std::deque<Device> devices;
+thread_local Device* current;
+
+int add_device(const std::string& text) {
+    std::istringstream fields(text);
+    Device device;
+    std::string mib;
+    getline(getline(getline(getline(fields, device.arch, ','), device.address, ','), mib, ','), device.words);
+    device.total = std::stoull(mib) << 20;
+    std::lock_guard lock(tables);
+    devices.push_back(device);
+    return devices.size() - 1;
+}
+
+Device& device_at(int index) {
+    std::lock_guard lock(tables);
+    return devices.at(index);
+}
+
+// The last byte lies just before a page that faults.
+Status allocate(void** at, size_t len, Device* device) {
+    std::lock_guard lock(tables);
+    if (device && !device->is("overcommits")) {
+        if (device->used + len > device->total) return NO_MEMORY;
+        device->used += len;
+    }
+    size_t aligned = (len + 255) / 256 * 256, mapped = (len + PAGE - 1) / PAGE * PAGE;
+    char* pages = (char*)mmap(nullptr, mapped + PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (pages == MAP_FAILED || mprotect(pages, mapped, PROT_READ | PROT_WRITE)) return NO_MEMORY;
+    *at = pages + mapped - aligned;
+    size_t poisoned = device ? std::min<size_t>(len, 256 << 10) : 0;
+    for (size_t start : {size_t(0), len - poisoned}) std::memset((char*)*at + start, 0xFF, poisoned);
+    allocations[(char*)*at] = {len, device};
+    return SUCCESS;
+}
+
+Status release(void* at, Device* device) {
+    std::lock_guard lock(tables);
+    auto found = allocations.find((char*)at);
+    require(found != allocations.end() && found->second.device == device, "memory", "is freed by the wrong device");
+    if (device && !device->is("overcommits")) device->used -= found->second.len;
+    munmap((char*)at - (size_t)at % PAGE, (found->second.len + PAGE - 1) / PAGE * PAGE + PAGE);
+    allocations.erase(found);
+    return SUCCESS;
+}
+
+bool holds(const void* at, size_t len, Device* device) {
+    std::lock_guard lock(tables);
+    auto after = allocations.upper_bound((char*)at);
+    if (after == allocations.begin()) return false;
+    auto& [start, allocation] = *--after;
+    return (char*)at + len <= start + allocation.len && allocation.device == device;
+}
+
+Status enqueue(Stream* stream, std::function<void()> work) {
+    require(stream->device == current, "a stream", "is used while another device is current");
+    (stream->captured ? *stream->captured : stream->queued).push_back(std::move(work));
+    return SUCCESS;
+}
+
+template <class T> Status give(T* place, T value) { return *place = value, SUCCESS; }
+template <class T> Status destroy(T* object) { return delete object, SUCCESS; }
+
+}  // namespace
+
+// For tests within one process.
+EXPORT int hipStandInAddDevice(const char* description) { return add_device(description); }
+
+EXPORT Status hipInit(unsigned) {
+    static std::once_flag once;
+    std::call_once(once, [] {
+        const char* listed = std::getenv("BATON_HIP_STAND_IN");
+        std::istringstream each(listed ? listed : "gfx1100,0000:03:00.0,24576");
+        for (std::string text; getline(each, text, ';');) add_device(text);
+    });
+    std::lock_guard lock(tables);
+    return devices.empty() ? NO_DEVICE : SUCCESS;
+}
+
+EXPORT Status hipGetDeviceCount(int* count) {
+    std::lock_guard lock(tables);
+    *count = devices.size();
+    return devices.empty() ? NO_DEVICE : SUCCESS;
+}
+
+EXPORT const char* hipGetErrorName(Status status) {
+    static const std::map<Status, const char*> NAMES = {
+        {NO_BINARY, "hipErrorNoBinaryForGpu"}, {NOT_FOUND, "hipErrorNotFound"},
+        {ILLEGAL_ADDRESS, "hipErrorIllegalAddress"}, {NOT_SUPPORTED, "hipErrorNotSupported"}};
+    return NAMES.count(status) ? NAMES.at(status) : "hipErrorUnknown";
+}
+
+EXPORT Status hipGetDevicePropertiesR0600(char* properties, int index) {
+    std::memset(properties, 0, 1472);
+    std::strcpy(properties, "Stand-in GPU");
+    std::strcpy(properties + 1160, (device_at(index).arch + ":xnack-").c_str());
+    return SUCCESS;
+}
+
+EXPORT Status hipDeviceGetAttribute(int* value, int attribute, int index) {
+    return attribute == 16 ? give<int>(value, device_at(index).is("integrated")) : NOT_SUPPORTED;
+}
+
+EXPORT Status hipDeviceGetPCIBusId(char* text, int len, int index) {
+    return std::snprintf(text, len, "%s", device_at(index).address.c_str()), SUCCESS;
+}
+
+EXPORT Status hipMemGetInfo(size_t* free, size_t* total) {
+    std::lock_guard lock(tables);
+    *total = current->total;
+    return give(free, current->total - current->used);
+}
+
+EXPORT Status hipRuntimeGetVersion(int* version) { return give(version, 60400000); }
+EXPORT Status hipDriverGetVersion(int* version) { return give(version, 60400000); }
+EXPORT Status hipSetDevice(int index) { return give(&current, &device_at(index)); }
+EXPORT Status hipMalloc(void** at, size_t len) { return allocate(at, len, current); }
+EXPORT Status hipHostMalloc(void** at, size_t len, unsigned) { return allocate(at, len, nullptr); }
+EXPORT Status hipFree(void* at) { return release(at, current); }
+EXPORT Status hipHostFree(void* at) { return release(at, nullptr); }
+
+EXPORT Status hipMemcpyAsync(void* to, const void* from, size_t len, int direction, Stream* stream) {
+    return enqueue(stream, [=, device = stream->device] {
+        bool is_within = holds(from, len, direction == 1 ? nullptr : device) &&
+                         holds(to, len, direction == 2 ? nullptr : device);
+        require(is_within, "a copy", "is not between the kinds of memory that it names");
+        std::memcpy(to, from, len);
+    });
+}
+
+EXPORT Status hipStreamCreateWithFlags(Stream** stream, unsigned) { return give(stream, new Stream{current}); }
+
+EXPORT Status hipStreamDestroy(Stream* stream) {
+    require(stream->queued.empty(), "a stream", "is destroyed with work that nobody waited for");
+    return destroy(stream);
+}
+
+EXPORT Status hipEventCreateWithFlags(Event** event, unsigned) { return give(event, new Event); }
+EXPORT Status hipEventDestroy(Event* event) { return destroy(event); }
+
+EXPORT Status hipEventRecord(Event* event, Stream* stream) {
+    *event = {stream};
+    return enqueue(stream, [=] { event->time = Clock::now(); });
+}
+
+EXPORT Status hipEventQuery(Event* event) {
+    Stream& stream = *event->stream;
+    if (!std::exchange(event->was_asked, true) || (stream.has_launched && stream.device->is("hangs"))) return NOT_READY;
+    if (stream.has_launched && stream.device->is("faults")) return ILLEGAL_ADDRESS;
+    for (auto& work : std::exchange(stream.queued, {})) work();
+    return SUCCESS;
+}
+
+EXPORT Status hipEventElapsedTime(float* milliseconds, Event* start, Event* end) {
+    return give(milliseconds, std::chrono::duration<float, std::milli>(end->time - start->time).count());
+}
+
+// The code object must be one for this chip. What then runs is the host's build for the chip's family.
+EXPORT Status hipModuleLoadData(void** module, const Elf64_Ehdr* header) {
+    require(!std::memcmp(header, ELFMAG, SELFMAG) && header->e_machine == EM_AMDGPU, "a module", "is no code object");
+    auto has = [object = std::string_view((const char*)header, header->e_shoff)](const std::string& text) {
+        return object.find(text) != object.npos;
+    };
+    std::string family = current->arch.substr(0, current->arch.size() - 2);
+    bool is_exact = has("amdhsa--" + current->arch), is_generic = has("amdhsa--" + family + "-") && has("-generic");
+    if (current->is("no-code") || !(is_generic || (is_exact && !current->is("no-exact")))) return NO_BINARY;
+    Dl_info own;
+    dladdr((void*)hipInit, &own);
+    std::string path = own.dli_fname;
+    *module = dlopen(path.replace(path.rfind('/') + 1, path.npos, family + ".so").c_str(), RTLD_NOW);
+    return *module ? SUCCESS : NO_BINARY;
+}
+
+EXPORT Status hipModuleUnload(void*) { return SUCCESS; }
+
+EXPORT Status hipModuleGetFunction(void** function, void* module, const char* name) {
+    return (*function = dlsym(module, name)) ? SUCCESS : NOT_FOUND;
+}
+
+EXPORT Status hipModuleLaunchKernel(const Kernel* kernel, unsigned x, unsigned y, unsigned z, unsigned lanes,
+                                    unsigned lanes_y, unsigned lanes_z, unsigned, Stream* stream, char** given,
+                                    void**) {
+    require(lanes == kernel->lanes && lanes_y * lanes_z == 1, kernel->name, "is launched with the wrong lanes");
+    require(x && y && z && std::max(y, z) <= 65536, kernel->name, "is launched with an impossible grid");
+    std::array<unsigned, 3> first, count = {x, y, z};
+    std::memcpy(first.data(), given[1], sizeof first);
+    stream->has_launched = true;
+    return enqueue(stream, [=, arguments = std::vector(given[0], given[0] + kernel->argument_bytes)] {
+        kernel->run(arguments.data(), first.data(), count.data());
+    });
+}
+
+EXPORT Status hipStreamBeginCapture(Stream* stream, int) { return give(&stream->captured, new Work); }
+
+EXPORT Status hipStreamEndCapture(Stream* stream, Work** graph) {
+    Work* captured = std::exchange(stream->captured, nullptr);
+    return stream->device->is("no-capture") ? (destroy(captured), NOT_SUPPORTED) : give(graph, captured);
+}
+
+EXPORT Status hipGraphInstantiateWithFlags(Work** ready, Work* graph, unsigned long long) {
+    return give(ready, new Work(*graph));
+}
+
+EXPORT Status hipGraphLaunch(Work* ready, Stream* stream) {
+    if (stream->device->is("no-replay")) return NOT_SUPPORTED;
+    stream->has_launched = true;
+    return enqueue(stream, [=] { std::for_each(ready->begin(), ready->end(), [](auto& work) { work(); }); });
+}
+
+EXPORT Status hipGraphExecDestroy(Work* ready) { return destroy(ready); }
+EXPORT Status hipGraphDestroy(Work* graph) { return destroy(graph); }

@@ -1,0 +1,128 @@
+//! `cargo xtask hip`: the HIP backend's code objects, from its kernel sources.
+//!
+//! Each file in `objects/` names a target. Beside them, a stamp for each ties its bytes to the sources and options.
+
+mod inspect;
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result, ensure};
+use rayon::prelude::*;
+
+use crate::command::{output_of, run};
+
+const COMPILER: &str = "clang-19";
+/// Pinned, since another version gives other bytes.
+const VERSION: &str = "19.1.7";
+const OPTIONS: &str = "-x hip -std=c++17 -O3 -fno-strict-aliasing -Wall -Wextra -fno-ident -fuse-cuid=none \
+                       --offload-device-only --no-gpu-bundle-output -nogpuinc -nogpulib";
+/// What a check builds again: one chip of each generation.
+const REBUILT: [&str; 4] = ["gfx906", "gfx1030", "gfx1100", "gfx1201"];
+const STAMPS: &str = "stamps.txt";
+
+/// Builds those of `only`, or of all the targets, that are out of date.
+pub fn build(only: &[String]) -> Result<()> {
+    let objects = Objects::find()?;
+    if let Some(unknown) = only.iter().find(|target| !objects.targets.contains(target)) {
+        anyhow::bail!("{unknown} is not among the targets: {}", objects.targets.join(", "));
+    }
+    let wanted = if only.is_empty() { &objects.targets } else { only };
+    wanted.par_iter().filter(|target| !objects.is_current(target)).try_for_each(|target| {
+        let object = objects.compile(target)?;
+        inspect::check(&object, target)?;
+        run(Command::new("zstd").arg("-q19").arg(&object))?;
+        fs::write(objects.file(target), fs::read(object.with_extension("zst"))?)?;
+        println!("Built {target}.");
+        objects.restamp(target)
+    })
+}
+
+/// Writes nothing.
+pub fn check() -> Result<()> {
+    let objects = Objects::find()?;
+    for target in &objects.targets {
+        ensure!(objects.is_current(target), "{target} does not match the sources; run `cargo xtask hip`");
+    }
+    objects.targets.par_iter().try_for_each(|target| {
+        let committed = objects.scratch.path().join(format!("{target}.committed"));
+        run(Command::new("zstd").args(["-qd", "-o"]).arg(&committed).arg(objects.file(target)))?;
+        if REBUILT.contains(&target.as_str()) {
+            ensure!(fs::read(objects.compile(target)?)? == fs::read(&committed)?, "{target} builds to other bytes");
+        }
+        inspect::check(&committed, target)
+    })?;
+    let (count, rebuilt) = (objects.targets.len(), REBUILT.join(", "));
+    println!("{count} code objects match the sources and pass inspection; {rebuilt} build to the same bytes.");
+    Ok(())
+}
+
+struct Objects {
+    backend: PathBuf,
+    targets: Vec<String>,
+    /// Has read the options and the sources.
+    sources: blake3::Hasher,
+    scratch: tempfile::TempDir,
+    stamps: std::sync::Mutex<BTreeMap<String, String>>,
+}
+
+impl Objects {
+    fn find() -> Result<Objects> {
+        let version = output_of(Command::new(COMPILER).arg("--version"));
+        let help = "on Debian 12: apt-get install clang-19 lld-19 llvm-19 zstd";
+        ensure!(version.context(help)?.contains(VERSION), "{COMPILER} is not version {VERSION}; {help}");
+
+        let backend = Path::new(env!("CARGO_MANIFEST_DIR")).join("../kernels/hip");
+        let mut sources = blake3::Hasher::new();
+        sources.update(OPTIONS.as_bytes());
+        for name in names_in(&backend.join("device"))? {
+            sources.update(name.as_bytes()).update(&fs::read(backend.join("device").join(&name))?);
+        }
+        let names = names_in(&backend.join("objects"))?;
+        let targets = names.iter().filter_map(|name| name.strip_suffix(".zst")).map(String::from).collect();
+        let stamps = fs::read_to_string(backend.join("objects").join(STAMPS)).unwrap_or_default();
+        let stamps = stamps.lines().filter_map(|line| line.split_once(' ')).map(|(a, b)| (a.into(), b.into()));
+        let stamps = std::sync::Mutex::new(stamps.collect());
+        Ok(Objects { backend, targets, sources, scratch: tempfile::tempdir()?, stamps })
+    }
+
+    fn file(&self, target: &str) -> PathBuf {
+        self.backend.join(format!("objects/{target}.zst"))
+    }
+
+    fn stamp(&self, target: &str) -> Result<String> {
+        Ok(self.sources.clone().update(&fs::read(self.file(target))?).finalize().to_string())
+    }
+
+    fn is_current(&self, target: &str) -> bool {
+        self.stamp(target).is_ok_and(|stamp| self.stamps.lock().unwrap().get(target) == Some(&stamp))
+    }
+
+    fn restamp(&self, target: &str) -> Result<()> {
+        let mut stamps = self.stamps.lock().unwrap();
+        stamps.insert(target.into(), self.stamp(target)?);
+        let lines: String = stamps.iter().map(|(target, stamp)| format!("{target} {stamp}\n")).collect();
+        Ok(fs::write(self.backend.join("objects").join(STAMPS), lines)?)
+    }
+
+    /// Generic targets need version 6 of the format, which fewer runtimes load.
+    fn compile(&self, target: &str) -> Result<PathBuf> {
+        let (object, format) = (self.scratch.path().join(target), if target.ends_with("generic") { 6 } else { 5 });
+        let mut clang = Command::new(COMPILER);
+        clang.current_dir(self.backend.join("device")).args(OPTIONS.split_whitespace());
+        clang.args([format!("--offload-arch={target}"), format!("-mcode-object-version={format}")]);
+        run(clang.args(["kernels.hip", "-o"]).arg(&object))?;
+        Ok(object)
+    }
+}
+
+fn names_in(folder: &Path) -> Result<Vec<String>> {
+    let names = fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+    let mut names = names.collect::<Result<Vec<_>>>()?;
+    names.sort();
+    Ok(names)
+}
