@@ -68,7 +68,8 @@ impl Coordinator {
         if config.role == Role::Server {
             tasks.extend(join_all(addresses.map(|address| engine.keep_dialling(address))).await);
         } else {
-            try_join_all(addresses.map(|address| engine.dial(address))).await?;
+            try_join_all(addresses.clone().map(|address| engine.dial(address))).await?;
+            addresses.filter(|_| config.settings.worker_wait.is_some()).for_each(|address| engine.redial(address));
         }
         Ok(Coordinator { engine, _tasks: tasks, own: None })
     }

@@ -1,8 +1,8 @@
 //! `--spawn`: worker processes on this machine, and their side of the arrangement.
 //!
-//! The parent writes a key to the child's standard input, and the child answers with its address. The pipe then stays
-//! open and silent: its closing, which even a killed parent causes, is what ends the child. There is always a key,
-//! because a spawned worker reads any file that its coordinator names.
+//! The parent writes a key and its own role to the child's standard input, and the child answers with its address. The
+//! pipe then stays open and silent: its closing, which even a killed parent causes, is what ends the child. There is
+//! always a key, because a spawned worker reads any file that its coordinator names.
 
 use std::{
     env,
@@ -29,7 +29,10 @@ use crate::flags::DeviceFlags;
 /// The starts of their names. Baton's other variables stand for flags, which are the parent's.
 const INHERITED: [&str; 5] = ["BATON_HOME", "BATON_LOG", "BATON_CPU_", "BATON_HIP_", "BATON_VULKAN_"];
 
-/// The pause before a server starts a worker again that has ended.
+/// Follows the key for the child of a server, which keeps its pause on disk as the server's own devices would.
+const OF_A_SERVER: &str = " server";
+
+/// The pause before a worker that has ended is started again.
 const RESTART: Duration = Duration::from_secs(1);
 
 struct Child(process::Child);
@@ -40,6 +43,7 @@ struct Recipe {
     flags: DeviceFlags,
     key: ClusterKey,
     origin: Origin,
+    role: Role,
 }
 
 /// Starts `count` workers, which share the cores unless `--threads` says otherwise, and adds them to the engine.
@@ -50,13 +54,13 @@ pub async fn start(engine: &Engine, count: usize, flags: &DeviceFlags, config: &
     let flags = DeviceFlags { threads: flags.threads.or(Some((system::threads() / count).max(1))), ..flags.clone() };
     let mut children = Vec::new();
     for name in (1..=count).map(|number| format!("worker-{number}")) {
-        let recipe = Recipe { name, flags: flags.clone(), key: key.clone(), origin: origin.clone() };
+        let recipe = Recipe { name, flags: flags.clone(), key: key.clone(), origin: origin.clone(), role: config.role };
         children.push((Child::start(&recipe).await?, recipe));
     }
     let mut keepers = JoinSet::new();
     for (mut child, recipe) in children {
         child.enrol(engine, &recipe).await?;
-        keepers.spawn(keep(child, recipe, engine.clone(), config.role == Role::Server));
+        keepers.spawn(keep(child, recipe, engine.clone(), config.settings.worker_wait.is_some()));
     }
     Ok(keepers)
 }
@@ -66,6 +70,11 @@ async fn keep(mut child: Child, recipe: Recipe, engine: Engine, restarts: bool) 
     loop {
         // Waiting would close the pipe that keeps it alive.
         let _pipe = child.0.stdin.take();
+        tokio::select! {
+            _ = child.0.wait() => {}
+            // Nothing dials it again, so one that has frozen or lost its session would be of no more use.
+            () = engine.departure_of(&recipe.name) => drop(child.0.start_kill()),
+        }
         let status = child.0.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string());
         if !restarts {
             return;
@@ -83,7 +92,7 @@ async fn keep(mut child: Child, recipe: Recipe, engine: Engine, restarts: bool) 
 }
 
 impl Child {
-    async fn start(Recipe { name, flags, key, .. }: &Recipe) -> Result<Child> {
+    async fn start(Recipe { name, flags, key, role, .. }: &Recipe) -> Result<Child> {
         let mut command = Command::new(env::current_exe().context("cannot find Baton's own program to spawn workers")?);
         command.args(["worker", "--spawned", "--name", name]).args(flags.to_arguments());
         let is_inherited = |name: &str| INHERITED.iter().any(|start| name.starts_with(start));
@@ -96,7 +105,8 @@ impl Child {
         let mut child = started.context("cannot start a worker process")?;
         if let Some(input) = &mut child.stdin {
             // A child that has already failed says why when its address is read.
-            _ = input.write_all(format!("{}\n", key.reveal()).as_bytes()).await;
+            let role = if *role == Role::Server { OF_A_SERVER } else { "" };
+            _ = input.write_all(format!("{}{role}\n", key.reveal()).as_bytes()).await;
         }
         Ok(Child(child))
     }
@@ -126,9 +136,9 @@ impl Child {
 pub async fn live(name: String, flags: &DeviceFlags) -> Result<()> {
     // Ctrl-C reaches the whole process group, and is the parent's to act on.
     tokio::spawn(tokio::signal::ctrl_c());
-    let mut key = String::new();
-    io::stdin().read_line(&mut key)?;
-    match listen(name, flags, key.trim()).await {
+    let mut orders = String::new();
+    io::stdin().read_line(&mut orders)?;
+    match listen(name, flags, orders.trim()).await {
         Ok(address) => writeln!(io::stdout(), "listening {address}")?,
         Err(error) => return Ok(writeln!(io::stdout(), "{error:#}")?),
     }
@@ -136,10 +146,14 @@ pub async fn live(name: String, flags: &DeviceFlags) -> Result<()> {
     Ok(())
 }
 
-async fn listen(name: String, flags: &DeviceFlags, key: &str) -> Result<SocketAddr> {
-    let key: ClusterKey = key.parse()?;
+async fn listen(name: String, flags: &DeviceFlags, orders: &str) -> Result<SocketAddr> {
+    let (home, servers_key) = (Home::from_env()?, orders.strip_suffix(OF_A_SERVER));
+    let key: ClusterKey = servers_key.unwrap_or(orders).parse()?;
     let listener = Listener::bind("127.0.0.1:0", Some(&key), false).await?;
     let address = listener.local_addr();
-    Worker::new(worker_config(name, &Home::from_env()?, flags, Some(key))?)?.listen(listener, None).await;
+    let state_dir = servers_key.map(|_| home.state().to_owned());
+    Worker::new(baton_worker::Config { state_dir, ..worker_config(name, &home, flags, Some(key))? })?
+        .listen(listener, None)
+        .await;
     Ok(address)
 }

@@ -116,8 +116,8 @@ fn an_answer_outlives_a_pause_and_the_pause_outlives_a_restart() {
 #[test]
 fn without_a_worker_to_take_over_an_answer_ends_with_the_cause_and_the_model_returns_with_it() {
     let home = Home::new();
-    let server =
-        Server::start(&mut home.serve_command(&[&fixture("llama.gguf"), "--device", "none", "--ctx", "60000"]));
+    let flags = [&fixture("llama.gguf"), "--device", "none", "--ctx", "60000", "--worker-wait", "1s"];
+    let server = Server::start(&mut home.serve_command(&flags));
     let only = join(&home, &server, "only", &["--device", "reference"]);
     server.wait_until_ready();
     let stream = Stream::start(&server, &request(&[5], 59_000));

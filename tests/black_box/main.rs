@@ -8,6 +8,8 @@ mod completion;
 mod coordinators;
 mod doctor;
 mod experts;
+#[cfg(unix)]
+mod faults;
 mod grpc;
 mod harness;
 mod http;

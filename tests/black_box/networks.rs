@@ -1,16 +1,19 @@
 //! A cluster on hosts of its own: network namespaces on a bridge, which reach nothing else.
 
-use std::process::Command;
+use std::{env, mem::ManuallyDrop, process::Command, thread};
 
 use serde_json::Value;
 
 use crate::harness::{Home, Process, SMOLLM, eventually};
 
 const HOSTS: usize = 4;
+/// Tells a test that it has been started again on a host, and of which network.
+const INSIDE: &str = "TEST_NETWORK";
 
-/// Hosts `0..HOSTS` at 10.77.0.1 and on, and one more namespace for the bridge.
-struct Network {
+/// Hosts at 10.77.0.1 and on, and one more namespace for the bridge.
+pub struct Network {
     prefix: String,
+    hosts: usize,
 }
 
 fn shell(line: &str) {
@@ -19,13 +22,13 @@ fn shell(line: &str) {
 }
 
 impl Network {
-    fn new(label: &str) -> Network {
-        let network = Network { prefix: format!("baton-{}-{label}", std::process::id()) };
-        let switch = network.name(HOSTS);
+    fn new(label: &str, hosts: usize) -> Network {
+        let network = Network { prefix: format!("baton-{}-{label}", std::process::id()), hosts };
+        let switch = network.name(hosts);
         shell(&format!(
             "ip netns add {switch}; ip -n {switch} link add lan type bridge; ip -n {switch} link set lan up"
         ));
-        for host in 0..HOSTS {
+        for host in 0..hosts {
             let (name, last_byte) = (network.name(host), host + 1);
             shell(&format!(
                 "ip netns add {name}
@@ -39,6 +42,38 @@ impl Network {
         network
     }
 
+    /// Starts the calling test again on host 0 of a new network, where it runs `test`.
+    pub fn run_on_first_host(hosts: usize, test: impl FnOnce(&Network)) {
+        if let Ok(prefix) = env::var(INSIDE) {
+            return test(&ManuallyDrop::new(Network { prefix, hosts }));
+        }
+        let (network, thread) = (Network::new(&format!("own{hosts}"), hosts), thread::current());
+        let mut command = Command::new("ip");
+        command.args(["netns", "exec", &network.name(0)]).arg(env::current_exe().unwrap());
+        command.args(["--include-ignored", "--exact", thread.name().unwrap()]).env(INSIDE, &network.prefix);
+        let output = command.output().unwrap();
+        let report = String::from_utf8_lossy(&output.stdout);
+        assert!(output.status.success() && report.contains(" 1 passed"), "{report}");
+    }
+
+    /// From now on nothing reaches the host or leaves it, and nobody is told.
+    pub fn unplug(&self, host: usize) {
+        shell(&format!("ip -n {} link set port{host} nomaster", self.name(self.hosts)));
+    }
+
+    /// Has a host drop whatever it sends to one other, or gets from it.
+    pub fn separate(&self, host: usize, other: usize) {
+        let address = format!("10.77.0.{}", other + 1);
+        let chain =
+            |hook, end| format!("chain {hook}s {{ type filter hook {hook} priority 0; ip {end} {address} drop; }};");
+        let rules = format!("table inet rift {{ {} {} }}", chain("input", "saddr"), chain("output", "daddr"));
+        shell(&format!("echo '{rules}' | ip netns exec {} nft -f -", self.name(host)));
+    }
+
+    pub fn reunite(&self, host: usize) {
+        shell(&format!("ip netns exec {} nft delete table inet rift", self.name(host)));
+    }
+
     fn name(&self, host: usize) -> String {
         format!("{}-{host}", self.prefix)
     }
@@ -50,7 +85,7 @@ impl Network {
     }
 
     /// Runs a line that starts with `baton` on a host, with default ports.
-    fn start(&self, host: usize, home: &Home, line: &str, variables: &[(&str, &str)]) -> Process {
+    pub fn start(&self, host: usize, home: &Home, line: &str, variables: &[(&str, &str)]) -> Process {
         let mut command = Command::new("ip");
         command.args(["netns", "exec", &self.name(host), env!("CARGO_BIN_EXE_baton")]);
         home.confine(command.args(line.strip_prefix("baton ").unwrap().split_whitespace()));
@@ -60,14 +95,14 @@ impl Network {
 
 impl Drop for Network {
     fn drop(&mut self) {
-        (0..=HOSTS).for_each(|host| _ = Command::new("ip").args(["netns", "delete", &self.name(host)]).status());
+        (0..=self.hosts).for_each(|host| _ = Command::new("ip").args(["netns", "delete", &self.name(host)]).status());
     }
 }
 
 /// Serves a model that takes three workers, of which the first `closed` refuse all inbound connections, and returns
 /// the path of each link.
 fn links_of_a_working_cluster(closed: usize) -> Vec<String> {
-    let network = Network::new(&closed.to_string());
+    let network = Network::new(&closed.to_string(), HOSTS);
     (1..=closed).for_each(|host| network.close(host));
     let (home, homes) = (Home::with_smollm(), [(); HOSTS - 1].map(|()| Home::new()));
     let server = network.start(

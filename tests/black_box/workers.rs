@@ -135,8 +135,9 @@ mod spawned {
         let server = home.serve(&[&fixture("llama.gguf"), "--spawn", "2", "--split", "1,3"]);
         let victim = children(&server.process)[0].file_name().unwrap().to_str().unwrap().to_owned();
         assert!(Command::new("sh").args(["-c", &format!("kill -s KILL {victim}")]).status().unwrap().success());
-        server.process.wait_for("is waiting");
-        server.wait_until_ready();
+        server.process.wait_for("is started again");
+        let is_whole = || server.status()["models"][0]["stages"].as_array().unwrap().len() == 2;
+        eventually("both to have a stage", || is_whole().then_some(()));
         complete(&server, &request(&[5], 4));
     }
 }

@@ -22,7 +22,7 @@ pub struct Config {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// Runs one command. It measures only when there is a choice to make, keeps its plan, and ends at a fault.
+    /// Runs one command. It measures only when there is a choice to make, and keeps its plan while it can.
     Command,
     /// Runs until stopped, and moves its models as workers come and go.
     Server,
@@ -55,6 +55,8 @@ pub struct Settings {
     /// Jinja source that replaces the models' own.
     pub chat_template: Option<String>,
     pub keep_alive: KeepAlive,
+    /// How long answers wait for room after a fault. With `None`, any fault ends the model.
+    pub worker_wait: Option<Duration>,
     /// For evaluation: every step has exactly this many rows, with room for the logits of all of them.
     pub chunk: Option<usize>,
 }
@@ -79,6 +81,7 @@ impl Default for Settings {
             replicas: true,
             chat_template: None,
             keep_alive: KeepAlive::For(Duration::from_secs(300)),
+            worker_wait: None,
             chunk: None,
         }
     }

@@ -68,6 +68,17 @@ impl Engine {
         self.0.fleet.clone().keep_dialling(address.into(), self.0.config.key.clone(), failure)
     }
 
+    /// Returns once the worker of this name is not in the cluster.
+    pub async fn departure_of(&self, worker: &str) {
+        let mut changes = self.0.fleet.changes();
+        while self.0.fleet.members().iter().any(|member| member.name == worker) && changes.changed().await.is_ok() {}
+    }
+
+    /// Dials a worker that [`Engine::dial`] has added again whenever it is away.
+    pub fn redial(&self, address: &str) {
+        tokio::spawn(self.0.fleet.clone().keep_dialling(address.into(), self.0.config.key.clone(), None));
+    }
+
     /// Lets workers join through `listener` from now on, and other coordinators forward their requests.
     pub fn accept_workers(&self, mut listener: Listener) {
         let engine = self.clone();
@@ -85,19 +96,20 @@ impl Engine {
     /// Takes a worker's devices out of use, or lends them again. With no name, those of the coordinator's machine.
     pub async fn set_paused(&self, worker: Option<&str>, paused: bool) -> Result<String> {
         let members = self.0.fleet.members();
-        let found = members.iter().find(|member| worker.map_or(member.is_in_process(), |name| member.name == name));
-        let member = found.ok_or_else(|| {
+        let chosen: Vec<_> =
+            members.iter().filter(|member| worker.map_or(member.is_own(), |name| member.name == name)).collect();
+        if chosen.is_empty() {
             let known = members.iter().map(|member| member.name.as_str()).collect::<Vec<_>>().join(", ");
             let missing = worker.map_or("the coordinator has no devices of its own".into(), |name| {
                 format!("no worker is named {name}")
             });
-            Error::NotFound(format!(
-                "{missing}\nhelp: the workers are: {}",
-                if known.is_empty() { "none" } else { &known }
-            ))
-        })?;
-        member.ask(|request| to_worker::Kind::SetPaused(SetPaused { request, paused })).await?;
-        Ok(member.name.clone())
+            let known = if known.is_empty() { "none" } else { &known };
+            return Err(Error::NotFound(format!("{missing}\nhelp: the workers are: {known}")));
+        }
+        for member in &chosen {
+            member.ask(|request| to_worker::Kind::SetPaused(SetPaused { request, paused })).await?;
+        }
+        Ok(chosen.iter().map(|member| member.name.as_str()).collect::<Vec<_>>().join(", "))
     }
 
     pub fn status(&self) -> Status {

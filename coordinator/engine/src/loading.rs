@@ -161,7 +161,7 @@ impl Engine {
             let model = model.clone();
             blocking(move || model.tokenizer().map(drop)).await?;
         }
-        let survey = Survey::take(&self.0, &model.weights, &model.entry.settings, false).await;
+        let survey = Survey::for_model(&self.0, &model).await;
         let loaded = registry.find(model.name());
         let decide = {
             let (parts, model) = (self.0.clone(), model.clone());

@@ -39,6 +39,8 @@ pub(crate) struct Live {
     pub work: Vec<crate::observe::StageMeter>,
     /// The share of its cache that has ever been used.
     pub touched: f64,
+    /// Why its answers wait, while there is no room for it.
+    pub trouble: Option<String>,
     /// A context that a request asked for and that did not fit, and when.
     pub refused: Option<(usize, Instant)>,
 }
@@ -55,6 +57,7 @@ impl Record {
             measured: Rates::default(),
             work: Vec::new(),
             touched: 0.0,
+            trouble: None,
             refused: None,
         };
         let queue = Arc::new(Semaphore::new(places));

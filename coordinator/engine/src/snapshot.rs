@@ -35,8 +35,10 @@ pub(crate) fn status(Parts { fleet, registry, .. }: &Parts) -> Status {
 }
 
 pub(crate) fn model_status(record: &Record, retired: bool) -> ModelStatus {
+    let reason = lock(&record.live).trouble.clone();
     let state = match *record.progress.borrow() {
         _ if retired => "stopping",
+        _ if reason.is_some() => "waiting",
         Progress::Pending | Progress::Working { .. } => "loading",
         Progress::Ready => "ready",
         Progress::Ended(_) => "stopping",
@@ -46,7 +48,7 @@ pub(crate) fn model_status(record: &Record, retired: bool) -> ModelStatus {
     ModelStatus {
         name: record.model.name().into(),
         state: state.into(),
-        reason: None,
+        reason,
         expires: expires.map(|time| time.as_secs()),
         plan: plan_status(&live.placement.draft, &live.loads),
         measured: live.measured,

@@ -15,6 +15,9 @@ use crate::{
     ollama_env::OllamaEnv,
 };
 
+/// Enough for a worker to be started again. Someone at a terminal would rather hear of a longer absence.
+const WORKER_WAIT: Duration = Duration::from_secs(5);
+
 pub struct Local {
     name: String,
     coordinator: Coordinator,
@@ -30,7 +33,8 @@ impl Local {
     pub async fn start(arguments: &Arguments) -> Result<Local> {
         let chat_template = arguments.chat_template.as_deref().map(read_text).transpose()?;
         let usual = OllamaEnv::read().settings(&arguments.placement.shape)?;
-        let config = cluster::config(&arguments.placement, Settings { chat_template, ..usual })?;
+        let config =
+            cluster::config(&arguments.placement, Settings { chat_template, worker_wait: Some(WORKER_WAIT), ..usual })?;
         let mut entry = cluster::obtain(&config.store, &arguments.model).await?;
         arguments.placement.overrule(&mut entry.settings);
         let (name, began) = (entry.name.clone(), Instant::now());

@@ -1,6 +1,6 @@
 //! The flags of `serve`, and the engine's configuration that they make.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Result, bail};
 use baton_engine::{Config, Role, Settings};
@@ -16,6 +16,7 @@ use crate::{
 };
 
 const STREAMS: usize = 16;
+const WORKER_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub struct Arguments {
@@ -52,6 +53,9 @@ pub struct Arguments {
     /// How long a model stays after its last request: `5m`, `1h`, or -1 for ever [default: 5m]
     #[arg(long, env = "BATON_KEEP_ALIVE", value_name = "TIME", allow_hyphen_values = true)]
     pub(super) keep_alive: Option<KeepAlive>,
+    /// How long answers wait for a lost worker that the rest can't stand in for: `90s`, `5m`, or -1 for ever [default: 30s]
+    #[arg(long, env = "BATON_WORKER_WAIT", value_name = "TIME", allow_hyphen_values = true, value_parser = time)]
+    worker_wait: Option<Duration>,
     /// How many requests may wait for each model before more get status 429 [default: 128]
     #[arg(long, env = "BATON_QUEUE", value_name = "N")]
     pub(super) queue: Option<u16>,
@@ -77,6 +81,7 @@ pub(super) fn config(arguments: &Arguments, ollama: &mut OllamaEnv) -> Result<Co
         spare_cache: arguments.names.len() < 2,
         queue: arguments.queue.map_or(usual.queue, usize::from),
         keep_alive: keep_alive.unwrap_or(usual.keep_alive),
+        worker_wait: Some(arguments.worker_wait.unwrap_or(WORKER_WAIT)),
         chat_template: arguments.chat_template.as_deref().map(read_text).transpose()?,
         ..usual
     };
@@ -94,4 +99,11 @@ pub(super) fn config(arguments: &Arguments, ollama: &mut OllamaEnv) -> Result<Co
         given => given,
     };
     Ok(Config { role: Role::Server, key, ..config })
+}
+
+fn time(text: &str) -> Result<Duration, &'static str> {
+    match text.parse().map_err(|_| "write a number of seconds, a time such as 90s or 5m, or -1 for ever")? {
+        KeepAlive::For(time) => Ok(time),
+        KeepAlive::Forever => Ok(Duration::MAX),
+    }
 }

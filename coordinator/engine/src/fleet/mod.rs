@@ -1,10 +1,14 @@
 //! Membership: the workers that are here now, and the sessions with them.
 
 mod admission;
+mod blame;
+mod fault;
+mod holdouts;
 mod links;
 mod member;
 mod office;
 mod routes;
+mod vet;
 
 use std::{
     collections::HashMap,
@@ -12,17 +16,19 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicU64, Ordering},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use baton_proto::{
-    Channel, ClusterKey, Receiver,
+    Channel, ClusterKey, LinkError, Receiver,
     cluster::{Availability, FromWorker, Hello, ToWorker, from_worker::Kind},
 };
 use futures_util::future::join_all;
 use tokio::{sync::watch, task::AbortHandle};
 
 use crate::{Error, Result, lock};
+pub(crate) use fault::{Cause, Fault};
+pub(crate) use holdouts::Holdouts;
 pub(crate) use links::{LinkId, Links, Path};
 pub use member::Origin;
 pub(crate) use member::{Exchange, Member};
@@ -48,6 +54,7 @@ struct Inner {
     office: office::Office,
     links: Links,
     routes: Routes,
+    holdouts: Mutex<Holdouts<blame::Culprit>>,
     changes: watch::Sender<()>,
 }
 
@@ -81,7 +88,7 @@ impl Fleet {
         &self.0.routes
     }
 
-    /// Changes when a worker joins, leaves, pauses, resumes, starts to drain or proves slow.
+    /// Changes when a worker joins, leaves, pauses, resumes, starts to drain, proves slow or is no longer held out.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.0.changes.subscribe()
     }
@@ -143,7 +150,8 @@ impl Fleet {
         members
     }
 
-    fn enrol(&self, name: String, hello: Hello, origin: Origin, channel: Channel<ToWorker, FromWorker>) {
+    fn enrol(&self, name: String, mut hello: Hello, origin: Origin, channel: Channel<ToWorker, FromWorker>) {
+        vet::hello(&mut hello);
         let session = self.0.sessions.fetch_add(1, Ordering::Relaxed);
         let member = Arc::new(Member::new(name, hello, origin, session, channel.sender));
         for device in member.report().devices {
@@ -162,44 +170,68 @@ impl Fleet {
     }
 
     async fn read(self, member: Arc<Member>, mut receiver: Receiver<FromWorker>) {
-        let mut availability = member.availability();
-        let cause = loop {
-            match receiver.recv().await.map(|message| member.deliver(message)) {
-                Ok(Some(Kind::Result(result))) => self.routes().result(&member, result),
-                Ok(Some(Kind::Outranked(later))) => self.note_outranked(later),
-                Ok(Some(Kind::Relay(frame))) => self.routes().relay(&member, frame),
-                Ok(Some(Kind::StageFailed(failure))) => self.routes().stage_failed(&member, failure),
-                Ok(Some(Kind::LinkLost(lost))) => self.lose_link(LinkId(lost.link), lost.cause),
-                Ok(_) if member.availability() != availability => {
+        let (mut availability, mut news) = (member.availability(), vet::News::new(Instant::now()));
+        let (cause, reason) = loop {
+            let mut kind = match member.unresponsive.run_until_cancelled(receiver.recv()).await {
+                Some(Ok(FromWorker { kind: Some(kind) })) => kind,
+                Some(Ok(_)) => continue,
+                Some(Err(error @ LinkError::Silent { .. })) => break (Cause::CutOff, error.to_string()),
+                Some(Err(error)) => break (Cause::Died, error.to_string()),
+                None => break (Cause::CutOff, "it sends heartbeats, but answers no request".into()),
+            };
+            if news.is_flood(&kind, Instant::now) {
+                break (Cause::CutOff, "it flooded the coordinator with messages".into());
+            }
+            vet::message(&mut kind);
+            match member.deliver(kind) {
+                Some(Kind::Result(result)) => self.routes().result(&member, result),
+                Some(Kind::Outranked(later)) => self.note_outranked(later),
+                Some(Kind::Relay(frame)) => self.routes().relay(&member, frame),
+                Some(Kind::Pulse(pulse)) => self.routes().pulse(&member, pulse),
+                Some(Kind::StageFailed(failure)) => self.routes().stage_failed(&member, failure),
+                Some(Kind::LinkLost(lost)) => self.lose_link(&member, LinkId(lost.link), &lost.cause),
+                _ if member.availability() != availability => {
                     availability = member.availability();
                     tracing::info!("worker {member} is {}", availability_name(availability));
                     self.0.changes.send_replace(());
                 }
-                Ok(_) => {}
-                Err(cause) => break cause,
+                _ => {}
             }
         };
-        self.dismiss(&member, &cause.to_string());
+        self.lose(&member, cause, &reason);
     }
 
-    fn lose_link(&self, link: LinkId, cause: String) {
-        let Some([a, b]) = self.links().forget(link) else { return };
-        let error = Error::Unavailable(format!("lost the link between workers {a} and {b}: {cause}"));
-        let fleet = self.clone();
+    fn lose_link(&self, from: &Arc<Member>, link: LinkId, cause: &str) {
+        let ends = self.links().ends(link).filter(|ends| ends.iter().any(|end| end.session == from.session));
+        let error = Error::Unavailable(match ends {
+            Some([a, b]) => {
+                self.links().give_up(link);
+                format!("lost the link between workers {a} and {b}: {cause}")
+            }
+            None => format!("worker {from} lost the link to its neighbour: {cause}"),
+        });
+        let (fleet, from) = (self.clone(), from.clone());
         tokio::spawn(async move {
             tokio::time::sleep(LINK_GRACE).await;
-            fleet.routes().link_lost(link, &error);
+            fleet.routes().link_lost(&from, link, &error);
         });
     }
 
-    fn dismiss(&self, member: &Member, cause: &str) {
+    fn dismiss(&self, member: &Member, reason: &str) {
+        self.lose(member, Cause::CutOff, reason);
+    }
+
+    fn lose(&self, member: &Member, cause: Cause, reason: &str) {
         let found = lock(&self.0.members).extract_if(.., |(known, _)| known.session == member.session).next();
         let Some((_, reader)) = found else { return };
         reader.abort();
-        tracing::info!("worker {member} left: {cause}");
-        member.lose(cause);
-        self.links().forget_member(member);
-        self.routes().member_lost(member);
+        tracing::info!("worker {member} left: {reason}");
+        if member.is_ready() && self.routes().has_stage_on(member) {
+            self.blame_worker(member, reason);
+        }
+        member.lose(reason);
+        self.links().prune();
+        self.routes().member_lost(member, cause);
         self.0.changes.send_replace(());
     }
 }

@@ -70,7 +70,6 @@ pub(crate) fn note_replan(model: &str) {
     INSTRUMENTS.replans.add(1, &of_model(model));
 }
 
-#[allow(dead_code)] // todo!(): call it where a recovery ends
 pub(crate) fn note_recovery(model: &str, took: Duration) {
     INSTRUMENTS.recoveries.add(1, &of_model(model));
     INSTRUMENTS.recovery_time.add(took.as_secs_f64(), &of_model(model));

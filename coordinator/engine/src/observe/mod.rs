@@ -8,7 +8,6 @@ mod job;
 mod request;
 mod stages;
 
-#[allow(unused_imports)] // todo!(): remove with the one on note_recovery
 pub(crate) use instruments::{note_load, note_recovery, note_replan};
 pub(crate) use job::JobTrace;
 pub(crate) use request::{Ancestry, RequestTrace};

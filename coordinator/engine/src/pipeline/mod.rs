@@ -4,22 +4,25 @@ pub(crate) mod hashes;
 mod segments;
 mod supply;
 
-use std::{path::Path, sync::Arc};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use baton_ir::{Capacity, Graph};
 use baton_proto::cluster::{
-    self, Fetch, Frame, Load, Loaded, Next, StageId, Unload, Wire, from_worker, next, to_worker,
+    self, Fetch, Frame, Load, Loaded, Next, Probe, Pulse, StageId, Unload, Wire, from_worker, next, to_worker,
 };
 use baton_weights::Extents;
 use futures_util::future::{join_all, try_join_all};
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::timeout};
 
 use crate::{
     Error, Result,
-    fleet::{self, Epoch, Fleet, LinkId, Member, Route, Signal},
+    fleet::{self, Cause, Epoch, Fault, Fleet, LinkId, Member, Route, Signal},
     progress::{Meter, Phase},
 };
 use supply::Supply;
+
+/// How long a load or a fetch may go without progress. A driver that compiles its kernels shows none.
+const LOAD_PATIENCE: Duration = Duration::from_secs(300);
 
 /// What one stage is to run, and where.
 #[derive(Clone)]
@@ -46,6 +49,8 @@ pub(crate) struct Pipeline {
     epoch: Epoch,
     stages: Vec<StageSpec>,
     nexts: Vec<Next>,
+    /// The session of a worker on which a stage hangs.
+    abandoned: Option<u64>,
     pub signals: mpsc::UnboundedReceiver<Signal>,
 }
 
@@ -58,33 +63,35 @@ impl Pipeline {
         let links = nexts.iter().filter(|next| next.route() == next::Route::Link).map(|next| LinkId(next.link));
         let (sender, signals) = mpsc::unbounded_channel();
         let members = stages.iter().map(|stage| stage.member.clone()).collect();
-        let epoch = fleet.routes().open(Route { stages: members, links: links.collect(), signals: sender });
-        Pipeline { fleet: fleet.clone(), epoch, stages, nexts, signals }
+        let epoch = fleet.routes().open(Route::new(members, links.collect(), sender));
+        Pipeline { fleet: fleet.clone(), epoch, stages, nexts, abandoned: None, signals }
     }
 
     /// Loads all stages at once.
-    pub async fn load(&self, tensors: &Tensors<'_>, capacity: &Capacity, wire: Wire) -> Result<Vec<Loaded>> {
+    pub async fn load(
+        &mut self,
+        tensors: &Tensors<'_>,
+        capacity: &Capacity,
+        wire: Wire,
+    ) -> std::result::Result<Vec<Loaded>, Fault> {
         let loads = self.stages.iter().zip(&self.nexts).enumerate().map(async |(index, (stage, next))| {
-            let supply = tensors.supply(stage).await?;
-            let segments = stage.segments(&supply.sources)?;
-            let exchange = stage.member.begin(|request| {
-                to_worker::Kind::Load(Load {
-                    request,
-                    stage: Some(StageId { epoch: self.epoch.0, index: index as u32 }),
-                    title: stage.title.clone(),
-                    segments,
-                    capacity: Some(capacity.into()),
-                    wire: wire.into(),
-                    next: Some(*next),
-                })
-            });
-            let gauge = tensors.meter.gauge(Phase::Loading, stage.graph.weights.iter().map(|w| w.bytes().0).sum());
-            match supply.serve(exchange, |done, total| gauge.set(done, total)).await? {
-                from_worker::Kind::Loaded(loaded) => Ok(loaded),
-                _ => Err(Error::Unavailable(format!("worker {} did not say that it had loaded", stage.member))),
-            }
+            let load = Load {
+                stage: Some(StageId { epoch: self.epoch.0, index: index as u32 }),
+                title: stage.title.clone(),
+                capacity: Some(capacity.into()),
+                wire: wire.into(),
+                next: Some(*next),
+                ..Load::default()
+            };
+            let cause = || if stage.member.is_ready() { Cause::Refused(index) } else { Cause::CutOff };
+            tensors.load(stage, load).await.map_err(|error| cause().with(error))
         });
-        try_join_all(loads).await
+        tokio::select! {
+            biased;
+            // No step has been sent, so no result can come.
+            Some(Err(fault)) = self.signals.recv() => Err(fault),
+            loads = try_join_all(loads) => loads,
+        }
     }
 
     pub fn stages(&self) -> &[StageSpec] {
@@ -93,14 +100,57 @@ impl Pipeline {
 
     pub fn send(&self, step: cluster::Step) {
         let to = Some(StageId { epoch: self.epoch.0, index: 0 });
+        self.fleet.routes().count_step(self.epoch);
         self.stages[0].member.send(to_worker::Kind::Frame(Frame { to, step: Some(step), ..Frame::default() }));
     }
 
-    /// Returns once every worker that is still there has freed its stages.
-    pub async fn unload(self) {
+    /// Asks how far each stage has come. [`Pipeline::pulses`] has the answers once they are in.
+    pub fn probe(&self) {
+        self.stages.iter().for_each(|stage| stage.member.send(to_worker::Kind::Probe(Probe { epoch: self.epoch.0 })));
+    }
+
+    pub fn pulses(&self) -> Vec<Pulse> {
+        self.fleet.routes().pulses(self.epoch)
+    }
+
+    /// Whether it relays between two workers that have since got a direct link.
+    pub fn relays_needlessly(&self) -> bool {
+        let mut hops = self.stages.windows(2).zip(&self.nexts).filter(|(_, next)| next.route() == next::Route::Relay);
+        hops.any(|(pair, _)| self.fleet.links().is_direct(&pair[0].member, &pair[1].member))
+    }
+
+    /// Has later plans relay what goes to this stage. Returns false if that is not on a link.
+    pub fn give_up_link_to(&self, stage: usize) -> bool {
+        let before = stage.checked_sub(1).map(|before| &self.nexts[before]);
+        let link = before.filter(|next| next.route() == next::Route::Link).map(|next| LinkId(next.link));
+        link.inspect(|&link| self.fleet.links().give_up(link)).is_some()
+    }
+
+    /// Keeps the device of a stage that hangs out of plans, until its worker has freed it.
+    pub fn abandon(&mut self, stage: usize) {
+        let stage = &self.stages[stage];
+        self.abandoned = Some(stage.member.session);
+        self.fleet.hold_until(&stage.member, &stage.device, self.release(&stage.member, Vec::new()));
+    }
+
+    /// Returns once every worker that is still there has freed its stages, or kept those with the numbers in `keep`.
+    /// The device of one that takes longer than `patience` is taken to hang.
+    pub async fn unload(self, keep: Vec<u32>, patience: Duration) {
         self.fleet.routes().close(self.epoch);
-        let unload = |request| to_worker::Kind::Unload(Unload { request, epoch: self.epoch.0, keep: Vec::new() });
-        join_all(self.stages.iter().map(|stage| stage.member.ask(unload))).await;
+        let stages = self.stages.iter().filter(|stage| Some(stage.member.session) != self.abandoned);
+        join_all(stages.map(async |stage| {
+            let mut freed = Box::pin(self.release(&stage.member, keep.clone()));
+            if timeout(patience, &mut freed).await.is_err() {
+                self.fleet.hold_until(&stage.member, &stage.device, freed);
+            }
+        }))
+        .await;
+    }
+
+    fn release(&self, member: &Arc<Member>, keep: Vec<u32>) -> impl Future<Output = ()> + Send + use<> {
+        let unload = |request| to_worker::Kind::Unload(Unload { request, epoch: self.epoch.0, keep });
+        let mut exchange = member.begin(Duration::MAX, unload);
+        async move { _ = exchange.next().await }
     }
 }
 
@@ -121,11 +171,22 @@ impl Tensors<'_> {
         let fetches = stages.iter().filter(|stage| !stage.member.maps_files()).map(async |stage| {
             let supply = self.supply(stage).await?;
             let tensors = supply.sources.clone();
-            supply
-                .serve(stage.member.begin(|request| to_worker::Kind::Fetch(Fetch { request, tensors })), |_, _| {})
-                .await
+            let fetch = |request| to_worker::Kind::Fetch(Fetch { request, tensors });
+            supply.serve(stage.member.begin(LOAD_PATIENCE, fetch), |_, _| {}).await
         });
         try_join_all(fetches).await.map(drop)
+    }
+
+    /// Completes `load` with the stage's graph and tensors, and sees it through.
+    async fn load(&self, stage: &StageSpec, load: Load) -> Result<Loaded> {
+        let supply = self.supply(stage).await?;
+        let segments = stage.segments(&supply.sources)?;
+        let load = |request| to_worker::Kind::Load(Load { request, segments, ..load });
+        let gauge = self.meter.gauge(Phase::Loading, stage.graph.weights.iter().map(|w| w.bytes().0).sum());
+        match supply.serve(stage.member.begin(LOAD_PATIENCE, load), |done, total| gauge.set(done, total)).await? {
+            from_worker::Kind::Loaded(loaded) => Ok(loaded),
+            _ => Err(Error::Unavailable(format!("worker {} did not say that it had loaded", stage.member))),
+        }
     }
 
     async fn supply(&self, stage: &StageSpec) -> Result<Supply> {

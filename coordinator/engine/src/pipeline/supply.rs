@@ -1,7 +1,7 @@
 //! Supplies a worker with the tensors of its stage, and with no others.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     fs::File,
     io::{Read, Seek, SeekFrom},
     path::Path,
@@ -68,9 +68,14 @@ impl Supply {
             Err(self.member.loss())
         };
         let listen = async {
+            let mut unsent: HashSet<&Bytes> = self.by_hash.keys().collect();
             loop {
                 match exchange.next().await? {
-                    Kind::TensorRequest(tensor) => _ = wanted.send(tensor.hash),
+                    Kind::TensorRequest(tensor) if unsent.remove(&tensor.hash) => _ = wanted.send(tensor.hash),
+                    Kind::TensorRequest(_) => {
+                        let message = format!("worker {} asked for a tensor twice, or for another's", self.member);
+                        return Err(Error::Unavailable(message));
+                    }
                     Kind::Progress(step) => progress(step.done, step.total),
                     last => return Ok(last),
                 }
@@ -84,9 +89,7 @@ impl Supply {
     }
 
     async fn send(&self, request: u64, hash: Bytes) -> Result<()> {
-        let member = &self.member;
-        let unknown = || Error::Unavailable(format!("worker {member} asked for a tensor that is not in its stage"));
-        let extent = self.by_hash.get(&hash).ok_or_else(unknown)?;
+        let (member, extent) = (&self.member, &self.by_hash[&hash]);
         for offset in (0..extent.len).step_by(CHUNK_BYTES as usize) {
             let (path, start, len) =
                 (extent.path.clone(), extent.offset + offset, CHUNK_BYTES.min(extent.len - offset));

@@ -1,4 +1,4 @@
-//! Watches the cluster for a reason to move a running model, and fetches its tensors ahead of the move.
+//! Watches the cluster for a reason to move a running model, and fetches its tensors ahead of a move or a fault.
 
 use std::{
     ops::Range,
@@ -10,11 +10,12 @@ use baton_ir::{Bytes, PAGE_TOKENS};
 use baton_planner::{Proposal, Replanner, Verdict};
 use baton_proto::cluster::Availability;
 use baton_weights::Extents;
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, task::JoinSet};
 
-use super::replan;
+use super::{mending, moving::Move, standby};
 use crate::{
-    Progress, Result, engine::Parts, lock, pipeline::Tensors, placement::Placement, progress::Meter, registry::Record,
+    Progress, Result, engine::Parts, error::blocking, lock, pipeline::Tensors, placement::Placement, progress::Meter,
+    registry::Record, survey::Survey,
 };
 
 /// How often a better plan is looked at again while it is under consideration.
@@ -31,13 +32,22 @@ pub(super) struct Advisor {
     replanner: Replanner,
     /// The sessions and layers that were last fetched ahead.
     prefetched: Vec<(u64, Range<usize>)>,
-    /// Carries the reason for each move.
-    moves: mpsc::Sender<String>,
+    /// The sessions and stages that idle workers were last told to prepare for, and the task that supplies them.
+    standby: (Vec<(u64, String)>, JoinSet<()>),
+    moves: mpsc::Sender<Move>,
 }
 
 impl Advisor {
-    pub fn new(parts: Arc<Parts>, record: Arc<Record>, extents: Arc<Extents>, moves: mpsc::Sender<String>) -> Advisor {
-        Advisor { parts, record, extents, replanner: Replanner::default(), prefetched: Vec::new(), moves }
+    pub fn new(parts: Arc<Parts>, record: Arc<Record>, extents: Arc<Extents>, moves: mpsc::Sender<Move>) -> Advisor {
+        Advisor {
+            parts,
+            record,
+            extents,
+            replanner: Replanner::default(),
+            prefetched: Vec::new(),
+            standby: Default::default(),
+            moves,
+        }
     }
 
     /// Runs until it is aborted.
@@ -45,6 +55,10 @@ impl Advisor {
         let (mut workers, mut models) = (self.parts.fleet.changes(), self.parts.registry.changes.subscribe());
         loop {
             let is_serving = *self.record.progress.borrow() == Progress::Ready;
+            if !is_serving {
+                // A load needs the bandwidth more.
+                self.standby = Default::default();
+            }
             let pause = if is_serving { self.look().await } else { AT_REST };
             tokio::select! {
                 _ = workers.changed() => {}
@@ -59,14 +73,18 @@ impl Advisor {
         let current = self.record.placement();
         let is_draining = |availability| availability == Availability::Draining;
         let leaving = current.stages().map(|(_, site)| &site.member).find(|member| is_draining(member.availability()));
-        let candidate = replan(&self.parts, &self.record).await;
+        let survey = Arc::new(Survey::for_model(&self.parts, &self.record.model).await);
         if let Some(member) = leaving {
-            match candidate {
-                Ok(candidate) => self.move_to(&candidate, &current, format!("worker {member} is leaving")).await,
+            let change = Move::forced(format!("worker {member} is leaving"));
+            match self.work_out(&survey, |parts, survey, own| mending::forced(&parts.registry, survey, own)).await {
+                Ok(candidate) => self.move_to(&candidate, &current, change).await,
                 Err(_) => self.parts.registry.retire(&self.record),
             }
             return AT_REST;
         }
+        self.prepare_idle_workers(&survey).await;
+        let candidate =
+            self.work_out(&survey, |parts, survey, own| mending::best(&parts.registry, survey, own, &own.wish)).await;
         let Some((candidate, proposal)) = candidate.ok().and_then(|new| self.propose(&current, &new).map(|p| (new, p)))
         else {
             return AT_REST;
@@ -79,10 +97,39 @@ impl Advisor {
                 let gain = proposal.current_cost / proposal.candidate_cost;
                 let faster = || format!("another plan is {gain:.1} times as fast");
                 let reason = self.other_gain(&current, &candidate).unwrap_or_else(faster);
-                self.move_to(&candidate, &current, reason).await;
+                self.move_to(&candidate, &current, Move { reason, is_chosen: true }).await;
             }
         }
         CONSIDERING
+    }
+
+    /// Plans away from the threads that pass tokens on.
+    async fn work_out<T: Send + 'static>(
+        &self,
+        survey: &Arc<Survey>,
+        plan: fn(&Parts, &Survey, &Arc<Record>) -> Result<T>,
+    ) -> Result<T> {
+        let (parts, survey, record) = (self.parts.clone(), survey.clone(), self.record.clone());
+        blocking(move || plan(&parts, &survey, &record)).await
+    }
+
+    async fn prepare_idle_workers(&mut self, survey: &Arc<Survey>) {
+        let specs = self.work_out(survey, standby::stages).await.unwrap_or_default();
+        let stages: Vec<_> = specs.iter().map(|spec| (spec.member.session, spec.title.clone())).collect();
+        if stages == self.standby.0 {
+            return;
+        }
+        self.standby = (stages, JoinSet::new());
+        let (parts, extents) = (self.parts.clone(), self.extents.clone());
+        self.standby.1.spawn(async move {
+            let tensors = Tensors { extents: &extents, cache: parts.config.home.cache(), meter: &Meter::default() };
+            for spec in specs {
+                match tensors.prefetch(std::slice::from_ref(&spec)).await {
+                    Ok(()) => tracing::info!("worker {} stands by with {}", spec.member, spec.title),
+                    Err(error) => tracing::warn!("{} could not be fetched ahead: {error}", spec.title),
+                }
+            }
+        });
     }
 
     /// What a move would gain and cost. A shorter context is never worth one.
@@ -119,10 +166,10 @@ impl Advisor {
         })
     }
 
-    async fn move_to(&mut self, candidate: &Placement, current: &Arc<Placement>, reason: String) {
+    async fn move_to(&mut self, candidate: &Placement, current: &Arc<Placement>, change: Move) {
         match self.prefetch(candidate).await {
             // A fault may have moved the model meanwhile.
-            Ok(()) if Arc::ptr_eq(current, &self.record.placement()) => _ = self.moves.try_send(reason),
+            Ok(()) if Arc::ptr_eq(current, &self.record.placement()) => _ = self.moves.try_send(change),
             Ok(()) => {}
             Err(error) => tracing::warn!("{} stays where it is: {error}", self.record.model.name()),
         }

@@ -42,11 +42,13 @@ impl Intake {
         }
         let mut arrived = Vec::new();
         self.is_closed = self.inbox.recv_many(&mut arrived, usize::MAX).await == 0;
-        for Submission { job, history } in arrived.into_iter().flatten() {
-            self.arrivals += 1;
-            self.jobs.insert(SequenceId(self.arrivals), job);
-            self.backlog.insert(SequenceId(self.arrivals), history);
-        }
+        arrived.into_iter().flatten().for_each(|submission| self.admit(submission));
+    }
+
+    pub fn admit(&mut self, Submission { job, history }: Submission) {
+        self.arrivals += 1;
+        self.jobs.insert(SequenceId(self.arrivals), job);
+        self.backlog.insert(SequenceId(self.arrivals), history);
     }
 
     /// Drops the jobs whose clients have gone, and returns them.
@@ -66,6 +68,12 @@ impl Intake {
             }
         }
         None
+    }
+
+    pub fn fail(&mut self, id: SequenceId, error: Error) {
+        if let Some(job) = self.jobs.remove(&id) {
+            job.fail(error);
+        }
     }
 
     pub fn fail_jobs(&mut self, error: &Error) {

@@ -1,77 +1,169 @@
-//! One copy of a model at work: a scheduler that feeds a pipeline.
+//! One copy of a model at work: a scheduler whose steps go down a pipeline, and whose results come back. It does no I/O.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, VecDeque},
     time::{Duration, Instant},
 };
 
-use baton_planner::{Drift, StageCost};
-use baton_proto::cluster::{self, PageTable, StepResult, span_result::Outcome};
+use baton_planner::StageCost;
+use baton_proto::cluster::{self, PageTable, Pulse, StepResult, span_result::Outcome};
 
 use super::{
+    expected::Expected,
     intake::Jobs,
-    job::{Verdict, malformed},
+    job::Verdict,
     rates::RateMeter,
+    watchdog::{Alarm, Watchdog, Work},
 };
 use crate::{
     Error, Result,
-    fleet::Fleet,
+    fleet::{Cause, Fault},
     observe::StageMeter,
-    pipeline::Pipeline,
-    placement::Site,
     scheduler::{Part, Scheduler, SequenceId, Step},
 };
 
-/// Holds a stage to its prediction.
-pub(super) struct Watch {
-    pub site: Site,
+/// Until a device that was not measured has run a step, it is taken to do only this many multiply-adds a second.
+const SLOWEST_RATE: f64 = 5e8;
+
+/// What a replica knows of its model and its pipeline.
+pub(super) struct Shape {
+    pub context: usize,
+    pub vocabulary: usize,
+    pub width: usize,
+    pub stages: Vec<StageShape>,
+}
+
+pub(super) struct StageShape {
+    /// For errors: `qwen3, layers 0-9, on desk/hip:0`.
+    pub label: String,
     pub cost: Option<StageCost>,
-    pub drift: Drift,
+    pub layers: usize,
+    pub parameters: u64,
+}
+
+/// How long each stage worked on a step of this size.
+pub(super) struct Timing {
+    pub size: baton_planner::Step,
+    pub busy: Vec<Duration>,
+}
+
+/// A step in flight.
+struct Flight {
+    sent: Instant,
+    size: baton_planner::Step,
+    /// For each span: whose it is, where it ends, and what must come back.
+    spans: Vec<(SequenceId, usize, Expected)>,
 }
 
 pub(super) struct Replica {
-    pub pipeline: Pipeline,
     pub scheduler: Scheduler,
+    pub shape: Shape,
     pub rates: RateMeter,
-    pub work: Vec<StageMeter>,
-    context: usize,
-    watches: Vec<Watch>,
-    /// When each step in flight was sent, and its size.
-    sent: VecDeque<(Instant, baton_planner::Step)>,
+    pub meters: Vec<StageMeter>,
+    pub watchdog: Watchdog,
+    flights: VecDeque<Flight>,
 }
 
 impl Replica {
-    pub fn new(pipeline: Pipeline, scheduler: Scheduler, context: usize, watches: Vec<Watch>) -> Replica {
-        let work = vec![StageMeter::default(); watches.len()];
-        Replica { pipeline, scheduler, rates: RateMeter::default(), work, context, watches, sent: VecDeque::new() }
+    pub fn new(scheduler: Scheduler, shape: Shape, earlier_alarms: u32) -> Replica {
+        let watchdog = Watchdog::new(shape.stages.len(), earlier_alarms);
+        let meters = vec![StageMeter::default(); shape.stages.len()];
+        Replica { scheduler, shape, rates: RateMeter::default(), meters, watchdog, flights: VecDeque::new() }
     }
 
-    /// Sends steps until the pipeline is full.
-    pub fn fill(&mut self, jobs: &mut Jobs) {
-        while let Some(step) = self.scheduler.next_step() {
-            self.sent.push_back((Instant::now(), baton_planner::Step::of(&step.batch)));
-            let step = self.wire_form(step, jobs);
-            self.pipeline.send(step);
-        }
+    /// The next step to send, unless the pipeline is full or nothing is ready.
+    pub fn next_step(&mut self, jobs: &mut Jobs, now: Instant) -> Option<cluster::Step> {
+        let step = self.scheduler.next_step()?;
+        let (size, sequences) = (baton_planner::Step::of(&step.batch), step.sequences.clone());
+        let step = self.wire_form(step, jobs);
+        let spans = sequences.into_iter().zip(&step.spans).map(|(id, span)| {
+            (id, span.start as usize + span.tokens.len(), Expected::of(span.want.as_ref(), &self.shape))
+        });
+        let flight = Flight { sent: now, size, spans: spans.collect() };
+        self.watchdog.sent(self.work(&flight));
+        self.flights.push_back(flight);
+        Some(step)
     }
 
-    /// Passes on the result of the oldest step. An error means that the pipeline can't be trusted any more.
-    pub fn receive(&mut self, mut result: StepResult, jobs: &mut Jobs, fleet: &Fleet) -> Result<()> {
-        let parts = self.scheduler.awaited(result.step).filter(|parts| parts.len() == result.spans.len());
-        let ids: Vec<SequenceId> = parts.ok_or_else(malformed)?.iter().map(|part| part.sequence).collect();
-        for (id, span) in ids.into_iter().zip(&mut result.spans) {
-            if let Some(Outcome::Failure(failure)) = &span.outcome {
-                let error = self.blame(failure);
-                self.end(id, Err(error), jobs);
+    /// Passes on the result of the oldest step, and returns its spans. A faulty result is not used at all.
+    pub fn receive(
+        &mut self,
+        result: StepResult,
+        jobs: &mut Jobs,
+        now: Instant,
+    ) -> std::result::Result<(Vec<Part>, Timing), Fault> {
+        let Flight { sent, size, spans } = self.land(&result).map_err(|what| {
+            let last = self.shape.stages.len() - 1;
+            Cause::Failed(last).with(Error::Unavailable(format!("{} answered with {what}", self.title(last))))
+        })?;
+        for ((id, ..), span) in spans.into_iter().zip(&result.spans) {
+            if let Some(Outcome::Failure(cluster::SpanFailure { stage, cause, .. })) = &span.outcome {
+                self.end(id, Err(Error::Failed(format!("{}: {cause}", self.title(*stage as usize)))), jobs);
             }
         }
-        let busy: Vec<Duration> = result.busy_micros.iter().copied().map(Duration::from_micros).collect();
+        let busy: Vec<_> = result.busy_micros.iter().map(|&busy| Duration::from_micros(busy).min(now - sent)).collect();
         let parts = self.scheduler.complete(busy.iter().sum());
-        self.observe(&parts, &busy, fleet);
+        self.watchdog.finished(&busy);
+        self.rates.record(&parts, sent, now);
+        self.meters.iter_mut().zip(&busy).for_each(|(meter, busy)| meter.record(*busy, size.rows as usize));
         for (part, span) in parts.iter().zip(result.spans).filter(|(part, _)| part.wanted > 0) {
             self.advance(part, span.outcome, jobs);
         }
-        Ok(())
+        Ok((parts, Timing { size, busy }))
+    }
+
+    /// Holds the oldest step to its deadline, and returns whether the stages should be probed.
+    pub fn tick(&mut self, now: Instant, pulses: &[Pulse]) -> std::result::Result<bool, Fault> {
+        let (cause, message) = match self.watchdog.tick(now, pulses) {
+            None => return Ok(false),
+            Some(Alarm::Late) => return Ok(true),
+            Some(Alarm::Hung { stage, seconds }) => {
+                (Cause::Hung(stage), format!("{} has hung in one step for {seconds} s", self.title(stage)))
+            }
+            Some(Alarm::Lost { stage, seconds }) => {
+                (Cause::Lost(stage), format!("a step has not reached {} for {seconds} s", self.title(stage)))
+            }
+        };
+        Err(cause.with(Error::Unavailable(message)))
+    }
+
+    pub fn is_busy(&self) -> bool {
+        !self.flights.is_empty()
+    }
+
+    /// The furthest position in flight of each sequence.
+    pub fn in_flight(&self) -> BTreeMap<SequenceId, usize> {
+        self.flights.iter().flat_map(|flight| &flight.spans).map(|&(id, end, _)| (id, end)).collect()
+    }
+
+    /// Takes the oldest step out of flight, if `result` is a sound answer to it.
+    fn land(&mut self, result: &StepResult) -> std::result::Result<Flight, &'static str> {
+        let another = "the result of another step";
+        let flight = self.scheduler.awaited(result.step).and(self.flights.front()).ok_or(another)?;
+        if (result.spans.len(), result.busy_micros.len()) != (flight.spans.len(), self.shape.stages.len()) {
+            return Err(another);
+        }
+        let mut answers = flight.spans.iter().zip(&result.spans);
+        answers.try_for_each(|((.., expected), found)| expected.check(found, &self.shape))?;
+        self.flights.pop_front().ok_or(another)
+    }
+
+    fn work(&self, Flight { size, spans, .. }: &Flight) -> Work {
+        let width = self.shape.width as f64;
+        let seconds = |stage: &StageShape| {
+            let products = size.rows * stage.parameters as f64 + size.attended * 2.0 * width * stage.layers as f64;
+            stage.cost.as_ref().map_or(products / SLOWEST_RATE, |cost| cost.seconds(*size))
+        };
+        let answers = spans.iter().map(|(.., expected)| expected.bytes()).sum();
+        let activations = (size.rows * width) as usize * size_of::<f32>();
+        Work { seconds: self.shape.stages.iter().map(seconds).collect(), bytes: activations.max(answers) }
+    }
+
+    fn title(&self, stage: usize) -> String {
+        self.shape
+            .stages
+            .get(stage)
+            .map_or("the coordinator".into(), |shape| format!("stage {stage} ({})", shape.label))
     }
 
     fn wire_form(&mut self, Step { id, batch, sequences }: Step, jobs: &mut Jobs) -> cluster::Step {
@@ -107,7 +199,7 @@ impl Replica {
         let len = history.tokens.len();
         match job.accept(outcome, part.positions.end, len) {
             Ok(Verdict::Continue) => {}
-            Ok(Verdict::Extend(token)) if len + 1 < self.context => self.scheduler.extend(id, token),
+            Ok(Verdict::Extend(token)) if len + 1 < self.shape.context => self.scheduler.extend(id, token),
             Ok(Verdict::Extend(_) | Verdict::Complete) => self.end(id, Ok(()), jobs),
             Err(error) => self.end(id, Err(error), jobs),
         }
@@ -117,30 +209,6 @@ impl Replica {
         self.scheduler.remove(id);
         if let (Some(job), Err(error)) = (jobs.remove(&id), outcome) {
             job.fail(error);
-        }
-    }
-
-    fn blame(&self, cluster::SpanFailure { stage, cause, .. }: &cluster::SpanFailure) -> Error {
-        match self.pipeline.stages().get(*stage as usize) {
-            Some(spec) => Error::Failed(format!(
-                "stage {stage} ({}, on {}/{}): {cause}",
-                spec.title, spec.member.name, spec.device
-            )),
-            None => malformed(),
-        }
-    }
-
-    fn observe(&mut self, parts: &[Part], busy: &[Duration], fleet: &Fleet) {
-        let Some((sent, size)) = self.sent.pop_front() else { return };
-        self.rates.record(parts, sent, Instant::now());
-        self.work.iter_mut().zip(busy).for_each(|(meter, busy)| meter.record(*busy, size.rows as usize));
-        for (Watch { site, cost, drift }, busy) in self.watches.iter_mut().zip(busy) {
-            let Some(cost) = cost else { continue };
-            drift.record(busy.as_secs_f64(), cost.seconds(size));
-            if let Some(factor) = drift.slowdown() {
-                fleet.note_slowdown(&site.member, &site.device, site.slowdown * factor);
-                *drift = Drift::default();
-            }
         }
     }
 }

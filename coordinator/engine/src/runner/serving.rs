@@ -1,61 +1,67 @@
 //! A loaded model's loop: jobs in, steps out, results back.
 
-use std::{future::poll_fn, task::Poll, time::SystemTime};
+use std::{
+    future::poll_fn,
+    task::Poll,
+    time::{Instant, SystemTime},
+};
 
-use baton_ir::PAGE_TOKENS;
-use tokio::sync::mpsc;
+use baton_proto::cluster::Availability;
+use tokio::{
+    sync::mpsc,
+    time::{MissedTickBehavior, interval},
+};
 
-use super::{Runner, rates::RateMeter, replica::Replica};
+use super::{Runner, deployment::Deployment, moving::Move, rates::RateMeter, replica::Replica, watchdog::TICK};
 use crate::{
-    Activity, Error,
-    fleet::Signal,
+    Activity, Role,
+    fleet::{Fault, Signal},
     lock,
-    scheduler::{History, SequenceId},
 };
 
 /// Why a model stopped serving where it was.
 pub(super) enum Interruption {
     /// It has been retired, and its last job is done.
     Finished,
-    /// It should go elsewhere, for this reason.
-    Move(String),
-    Fault(Error),
+    Move(Move),
+    /// Of the replica with this number.
+    Fault(usize, Fault),
 }
 
 impl Runner {
-    pub(super) async fn serve(&mut self, moves: &mut mpsc::Receiver<String>) -> Interruption {
-        let mut workers = self.parts.fleet.changes();
+    pub(super) async fn serve(&mut self, moves: &mut mpsc::Receiver<Move>) -> Interruption {
+        let (mut workers, mut links) = (self.parts.fleet.changes(), self.parts.fleet.links().mended());
         workers.mark_changed();
+        let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut has_expired = false;
         loop {
-            for id in self.intake.sweep() {
-                self.replicas.iter_mut().for_each(|replica| replica.scheduler.cancel(id));
-            }
-            std::mem::take(&mut self.intake.backlog).into_iter().for_each(|(id, history)| self.assign(id, history));
-            self.replicas.iter_mut().for_each(|replica| replica.fill(&mut self.intake.jobs));
-            self.publish();
-            if self.intake.is_finished() {
+            self.dispatch();
+            if self.dispatcher.intake.is_finished() {
                 return Interruption::Finished;
             }
-            let expires = self.record.expires().filter(|_| self.intake.jobs.is_empty() && !has_expired);
+            let is_idle = self.dispatcher.intake.jobs.is_empty();
+            if is_idle && self.deployments.iter().any(|deployment| deployment.pipeline.relays_needlessly()) {
+                return Interruption::Move(Move::forced("a direct link is back".into()));
+            }
+            let is_busy = self.dispatcher.replicas.iter().any(Replica::is_busy);
+            let expires = self.record.expires().filter(|_| is_idle && !has_expired);
             let time_left = expires.map(|time| time.duration_since(SystemTime::now()).unwrap_or_default());
             tokio::select! {
                 biased;
-                // Any news, an empty list too, starts the keep-alive anew.
-                () = self.intake.receive() => lock(&self.record.live).idle_since = None,
-                (index, signal) = next_signal(&mut self.replicas) => {
-                    let outcome = match signal {
-                        Signal::Result(result) => self.replicas[index].receive(result, &mut self.intake.jobs, &self.parts.fleet),
-                        Signal::Fault(error) => Err(error),
-                    };
-                    if let Err(error) = outcome {
-                        return Interruption::Fault(error);
-                    }
-                }
-                _ = workers.changed() => if let Some(reason) = self.paused_worker() {
-                    return Interruption::Move(reason);
+                _ = ticks.tick(), if is_busy => if let Err(interruption) = self.watch_steps() {
+                    return interruption;
                 },
-                Some(reason) = moves.recv() => return Interruption::Move(reason),
+                // Any news, an empty list too, starts the keep-alive anew.
+                () = self.dispatcher.intake.receive() => lock(&self.record.live).idle_since = None,
+                (index, signal) = next_signal(&mut self.deployments) => if let Err(fault) = self.receive(index, signal) {
+                    return Interruption::Fault(index, fault);
+                },
+                _ = workers.changed() => if let Some(reason) = self.withdrawn_worker() {
+                    return Interruption::Move(Move::forced(reason));
+                },
+                _ = links.changed() => {}
+                Some(change) = moves.recv() => return Interruption::Move(change),
                 () = async { tokio::time::sleep(time_left.unwrap_or_default()).await }, if time_left.is_some() => {
                     has_expired = true;
                     self.parts.registry.retire(&self.record);
@@ -64,55 +70,74 @@ impl Runner {
         }
     }
 
-    /// Gives a sequence to the replica that has a good part of it cached, else to the least busy.
-    fn assign(&mut self, id: SequenceId, history: History) {
-        let length = history.tokens.len();
-        if length > self.record.placement().context() {
-            // The context shrank when the model moved.
-            return self.intake.jobs.remove(&id).into_iter().for_each(|job| job.fail(self.record.context_full(length)));
+    /// Sends steps until the pipelines are full.
+    fn dispatch(&mut self) {
+        let dispatcher = &mut self.dispatcher;
+        dispatcher.assign(self.record.wish.streams, |length| self.record.context_full(length));
+        for (replica, deployment) in dispatcher.replicas.iter_mut().zip(&self.deployments) {
+            while let Some(step) = replica.next_step(&mut dispatcher.intake.jobs, Instant::now()) {
+                deployment.pipeline.send(step);
+            }
         }
-        let least_load = self.replicas.iter().map(|replica| replica.scheduler.sequences()).min().unwrap_or(0);
-        let seats = self.record.wish.streams.div_ceil(self.replicas.len());
-        let rank = |replica: &&mut Replica| {
-            let load = replica.scheduler.sequences();
-            // A prefix that all requests share must not draw them all into one replica's queue.
-            let would_queue = load >= seats && load > least_load;
-            let cached_pages = replica.scheduler.cached_prefix(&history.tokens) / PAGE_TOKENS;
-            (would_queue, std::cmp::Reverse(cached_pages), load)
-        };
-        if let Some(replica) = self.replicas.iter_mut().min_by_key(rank) {
-            replica.scheduler.submit(id, history);
+        if let Some(outage) = dispatcher.recovered() {
+            self.note_recovery(outage);
         }
+        self.publish();
     }
 
-    fn paused_worker(&self) -> Option<String> {
-        let placement = self.record.placement();
-        let mut members = placement.stages().map(|(_, site)| &site.member);
-        let paused = members.find(|member| member.availability() == baton_proto::cluster::Availability::Paused);
-        paused.map(|member| format!("worker {member} was paused"))
+    fn receive(&mut self, replica: usize, signal: Signal) -> Result<(), Fault> {
+        let timing = self.dispatcher.receive(replica, signal?, Instant::now())?;
+        if self.parts.config.role == Role::Server {
+            self.deployments[replica].observe(&timing, &self.parts.fleet);
+        }
+        Ok(())
     }
 
-    fn publish(&self) {
-        let schedulers = self.replicas.iter().map(|replica| &replica.scheduler);
+    fn watch_steps(&mut self) -> Result<(), Interruption> {
+        for (index, replica) in self.dispatcher.replicas.iter_mut().enumerate() {
+            let pipeline = &self.deployments[index].pipeline;
+            if replica.tick(Instant::now(), &pipeline.pulses()).map_err(|fault| Interruption::Fault(index, fault))? {
+                pipeline.probe();
+            }
+        }
+        Ok(())
+    }
+
+    /// A server's advisor sees to a worker that is leaving, since there is time to fetch its layers first.
+    fn withdrawn_worker(&self) -> Option<String> {
+        let config = &self.parts.config;
+        let has_no_advisor = config.role == Role::Command && config.settings.worker_wait.is_some();
+        self.record.placement().stages().find_map(|(_, site)| match site.member.availability() {
+            Availability::Paused => Some(format!("worker {} was paused", site.member)),
+            Availability::Draining if has_no_advisor => Some(format!("worker {} is leaving", site.member)),
+            _ => None,
+        })
+    }
+
+    pub(super) fn publish(&self) {
+        let (replicas, jobs) = (&self.dispatcher.replicas, &self.dispatcher.intake.jobs);
+        let schedulers = replicas.iter().map(|replica| &replica.scheduler);
         let running = schedulers.clone().map(|scheduler| scheduler.running()).sum();
         let mut live = lock(&self.record.live);
         live.activity = Activity {
             running,
-            waiting: self.intake.jobs.len().saturating_sub(running),
+            waiting: jobs.len().saturating_sub(running),
             pages: schedulers.clone().map(|scheduler| scheduler.pages()).sum(),
             preemptions: schedulers.map(|scheduler| scheduler.preemptions()).sum(),
         };
-        live.touched = self.replicas.iter().map(|replica| replica.scheduler.touched()).fold(0.0, f64::max);
-        live.work = self.replicas.iter().flat_map(|replica| &replica.work).copied().collect();
-        live.measured = RateMeter::sum(self.replicas.iter().map(|replica| &replica.rates));
-        live.idle_since = self.intake.jobs.is_empty().then(|| live.idle_since.unwrap_or_else(SystemTime::now));
+        // During a change of plan, the old stages still hold what they have touched.
+        live.touched =
+            replicas.iter().map(|replica| replica.scheduler.touched()).reduce(f64::max).unwrap_or(live.touched);
+        live.work = replicas.iter().flat_map(|replica| &replica.meters).copied().collect();
+        live.measured = RateMeter::sum(replicas.iter().map(|replica| &replica.rates));
+        live.idle_since = jobs.is_empty().then(|| live.idle_since.unwrap_or_else(SystemTime::now));
     }
 }
 
-async fn next_signal(replicas: &mut [Replica]) -> (usize, Signal) {
+async fn next_signal(deployments: &mut [Deployment]) -> (usize, Signal) {
     poll_fn(|context| {
-        let mut replicas = replicas.iter_mut().enumerate();
-        let first = replicas.find_map(|(index, replica)| match replica.pipeline.signals.poll_recv(context) {
+        let mut deployments = deployments.iter_mut().enumerate();
+        let first = deployments.find_map(|(index, deployment)| match deployment.pipeline.signals.poll_recv(context) {
             Poll::Ready(signal) => Some((index, signal?)),
             Poll::Pending => None,
         });

@@ -1,5 +1,7 @@
 //! Turns what the workers report into the cluster that the planner sees.
 
+mod variants;
+
 use std::{collections::BTreeSet, sync::Arc};
 
 use baton_ir::{Bytes, DType, DeviceKind, Op};
@@ -23,6 +25,7 @@ use crate::{
 const LINKS_AT_ONCE: usize = 4;
 
 /// The usable devices and their links at one moment, as if no model were loaded.
+#[derive(Clone)]
 pub(crate) struct Survey {
     cluster: Cluster,
     pub sites: Vec<Site>,
@@ -81,7 +84,8 @@ impl Survey {
         let mut cluster = self.cluster.clone();
         for Claim { site, resident, .. } in claims(leaving) {
             if let Some(pool) = self.pool_of(&site).map(|pool| &mut cluster.pools[pool]) {
-                pool.free = (pool.free + resident).min(pool.total);
+                // A stage that has failed, or whose worker has gone, frees nothing more.
+                pool.free = (pool.free + resident.min(site.member.freeable(&site.device))).min(pool.total);
             }
         }
         for Claim { site, planned, resident } in claims(staying) {
