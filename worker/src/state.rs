@@ -65,16 +65,18 @@ impl State {
         State { folder: state_dir.join(WORKERS).join(folder) }
     }
 
-    pub fn identity(&self, name: &str) -> Identity {
-        self.claim_identity(name).unwrap_or_else(|error| {
+    /// Workers of one name and home that lend other `devices` have other identities, whichever starts first.
+    pub fn identity(&self, name: &str, devices: Option<&str>) -> Identity {
+        let of_devices = |devices: &str| format!("{IDENTITY}-{}", &blake3::hash(devices.as_bytes()).to_hex()[..16]);
+        self.claim_identity(name, &devices.map_or(IDENTITY.into(), of_devices)).unwrap_or_else(|error| {
             tracing::warn!("this worker's identity and pause won't outlast it: {}: {error}", self.folder.display());
             Identity::fleeting()
         })
     }
 
-    fn claim_identity(&self, name: &str) -> io::Result<Identity> {
+    fn claim_identity(&self, name: &str, file: &str) -> io::Result<Identity> {
         fs::create_dir_all(&self.folder)?;
-        let mut file = File::options().read(true).append(true).create(true).open(self.folder.join(IDENTITY))?;
+        let mut file = File::options().read(true).append(true).create(true).open(self.folder.join(file))?;
         if let Err(fs::TryLockError::WouldBlock) = file.try_lock() {
             // A namesake is running here. With its identity we would pass for its restart, and it for ours.
             return Ok(Identity::fleeting());

@@ -100,8 +100,11 @@ impl Worker {
             return Err(Error::DeviceTwice(twice.id.clone()));
         }
         let state = state_dir.map(|dir| State::new(&dir, &name));
+        // Nothing else tells apart the unnamed workers of one host.
+        let lent = devices.iter().map(|device| device.id.as_str()).collect::<Vec<_>>().join(",");
+        let lent = (name == system::host_name()).then_some(lent.as_str());
         let shared = Arc::new(Shared {
-            identity: state.as_ref().map_or_else(Identity::fleeting, |state| state.identity(&name)),
+            identity: state.as_ref().map_or_else(Identity::fleeting, |state| state.identity(&name, lent)),
             name,
             fences: Fences::new(state.clone()),
             state,

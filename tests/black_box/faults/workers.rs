@@ -57,6 +57,24 @@ fn an_answer_waits_for_the_only_worker_and_one_that_keeps_dying_is_held_out() {
 }
 
 #[test]
+fn unnamed_workers_of_one_home_keep_their_names_when_they_restart_in_another_order() {
+    let home = Home::new();
+    let server = home.serve(&["--device", "none"]);
+    let workers = || server.status()["workers"].as_array().unwrap().clone();
+    let names = |devices: [&str; 2]| {
+        eventually("an empty cluster", || workers().is_empty().then_some(()));
+        let started = devices.map(|device| {
+            let worker = home.start(&["worker", "--join", &server.cluster, "--device", device]);
+            let has_it = |worker: &serde_json::Value| worker["devices"][0]["name"] == device;
+            (worker, eventually(device, || workers().into_iter().find(has_it))["name"].take())
+        });
+        started.map(|(_, name)| name)
+    };
+    let [of_reference, of_cpu] = names(["reference", "cpu"]);
+    assert_eq!(names(["cpu", "reference"]), [of_cpu, of_reference]);
+}
+
+#[test]
 fn run_finishes_its_answer_on_the_workers_that_are_left() {
     let (home, model) = (Home::new(), fixture("llama.gguf"));
     let run = ["run", &model, "--raw", "Hello", "--temperature", "0", "--max-tokens", "300"];

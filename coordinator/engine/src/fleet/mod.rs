@@ -152,6 +152,7 @@ impl Fleet {
 
     fn enrol(&self, name: String, mut hello: Hello, origin: Origin, channel: Channel<ToWorker, FromWorker>) {
         vet::hello(&mut hello);
+        self.note_name(&name, hello.identity);
         let session = self.0.sessions.fetch_add(1, Ordering::Relaxed);
         let member = Arc::new(Member::new(name, hello, origin, session, channel.sender));
         for device in member.report().devices {

@@ -1,6 +1,6 @@
 //! Whether this coordinator leads the fleet, and what it knows of the workers from the leaders before it.
 
-use std::sync::Mutex;
+use std::{collections::HashMap, sync::Mutex};
 
 use baton_proto::cluster::{Availability, Leader, SetPaused, to_worker::Kind};
 use baton_state::{Member as Stored, Standing};
@@ -17,12 +17,14 @@ pub(super) struct Office {
     outranked: watch::Sender<Option<Leader>>,
     /// The workers that were stored, until they are back, and those that left while paused. `None` without a store.
     absent: Mutex<Option<Vec<Stored>>>,
+    /// The identity of the worker that last had each name here.
+    bearers: Mutex<HashMap<String, u64>>,
 }
 
 impl Default for Office {
     fn default() -> Office {
-        let (outranked, absent) = Default::default();
-        Office { standing: watch::Sender::new(Standing::Alone), outranked, absent }
+        let (outranked, absent, bearers) = Default::default();
+        Office { standing: watch::Sender::new(Standing::Alone), outranked, absent, bearers }
     }
 }
 
@@ -91,7 +93,16 @@ impl Fleet {
         lock(&self.0.office.absent).is_some()
     }
 
+    pub(super) fn note_name(&self, name: &str, identity: u64) {
+        let mut bearers = lock(&self.0.office.bearers);
+        bearers.retain(|_, bearer| *bearer != identity);
+        bearers.insert(name.into(), identity);
+    }
+
     pub(super) fn last_name(&self, identity: u64) -> Option<String> {
+        if let Some((name, _)) = lock(&self.0.office.bearers).iter().find(|(_, bearer)| **bearer == identity) {
+            return Some(name.clone());
+        }
         let absent = lock(&self.0.office.absent);
         absent.iter().flatten().find(|stored| stored.identity == identity).map(|stored| stored.name.clone())
     }

@@ -62,8 +62,14 @@ impl Client {
         let max_tokens = rng.usize(1..24).min(CONTEXT - prompt.len());
         let awaited = answer(&prompt, max_tokens).into_iter().rev().collect();
         let sampling = Sampling { repeat_penalty: 1.0, ..Sampling::default() };
-        let task =
-            Task::Draw(Box::new(Draw { sampling, repeat_window: 0, grammar: None, tokenizer: None, max_tokens, drawn: 0 }));
+        let task = Task::Draw(Box::new(Draw {
+            sampling,
+            repeat_window: 0,
+            grammar: None,
+            tokenizer: None,
+            max_tokens,
+            drawn: 0,
+        }));
         let (place, trace) = (places.clone().try_acquire_owned().unwrap(), JobTrace::new("", Ancestry::default()));
         let (submission, updates) = Submission::new(prompt, task, usize::MAX, Arc::new(place), trace);
         coordinator.dispatcher.intake.admit(submission);
@@ -147,7 +153,10 @@ fn whatever_befalls_the_workers_nothing_hangs_no_token_is_lost_and_no_page_leaks
         tally(1000, Scenario { mishaps: &EVERY_MISHAP, count: 1..7, spares: 0..3, has_poison: false });
     assert!(unserved > 100 && whole > 2 * unserved && whole > 10 * convicted, "{whole}, {unserved}, {convicted}");
     for cause in [Cause::Died, Cause::CutOff, Cause::Failed(0), Cause::Hung(0), Cause::Lost(0)] {
-        assert!(causes.iter().filter(|&seen| discriminant(seen) == discriminant(&cause)).count() > 20, "too few runs had {cause:?}");
+        assert!(
+            causes.iter().filter(|&seen| discriminant(seen) == discriminant(&cause)).count() > 20,
+            "too few runs had {cause:?}"
+        );
     }
 }
 
