@@ -6,7 +6,8 @@ use tokio::sync::mpsc;
 
 use super::job::{Job, Submission};
 use crate::{
-    Error,
+    Error, lock,
+    registry::Record,
     scheduler::{History, SequenceId},
 };
 
@@ -58,10 +59,12 @@ impl Intake {
         gone
     }
 
-    /// Keeps the queue while `work` runs. Gives the work up, with `None`, once nobody could want the model any more.
-    pub async fn during<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+    /// Keeps the queue, and its length in the record, while `work` runs. Gives the work up, with `None`, once nobody
+    /// could want the model any more.
+    pub async fn during<T>(&mut self, record: &Record, work: impl Future<Output = T>) -> Option<T> {
         let mut work = std::pin::pin!(work);
         while !self.is_finished() {
+            lock(&record.live).activity.waiting = self.jobs.len();
             tokio::select! {
                 outcome = &mut work => return Some(outcome),
                 _ = tokio::time::timeout(SWEEP, self.receive()) => drop(self.sweep()),

@@ -103,7 +103,7 @@ impl Runner {
     /// Loads every replica once `victims` have gone, unless something comes between.
     async fn load(&mut self, extents: &Extents, victims: Vec<Arc<Record>>) -> Result<Option<Interruption>> {
         let room = join_all(victims.into_iter().map(|victim| async move { victim.ended().await }));
-        if self.dispatcher.intake.during(room).await.is_none() {
+        if self.dispatcher.intake.during(&self.record, room).await.is_none() {
             return Ok(Some(Interruption::Finished));
         }
         let (began, placement) = (Instant::now(), self.record.placement());
@@ -119,7 +119,13 @@ impl Runner {
             let loaded = deployment.pipeline.load(tensors, &plan.capacity, wire).await;
             loaded.map_err(|fault| Interruption::Fault(index, fault))
         });
-        match self.dispatcher.intake.during(try_join_all(loads)).await.unwrap_or(Err(Interruption::Finished)) {
+        match self
+            .dispatcher
+            .intake
+            .during(&self.record, try_join_all(loads))
+            .await
+            .unwrap_or(Err(Interruption::Finished))
+        {
             Ok(loads) => lock(&self.record.live).loads = loads.concat(),
             Err(interruption) => return Ok(Some(interruption)),
         }

@@ -132,7 +132,7 @@ impl Runner {
                 tracing::warn!("{} is waiting{limit} for room to go on: {missing}", self.record.model.name());
                 self.parts.registry.changes.send_replace(());
             }
-            self.dispatcher.intake.during(timeout(left.min(LOOK_AGAIN), workers.changed())).await;
+            self.dispatcher.intake.during(&self.record, timeout(left.min(LOOK_AGAIN), workers.changed())).await;
             self.dispatcher.waited(began.elapsed());
             self.publish();
         }
