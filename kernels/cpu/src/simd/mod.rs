@@ -136,23 +136,6 @@ pub trait Simd: Copy + Send + Sync + 'static {
         unsafe { self.store(to[..Self::LANES].as_mut_ptr(), a) }
     }
 
-    /// The entry for each lane, whose index is taken modulo `N`, a power of two.
-    ///
-    /// Single loads are twice as fast as AMD's gather instruction. Being volatile, they take the indexes from memory,
-    /// which is cheaper than taking them out of a vector.
-    #[inline(always)]
-    fn gather<const N: usize>(self, table: &[u32; N], indexes: Self::I32) -> Self::I32 {
-        let [mut spilled, mut entries] = [[0u32; MOST_LANES]; 2];
-        // SAFETY: both arrays have room for a vector, and the indexes are cut to the table.
-        unsafe {
-            self.store(spilled.as_mut_ptr().cast(), self.as_float(self.field(indexes, 0, N as u32 - 1)));
-            for lane in 0..Self::LANES {
-                entries[lane] = *table.get_unchecked((&raw const spilled[lane]).read_volatile() as usize);
-            }
-            self.load_int(entries.as_ptr().cast())
-        }
-    }
-
     /// `(a >> shift) & mask`.
     #[inline(always)]
     fn field(self, a: Self::I32, shift: usize, mask: u32) -> Self::I32 {

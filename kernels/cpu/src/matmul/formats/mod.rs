@@ -18,7 +18,10 @@ use self::{
     small::{Iq4Nl, Legacy, Mxfp4, Q8_0},
 };
 use super::activations::{CHUNK, LARGE};
-use crate::{simd::Simd, strips::FEW_ROWS};
+use crate::{
+    simd::{Lookahead, Simd},
+    strips::FEW_ROWS,
+};
 
 const NIBBLES: u32 = 0x0F0F_0F0F;
 const EACH_BYTE: u32 = 0x0101_0101;
@@ -69,10 +72,15 @@ pub trait Format {
     /// `step` counts from the start of the block.
     fn codes<S: Simd>(block: Block<S>, step: usize) -> S::I32;
 
-    /// The codes of steps `2 * run` and `2 * run + 1`.
+    /// Writes every step's codes, and moves `ahead` on once for each chunk.
     #[inline(always)]
-    fn run<S: Simd>(block: Block<S>, run: usize) -> [S::I32; 2] {
-        [Self::codes(block, 2 * run), Self::codes(block, 2 * run + 1)]
+    fn unpack_codes<S: Simd>(block: Block<S>, ahead: &mut Lookahead, to: &mut [f32]) {
+        for (chunk, to) in to.chunks_exact_mut(CHUNK / 4 * S::LANES).enumerate() {
+            ahead.advance(Self::BYTES * S::LANES * CHUNK / Self::Kind::LEN);
+            unrolled!(S, step in [0 1 2 3 4 5 6 7] below CHUNK / 4, {
+                put(block.s, to, step, [Self::codes(block, chunk * (CHUNK / 4) + step)]);
+            });
+        }
     }
 
     /// The scales of the four parts from `4 * four` on, as signed bytes.
@@ -148,6 +156,14 @@ const fn raised(mut levels: [i8; 16], by: u8) -> [i8; 16] {
         index += 1;
     }
     levels
+}
+
+/// Writes vectors, counted from the start of `to`.
+#[inline(always)]
+fn put<S: Simd, const N: usize>(s: S, to: &mut [f32], first: usize, vectors: [S::I32; N]) {
+    for nth in 0..N {
+        s.write(&mut to[(first + nth) * S::LANES..], s.as_float(vectors[nth]));
+    }
 }
 
 /// One block of each row of a panel. Fields are named by their offsets in the file's block, and a format asks for

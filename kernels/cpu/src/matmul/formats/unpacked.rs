@@ -3,7 +3,7 @@
 
 use std::marker::PhantomData;
 
-use super::{Block, Format, Kind, WORD};
+use super::{Block, Format, Kind, WORD, put};
 use crate::{
     matmul::{PREFETCH_BYTES, tile::chunk_bytes},
     simd::{Lookahead, Simd},
@@ -53,17 +53,11 @@ pub unsafe fn unpack<S: Simd, F: Format>(s: S, panel: *const u8, to: &mut [f32])
     s.enter(
         #[inline(always)]
         move || {
-            let bytes = chunk_bytes::<S, F>();
-            let mut ahead = Lookahead { at: panel.wrapping_add(PREFETCH_BYTES), step: bytes };
+            let mut ahead = Lookahead { at: panel.wrapping_add(PREFETCH_BYTES), step: chunk_bytes::<S, F>() };
             for (index, to) in to.chunks_exact_mut(Unpacked::<F::Kind>::BYTES / WORD * S::LANES).enumerate() {
                 // SAFETY: the caller's promise.
                 let block = unsafe { Block::new::<F>(s, panel, index) };
-                for (nth, to) in to[..F::Kind::LEN / 4 * S::LANES].chunks_exact_mut(8 * S::LANES).enumerate() {
-                    ahead.advance(bytes);
-                    unrolled!(S, run in [0 1 2 3] below 4, {
-                        put(s, to, 2 * run, F::run(block, 4 * nth + run));
-                    });
-                }
+                F::unpack_codes(block, &mut ahead, &mut to[..F::Kind::LEN / 4 * S::LANES]);
                 unpack_factors::<S, F>(s, block, to);
             }
         },
@@ -80,12 +74,5 @@ fn unpack_factors<S: Simd, F: Format>(s: S, block: Block<S>, to: &mut [f32]) {
             put(s, to, Unpacked::<F::Kind>::MULTIPLIERS + part, [F::multiplier(block, scales, part)]);
         }
         put(s, to, Unpacked::<F::Kind>::MINIMUMS + 2 * four, F::minimum_pairs(block, four));
-    }
-}
-
-#[inline(always)]
-fn put<S: Simd, const N: usize>(s: S, to: &mut [f32], first: usize, vectors: [S::I32; N]) {
-    for nth in 0..N {
-        s.write(&mut to[(first + nth) * S::LANES..], s.as_float(vectors[nth]));
     }
 }

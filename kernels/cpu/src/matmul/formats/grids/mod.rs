@@ -7,8 +7,11 @@ pub mod types;
 
 use std::marker::PhantomData;
 
-use super::{Block, EACH_BYTE, Format, Kind, NIBBLES};
-use crate::simd::Simd;
+use super::{Block, EACH_BYTE, Format, Kind, NIBBLES, put};
+use crate::{
+    matmul::tile::chunk_bytes,
+    simd::{Lookahead, MOST_LANES, Simd},
+};
 
 const SIGN_BITS: u32 = 0x1111_1111;
 
@@ -40,6 +43,10 @@ pub trait GridFormat {
     type Kind: Kind;
     const BYTES: usize;
     const SCALE_BYTES: usize = 2;
+    /// Its length is a power of two.
+    const GRID: &[u32];
+    /// The indexes in a run: 1 or 2.
+    const INDEXES: usize = 1;
     const UNIT: f32;
     const CODES: [i8; 16];
     const ZERO: u8 = (Self::CODES[0] + Self::CODES[1]) as u8 / 2;
@@ -52,7 +59,10 @@ pub trait GridFormat {
     /// Of four parts, a byte each.
     fn scales<S: Simd>(block: Block<S>, four: usize) -> S::I32;
 
-    fn nibbles<S: Simd>(block: Block<S>, run: usize) -> S::I32;
+    /// The block's `nth` index, below any other bits.
+    fn index<S: Simd>(block: Block<S>, nth: usize) -> S::I32;
+
+    fn signs<S: Simd>(block: Block<S>, run: usize) -> S::I32;
 }
 
 pub struct Grid<G>(PhantomData<G>);
@@ -73,15 +83,48 @@ impl<G: GridFormat> Format for Grid<G> {
         block.s.or(block.s.shl(G::scales(block, four), 1), block.s.splat_int(EACH_BYTE))
     }
 
-    #[inline(always)]
-    fn codes<S: Simd>(block: Block<S>, step: usize) -> S::I32 {
-        Self::run(block, step / 2)[step % 2]
+    fn codes<S: Simd>(_: Block<S>, _: usize) -> S::I32 {
+        unreachable!("a grid is never fused")
     }
 
+    /// All indexes are written down first, where their runs' codes go. Read back at once, each would be a long wait.
     #[inline(always)]
-    fn run<S: Simd>(block: Block<S>, run: usize) -> [S::I32; 2] {
-        let (s, nibbles) = (block.s, G::nibbles(block, run));
-        [s.look_up(G::CODES, s.field(nibbles, 0, NIBBLES)), s.look_up(G::CODES, s.field(nibbles, 4, NIBBLES))]
+    fn unpack_codes<S: Simd>(block: Block<S>, ahead: &mut Lookahead, to: &mut [f32]) {
+        let (s, last) = (block.s, G::GRID.len() as u32 - 1);
+        for (chunk, to) in to.chunks_exact_mut(8 * S::LANES).enumerate() {
+            unrolled!(S, nth in [0 1 2 3 4 5 6 7] below 4 * G::INDEXES, {
+                put(s, to, nth * 2 / G::INDEXES, [s.field(G::index(block, chunk * 4 * G::INDEXES + nth), 0, last)]);
+            });
+        }
+        for (chunk, to) in to.chunks_exact_mut(8 * S::LANES).enumerate() {
+            ahead.advance(chunk_bytes::<S, Self>());
+            unrolled!(S, run in [0 1 2 3] below 4, {
+                let mut nibbles = G::signs(block, 4 * chunk + run);
+                for nth in 0..G::INDEXES {
+                    // SAFETY: the first loop cut these to the grid.
+                    let entries = unsafe { gather(s, G::GRID, &to[(2 * run + nth) * S::LANES..]) };
+                    nibbles = s.or(nibbles, s.shl(entries, 4 * nth));
+                }
+                let [low, high] = [s.field(nibbles, 0, NIBBLES), s.field(nibbles, 4, NIBBLES)];
+                put(s, to, 2 * run, [s.look_up(G::CODES, low), s.look_up(G::CODES, high)]);
+            });
+        }
+    }
+}
+
+/// By single loads, which beat AMD's gather instruction.
+///
+/// # Safety
+/// The bits of the first `LANES` of `indexes` are below the grid's length.
+#[inline(always)]
+unsafe fn gather<S: Simd>(s: S, grid: &[u32], indexes: &[f32]) -> S::I32 {
+    let mut entries = [0; MOST_LANES];
+    // SAFETY: the caller's promise, and `entries` has room for a vector.
+    unsafe {
+        for lane in 0..S::LANES {
+            entries[lane] = *grid.get_unchecked(indexes[lane].to_bits() as usize);
+        }
+        s.load_int(entries.as_ptr().cast())
     }
 }
 

@@ -26,6 +26,7 @@ pub struct Iq2Xxs;
 impl GridFormat for Iq2Xxs {
     type Kind = Large<7, 32>;
     const BYTES: usize = 66;
+    const GRID: &[u32] = &IQ2_XXS;
     const UNIT: f32 = 0.125;
     const CODES: [i8; 16] = with_opposites(IQ2_LEVELS);
 
@@ -35,9 +36,13 @@ impl GridFormat for Iq2Xxs {
     }
 
     #[inline(always)]
-    fn nibbles<S: Simd>(block: Block<S>, run: usize) -> S::I32 {
-        let (s, indexes, signs) = (block.s, block.word(2, run / 4 * 2), block.word(6, run / 4 * 2));
-        s.or(s.gather(&IQ2_XXS, s.shr(indexes, run % 4 * 8)), even_signs(s, s.shr(signs, run % 4 * 7)))
+    fn index<S: Simd>(block: Block<S>, nth: usize) -> S::I32 {
+        block.s.shr(block.word(2, nth / 4 * 2), nth % 4 * 8)
+    }
+
+    #[inline(always)]
+    fn signs<S: Simd>(block: Block<S>, run: usize) -> S::I32 {
+        even_signs(block.s, block.s.shr(block.word(6, run / 4 * 2), run % 4 * 7))
     }
 }
 
@@ -46,6 +51,7 @@ pub struct Iq2Xs;
 impl GridFormat for Iq2Xs {
     type Kind = Large<7, 16>;
     const BYTES: usize = 74;
+    const GRID: &[u32] = &IQ2_XS;
     const UNIT: f32 = 0.125;
     const CODES: [i8; 16] = with_opposites(IQ2_LEVELS);
 
@@ -55,9 +61,13 @@ impl GridFormat for Iq2Xs {
     }
 
     #[inline(always)]
-    fn nibbles<S: Simd>(block: Block<S>, run: usize) -> S::I32 {
-        let (s, code) = (block.s, block.bits(2, run, 16));
-        s.or(s.gather(&IQ2_XS, code), even_signs(s, s.shr(code, 9)))
+    fn index<S: Simd>(block: Block<S>, nth: usize) -> S::I32 {
+        block.bits(2, nth, 16)
+    }
+
+    #[inline(always)]
+    fn signs<S: Simd>(block: Block<S>, run: usize) -> S::I32 {
+        even_signs(block.s, block.s.shr(block.bits(2, run, 16), 9))
     }
 }
 
@@ -66,6 +76,7 @@ pub struct Iq2S;
 impl GridFormat for Iq2S {
     type Kind = Large<7, 16>;
     const BYTES: usize = 82;
+    const GRID: &[u32] = &IQ2_S;
     const UNIT: f32 = 0.125;
     const CODES: [i8; 16] = with_opposites(IQ2_LEVELS);
 
@@ -75,9 +86,13 @@ impl GridFormat for Iq2S {
     }
 
     #[inline(always)]
-    fn nibbles<S: Simd>(block: Block<S>, run: usize) -> S::I32 {
-        let (s, index) = (block.s, long_index(block, 2, run, block.bits(66, run, 2)));
-        s.or(s.gather(&IQ2_S, index), eight_signs(s, block.bits(34, run, 8)))
+    fn index<S: Simd>(block: Block<S>, nth: usize) -> S::I32 {
+        long_index(block, 2, nth, block.bits(66, nth, 2))
+    }
+
+    #[inline(always)]
+    fn signs<S: Simd>(block: Block<S>, run: usize) -> S::I32 {
+        eight_signs(block.s, block.bits(34, run, 8))
     }
 }
 
@@ -86,6 +101,8 @@ pub struct Iq3Xxs;
 impl GridFormat for Iq3Xxs {
     type Kind = Large<7, 32>;
     const BYTES: usize = 98;
+    const GRID: &[u32] = &IQ3_XXS;
+    const INDEXES: usize = 2;
     const UNIT: f32 = 0.25;
     const CODES: [i8; 16] = with_opposites(IQ3_XXS_LEVELS);
 
@@ -95,10 +112,13 @@ impl GridFormat for Iq3Xxs {
     }
 
     #[inline(always)]
-    fn nibbles<S: Simd>(block: Block<S>, run: usize) -> S::I32 {
-        let (s, indexes) = (block.s, block.bits(2, run, 16));
-        let levels = s.or(s.gather(&IQ3_XXS, indexes), s.shl(s.gather(&IQ3_XXS, s.shr(indexes, 8)), 4));
-        s.or(levels, even_signs(s, s.shr(block.word(66, run / 4), run % 4 * 7)))
+    fn index<S: Simd>(block: Block<S>, nth: usize) -> S::I32 {
+        block.bits(2, nth, 8)
+    }
+
+    #[inline(always)]
+    fn signs<S: Simd>(block: Block<S>, run: usize) -> S::I32 {
+        even_signs(block.s, block.s.shr(block.word(66, run / 4), run % 4 * 7))
     }
 }
 
@@ -107,6 +127,8 @@ pub struct Iq3S;
 impl GridFormat for Iq3S {
     type Kind = Large<5, 32>;
     const BYTES: usize = 110;
+    const GRID: &[u32] = &IQ3_S;
+    const INDEXES: usize = 2;
     const UNIT: f32 = 1.0;
     const CODES: [i8; 16] = with_opposites(IQ3_S_LEVELS);
 
@@ -116,11 +138,13 @@ impl GridFormat for Iq3S {
     }
 
     #[inline(always)]
-    fn nibbles<S: Simd>(block: Block<S>, run: usize) -> S::I32 {
-        let (s, ninth_bits) = (block.s, block.bits(66, run, 2));
-        let first = s.gather(&IQ3_S, long_index(block, 2, 2 * run, ninth_bits));
-        let second = s.gather(&IQ3_S, long_index(block, 2, 2 * run + 1, s.shr(ninth_bits, 1)));
-        s.or(s.or(first, s.shl(second, 4)), eight_signs(s, block.bits(74, run, 8)))
+    fn index<S: Simd>(block: Block<S>, nth: usize) -> S::I32 {
+        long_index(block, 2, nth, block.bits(66, nth, 1))
+    }
+
+    #[inline(always)]
+    fn signs<S: Simd>(block: Block<S>, run: usize) -> S::I32 {
+        eight_signs(block.s, block.bits(74, run, 8))
     }
 }
 
@@ -129,6 +153,7 @@ pub struct Iq1S;
 impl GridFormat for Iq1S {
     type Kind = Large<5, 32>;
     const BYTES: usize = 50;
+    const GRID: &[u32] = &IQ1;
     const UNIT: f32 = 0.125;
     const CODES: [i8; 16] = IQ1_CODES;
     const ZERO: u8 = 9;
@@ -143,9 +168,13 @@ impl GridFormat for Iq1S {
     }
 
     #[inline(always)]
-    fn nibbles<S: Simd>(block: Block<S>, run: usize) -> S::I32 {
-        let (s, word) = (block.s, block.bits(34, run / 4, 16));
-        s.or(s.gather(&IQ1, long_index(block, 2, run, s.shr(word, run % 4 * 3))), all_signs(s, word, 15))
+    fn index<S: Simd>(block: Block<S>, nth: usize) -> S::I32 {
+        long_index(block, 2, nth, block.s.shr(block.bits(34, nth / 4, 16), nth % 4 * 3))
+    }
+
+    #[inline(always)]
+    fn signs<S: Simd>(block: Block<S>, run: usize) -> S::I32 {
+        all_signs(block.s, block.bits(34, run / 4, 16), 15)
     }
 }
 
@@ -154,6 +183,7 @@ pub struct Iq1M;
 impl GridFormat for Iq1M {
     type Kind = Large<5, 16>;
     const BYTES: usize = 56;
+    const GRID: &[u32] = &IQ1;
     const UNIT: f32 = 0.125;
     const CODES: [i8; 16] = IQ1_CODES;
     const ZERO: u8 = 9;
@@ -175,8 +205,12 @@ impl GridFormat for Iq1M {
     }
 
     #[inline(always)]
-    fn nibbles<S: Simd>(block: Block<S>, run: usize) -> S::I32 {
-        let (s, high) = (block.s, block.bits(32, run, 4));
-        s.or(s.gather(&IQ1, long_index(block, 0, run, high)), all_signs(s, high, 3))
+    fn index<S: Simd>(block: Block<S>, nth: usize) -> S::I32 {
+        long_index(block, 0, nth, block.bits(32, nth, 4))
+    }
+
+    #[inline(always)]
+    fn signs<S: Simd>(block: Block<S>, run: usize) -> S::I32 {
+        all_signs(block.s, block.bits(32, run, 4), 3)
     }
 }
