@@ -28,14 +28,11 @@ fn heads(cache: DType, kv_heads: usize, group: usize, key_dim: usize, value_dim:
 }
 
 pub(super) fn quick() -> Vec<Case> {
-    DType::CACHE.map(|cache| single("short", heads(cache, 1, 2, 32, 32), USUAL_SPREAD, short())).into()
+    let caches = DType::CACHE.map(|cache| single("short", heads(cache, 1, 2, 32, 32), USUAL_SPREAD, short()));
+    caches.into_iter().chain([windowed(heads(F16, 1, 2, 32, 32), 5, true, false)]).collect()
 }
 
-pub(super) fn quick_windows() -> Vec<Case> {
-    vec![windowed(heads(F16, 1, 2, 32, 32), 5, true, false)]
-}
-
-pub(super) fn windows() -> Vec<Case> {
+fn windows() -> Vec<Case> {
     let mut cases = Vec::new();
     for (cache, window) in DType::CACHE.into_iter().zip([32, 128, 77, 33]) {
         cases.push(windowed(heads(cache, 2, 4, 64, 64), window, true, false));
@@ -83,7 +80,8 @@ fn with_sinks_and_growth(script: Script, name: &str) -> Case {
 }
 
 pub(super) fn thorough() -> Vec<Case> {
-    let mut cases = vec![several_states()];
+    let mut cases = windows();
+    cases.push(several_states());
     let mut shapes = Vec::new();
     for cache in [F32, F16] {
         shapes.extend([heads(cache, 3, 1, 8, 8), heads(cache, 1, 3, 80, 80), heads(cache, 2, 2, 20, 13)]);

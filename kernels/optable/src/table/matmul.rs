@@ -7,7 +7,7 @@ use crate::{Case, script::Script};
 
 pub(super) fn quick() -> Vec<Case> {
     let small = |dtype| [matmul(dtype, 21, 259, Some(DType::F32), Script::of_rows(&[1, 9])), embed(dtype, 5, 3)];
-    DType::ALL.into_iter().take(11).flat_map(small).collect()
+    DType::ALL.into_iter().flat_map(small).collect()
 }
 
 pub(super) fn thorough() -> Vec<Case> {

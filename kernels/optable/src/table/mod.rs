@@ -16,29 +16,22 @@ use crate::Case;
 const AWKWARD_ROWS: [usize; 10] = [1, 2, 3, 5, 7, 8, 9, 17, 33, 70];
 
 pub(crate) fn quick() -> Vec<Case> {
-    [matmul::quick(), rowwise::quick(), attention::quick(), layers::quick()].into_iter().flatten().collect()
+    let families = [matmul::quick, rowwise::quick, attention::quick, experts::quick, recurrent::quick, layers::quick];
+    families.iter().flat_map(|cases| cases()).collect()
 }
 
 pub(crate) fn whole() -> Vec<Case> {
-    [
-        quick(),
-        attention::quick_windows(),
-        rowwise::quick_functions(),
-        experts::quick(),
-        recurrent::quick(),
-        attention::windows(),
-        rowwise::more_functions(),
-        experts::thorough(),
-        recurrent::thorough(),
-        hybrids::thorough(),
-        matmul::thorough(),
-        rowwise::thorough(),
-        attention::thorough(),
-        layers::thorough(),
-    ]
-    .into_iter()
-    .flatten()
-    .collect()
+    let families = [
+        quick,
+        matmul::thorough,
+        rowwise::thorough,
+        attention::thorough,
+        experts::thorough,
+        recurrent::thorough,
+        layers::thorough,
+        hybrids::thorough,
+    ];
+    families.iter().flat_map(|cases| cases()).collect()
 }
 
 fn matrix(name: &str, dtype: DType, rows: usize, cols: usize) -> Weight {

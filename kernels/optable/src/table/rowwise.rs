@@ -8,13 +8,15 @@ use crate::{Case, script::Script};
 const PAIRINGS: [Pairing; 2] = [Pairing::Adjacent, Pairing::Halves];
 
 pub(super) fn quick() -> Vec<Case> {
-    let mut cases = vec![norm(DType::F32, 43, 1), elementwise(37), select_rows(5)];
+    let mut cases =
+        vec![norm(DType::F32, 43, 1), elementwise(37), select_rows(5), functions(37), slices(), norm_by_groups(3, 20)];
     cases.extend(PAIRINGS.map(|pairing| rotate(2, rotary(pairing, 24, 12))));
     cases
 }
 
 pub(super) fn thorough() -> Vec<Case> {
-    let mut cases = vec![select_rows(577), input_as_output()];
+    let mut cases = vec![select_rows(577), input_as_output(), norm_by_groups(8, 512), norm_by_groups(2, 32)];
+    cases.extend([1, 64, 1543].map(functions));
     cases.extend(DType::ALL.map(|dtype| norm(dtype, 256, 1)));
     let norms = [(1, 1), (7, 1), (2563, 1), (8, 3), (80, 7), (128, 4)];
     cases.extend(norms.map(|(len, heads)| norm(DType::F32, len, heads)));
@@ -25,14 +27,6 @@ pub(super) fn thorough() -> Vec<Case> {
         cases.push(rotate(2, Rotary { magnitude: 1.14, ..rotary(pairing, 128, 64) }));
     }
     cases
-}
-
-pub(super) fn quick_functions() -> Vec<Case> {
-    vec![functions(37), slices(), norm_by_groups(3, 20)]
-}
-
-pub(super) fn more_functions() -> Vec<Case> {
-    vec![functions(1), functions(64), functions(1543), norm_by_groups(8, 512), norm_by_groups(2, 32)]
 }
 
 fn functions(width: usize) -> Case {
