@@ -51,7 +51,7 @@ services:
 
   vulkan:
     <<: *worker
-    command: [worker, --name=vulkan, --device=vulkan, --join=coordinator]
+    command: [worker, --name=vulkan, --device=gpu, --join=coordinator]
     devices: ["${VULKAN_CARD:-/dev/dri/renderD129}"]
     volumes: ["vulkan:/var/lib/baton"]
 

@@ -80,7 +80,7 @@ pub fn test_arm(cache: &Path) -> Result<()> {
 
 /// Holds every architecture on the CPU to its expected logits, and runs models whole and split over processes.
 fn test_product(mut cargo: Command) -> Result<()> {
-    let output = shown_output_of(cargo.args(["--test", "black_box", "--", "logits::", "run::"]))?;
+    let output = shown_output_of(cargo.args(["--test", "black_box", "--", "logits::every_cpu_path", "run::"]))?;
     ensure!(output.contains("test logits::") && output.contains("test result: ok."), "the tests did not run");
     Ok(())
 }

@@ -45,7 +45,7 @@ spec:
           {{- include "baton.container" (list $ (ternary "-rocm" "" (eq $pool.backend "rocm"))) | nindent 10 }}
           args:
             - worker
-            - --device={{ get (dict "rocm" "gpu" "vulkan" "vulkan" "cpu" "cpu") $pool.backend }}
+            - --device={{ ternary "cpu" "gpu" (eq $pool.backend "cpu") }}
             - --name={{ ternary "$(POD_NAME)" (printf "$(NODE_NAME)-%s" $pool.name) $isStateful }}
             - --join={{ $name }}-cluster.{{ $.Release.Namespace }}.svc:7342
             - --listen={{ $.Values.listenHost }}:7341
