@@ -1,5 +1,6 @@
 //! Puts a coordinator together: the engine, and the workers that the flags ask for.
 
+mod draft;
 mod office;
 pub mod remembered;
 pub mod spawn;
@@ -50,7 +51,10 @@ pub async fn obtain(store: &Store, model: &str) -> Result<Entry> {
 
 impl Coordinator {
     /// A command fails if a worker is out of reach. A server goes on without it, and keeps dialling.
-    pub async fn start(config: Config, flags: &PlacementFlags) -> Result<Coordinator> {
+    pub async fn start(mut config: Config, flags: &PlacementFlags) -> Result<Coordinator> {
+        let lends = flags.shape.spawn.is_none() && lends_devices(flags);
+        let own = lends.then(|| anyhow::Ok(Worker::new(own_config(&config, flags)?)?)).transpose()?;
+        draft::load(&mut config, flags, own.as_ref()).await?;
         let (engine, shape) = (Engine::new(config.clone()), &flags.shape);
         if config.role == Role::Server {
             engine.expect_successor();
@@ -61,8 +65,11 @@ impl Coordinator {
                 bail!(Usage("--spawn starts workers here, so it can't go with --device none".into()))
             }
             Some(count) => tasks = spawn::start(&engine, count, &flags.devices, &config).await?,
-            None if lends_devices(flags) => lend_own_devices(&engine, &config, flags).await?,
             None => {}
+        }
+        if let Some(worker) = own {
+            // Beside `--workers`, `--device` says that this machine is to take part too.
+            engine.admit(worker.in_process(), Origin::InProcess { wanted: !shape.workers.is_empty() }).await?;
         }
         let addresses = shape.workers.iter().map(String::as_str);
         if config.role == Role::Server {
@@ -76,7 +83,7 @@ impl Coordinator {
 
     /// A coordinator that follows until it is elected. Its cluster port is `bound`, and others know it as `advertised`.
     pub async fn one_of_several(
-        config: Config,
+        mut config: Config,
         flags: &PlacementFlags,
         bound: SocketAddr,
         advertised: &str,
@@ -85,6 +92,7 @@ impl Coordinator {
             let help = "start `baton worker --join` processes, which serve whichever coordinator leads";
             bail!(Usage(format!("--spawn can't go with --etcd: its workers would end with this one\nhelp: {help}")));
         }
+        draft::load(&mut config, flags, None).await?;
         let (engine, mut own) = (Engine::new(config.clone()), None);
         engine.set_standing(Standing::ADRIFT).await;
         if lends_devices(flags) {
@@ -185,13 +193,6 @@ fn own_config(config: &Config, flags: &PlacementFlags) -> Result<baton_worker::C
         state_dir: (config.role == Role::Server).then(|| config.home.state().to_owned()),
         ..worker_config(system::host_name(), &config.home, &flags.devices, config.key.clone())?
     })
-}
-
-async fn lend_own_devices(engine: &Engine, config: &Config, flags: &PlacementFlags) -> Result<()> {
-    let worker = Worker::new(own_config(config, flags)?)?;
-    // Beside `--workers`, `--device` says that this machine is to take part too.
-    engine.admit(worker.in_process(), Origin::InProcess { wanted: !flags.shape.workers.is_empty() }).await?;
-    Ok(())
 }
 
 /// A worker that its coordinator started: it maps the model's files, and keeps no state.

@@ -103,6 +103,7 @@ fn settings(Arguments { prompt, new, depth, placement, .. }: &Arguments) -> Sett
         goal: if streams > 1 { Goal::Throughput } else { Goal::Latency },
         context: Some(WARM_UP_TOKENS.max((depth + prompt.max(new) + 1) as usize)),
         cache_tokens: Some((streams * per_stream + pages(*prompt) + 2) * PAGE_TOKENS),
+        drafting: baton_engine::Drafting::Off,
         ..Settings::default()
     }
 }

@@ -1,6 +1,6 @@
 //! The flags that say where a model runs and what it is loaded for.
 
-use baton_engine::Settings;
+use baton_engine::{Drafting, Settings};
 use baton_ir::DType;
 use baton_planner::{Experts, Goal};
 use baton_store::ModelSettings;
@@ -64,6 +64,9 @@ pub struct ShapeFlags {
     /// Quantise float weights on load: q8_0 or q4_0
     #[arg(long, env = "BATON_QUANTIZE", value_name = "TYPE", value_parser = |text: &str| one_of(text, &[DType::Q8_0, DType::Q4_0]))]
     pub quantize: Option<DType>,
+    /// Where guesses at the next tokens come from: a small model of the same family, `ngram` or `none` [default: ngram]
+    #[arg(long, env = "BATON_DRAFT", value_name = "MODEL")]
+    pub draft: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -84,7 +87,15 @@ pub enum ExpertsName {
     Gpu,
 }
 
+fn is_word(typed: &str, word: &str) -> bool {
+    typed.trim().eq_ignore_ascii_case(word)
+}
+
 impl PlacementFlags {
+    pub fn draft_model(&self) -> Option<&str> {
+        self.shape.draft.as_deref().filter(|draft| !is_word(draft, "none") && !is_word(draft, "ngram"))
+    }
+
     /// On a command for one model, a flag is meant for that model, and so comes before its own settings.
     pub fn overrule(&self, own: &mut ModelSettings) {
         own.context = own.context.filter(|_| self.shape.ctx.is_none());
@@ -110,6 +121,11 @@ impl PlacementFlags {
                 Some(ExpertsName::Auto) => Experts::Auto,
                 Some(ExpertsName::Cpu) => Experts::Cpu,
                 Some(ExpertsName::Gpu) => Experts::Card,
+            },
+            drafting: if shape.draft.as_deref().is_some_and(|draft| is_word(draft, "none")) {
+                Drafting::Off
+            } else {
+                defaults.drafting
             },
             spread: shape.spread || defaults.spread,
             // `--spawn` asks for one model split over all of its workers.

@@ -20,6 +20,7 @@ mod ollama_settings;
 mod plan;
 mod run;
 mod server_commands;
+mod speculation;
 mod stand_in;
 mod states;
 mod store_commands;

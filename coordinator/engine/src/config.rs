@@ -7,6 +7,8 @@ use baton_planner::{Experts, Goal, Wish};
 use baton_proto::ClusterKey;
 use baton_store::{Home, KeepAlive, ModelSettings, Store};
 
+use crate::{Drafting, draft};
+
 /// Rows in a step. More would gain prompts little, and each costs memory on every stage.
 const STEP_ROWS: usize = 256;
 const MOST_REPLICAS: usize = 64;
@@ -59,6 +61,7 @@ pub struct Settings {
     pub worker_wait: Option<Duration>,
     /// For evaluation: every step has exactly this many rows, with room for the logits of all of them.
     pub chunk: Option<usize>,
+    pub drafting: Drafting,
 }
 
 impl Default for Settings {
@@ -83,6 +86,7 @@ impl Default for Settings {
             keep_alive: KeepAlive::For(Duration::from_secs(300)),
             worker_wait: None,
             chunk: None,
+            drafting: Drafting::default(),
         }
     }
 }
@@ -92,6 +96,7 @@ impl Settings {
         // Modelfiles written for Ollama count on a larger context being cut to the trained one.
         let own_context = model.context.map(|context| (context as usize).min(trained_context));
         let longest = trained_context.min(self.cache_tokens.unwrap_or(usize::MAX));
+        let guessed_rows = if matches!(self.drafting, Drafting::Off) { 0 } else { draft::STEP_ROWS };
         Wish {
             goal: self.goal,
             context: own_context.or(self.context).or(self.usual_context.map(|context| context.min(longest))),
@@ -101,7 +106,7 @@ impl Settings {
             kv: model.cache_type.unwrap_or(self.kv),
             wire_f16: self.wire_f16,
             rows: self.chunk.unwrap_or(STEP_ROWS.max(2 * self.streams)),
-            selected: self.chunk.unwrap_or(self.streams),
+            selected: self.chunk.unwrap_or(self.streams.max(guessed_rows)),
             split: self.split.clone(),
             experts: self.experts,
             max_replicas: if self.replicas { MOST_REPLICAS } else { 1 },

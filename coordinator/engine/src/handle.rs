@@ -5,7 +5,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use baton_proto::cluster::Sampling;
 use baton_weights::ModelInfo;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
 
@@ -23,8 +22,8 @@ use crate::{
 pub struct Handle {
     pub(crate) record: Arc<Record>,
     pub(crate) inbox: mpsc::UnboundedSender<Vec<Submission>>,
-    /// Of the request that it was taken for.
-    pub(crate) ancestry: Ancestry,
+    /// Of the request that it was taken for. Other jobs, such as a draft model's, are neither traced nor counted.
+    pub(crate) ancestry: Option<Ancestry>,
 }
 
 /// One timed run of the benchmark: each prompt is read, and then continued greedily whatever it says.
@@ -38,7 +37,7 @@ pub struct Trial {
 
 impl Handle {
     pub(crate) fn new(record: Arc<Record>, inbox: mpsc::UnboundedSender<Vec<Submission>>) -> Handle {
-        Handle { record, inbox, ancestry: Ancestry::default() }
+        Handle { record, inbox, ancestry: None }
     }
 
     pub fn info(&self) -> &ModelInfo {
@@ -63,10 +62,10 @@ impl Handle {
         self.record.ready().await
     }
 
-    /// Builds the tokenizer now, so that it is done while the workers load.
+    /// Builds the tokenizer now, so that it is done while the workers load, and holds any draft model to it.
     pub async fn prepare_text(&self) -> Result<()> {
         let model = self.record.model.clone();
-        blocking(move || model.tokenizer().map(drop)).await
+        blocking(move || model.tokenizer().and_then(|_| model.check_drafting())).await
     }
 
     /// Shows `visit` the logits of every position of `tokens`, some whole rows at a time. Nothing cached is used.
@@ -90,9 +89,7 @@ impl Handle {
     /// How long a trial takes, from handing it over to its last token.
     pub async fn time(&self, Trial { prompts, depth, new_tokens }: Trial) -> Result<Duration> {
         prompts.iter().try_for_each(|prompt| self.check_room(prompt.len(), new_tokens))?;
-        let sampling = Sampling { repeat_penalty: 1.0, top_p: 1.0, ..Sampling::default() };
-        let draw =
-            Draw { sampling, repeat_window: 0, grammar: None, tokenizer: None, max_tokens: new_tokens, drawn: 0 };
+        let draw = Draw::greedy(new_tokens);
         let contexts =
             prompts.iter().filter(|_| depth > 0).map(|prompt| (prompt[..depth].to_vec(), Task::Hidden { rows: 1 }));
         for mut updates in self.submit(contexts, depth, &self.take_place()?)? {
@@ -134,9 +131,13 @@ impl Handle {
         reusable: usize,
         place: &Arc<OwnedSemaphorePermit>,
     ) -> Result<Vec<Updates>> {
-        let trace = || JobTrace::new(self.record.model.name(), self.ancestry.clone());
-        let jobs =
-            jobs.into_iter().map(|(tokens, task)| Submission::new(tokens, task, reusable, place.clone(), trace()));
+        let trace = || self.ancestry.clone().map(|ancestry| JobTrace::new(self.record.model.name(), ancestry));
+        let jobs = jobs.into_iter().map(|(tokens, task)| {
+            let drafter = task.may_guess().then(|| self.record.model.drafting().start(&tokens, self.info().vocabulary));
+            let (mut submission, updates) = Submission::new(tokens, task, reusable, place.clone(), trace());
+            submission.job.drafter = drafter.flatten();
+            (submission, updates)
+        });
         let (submissions, updates) = jobs.unzip();
         self.inbox.send(submissions).map_err(|_| match &*self.record.progress.borrow() {
             Progress::Ended(error) => error.clone(),

@@ -3,6 +3,7 @@
 //! Internal to Baton: nothing here is a stable interface.
 
 mod config;
+mod draft;
 mod embed;
 mod engine;
 mod error;
@@ -31,6 +32,7 @@ mod survey;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use config::{Config, Role, Settings};
+pub use draft::Drafting;
 pub use engine::Engine;
 pub use error::{Error, Result};
 pub use fleet::Origin;
@@ -42,7 +44,7 @@ pub use placement::{Draft, plan_for};
 pub use progress::{Phase, Progress};
 pub use reply::*;
 pub use request::*;
-pub use scheduler::PageCounts;
+pub use scheduler::{GuessCounts, PageCounts};
 pub use status::*;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

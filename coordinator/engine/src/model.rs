@@ -6,12 +6,14 @@ use baton_store::{Entry, ModelSettings};
 use baton_text::{Chat, Grammars, Message, Prompt, Role, Template, Tokenizer};
 use baton_weights::{Metadata, Model, ModelInfo};
 
-use crate::{Error, Input, Result, Settings};
+use crate::{Drafting, Error, Input, Result, Settings};
 
 pub(crate) struct OpenModel {
     pub entry: Entry,
     pub weights: Model,
     template_source: Option<String>,
+    asked_drafting: Drafting,
+    drafting: OnceLock<Drafting>,
     tokenizer: OnceLock<Result<Arc<Tokenizer>>>,
     template: OnceLock<Result<Template>>,
     grammars: OnceLock<Result<Grammars>>,
@@ -29,6 +31,8 @@ impl OpenModel {
         Ok(OpenModel {
             weights: Model::open(&entry.path, settings.quantize)?,
             template_source: settings.chat_template.clone().or_else(|| entry.settings.template.clone()),
+            asked_drafting: settings.drafting.clone(),
+            drafting: OnceLock::new(),
             entry,
             tokenizer: OnceLock::new(),
             template: OnceLock::new(),
@@ -54,6 +58,21 @@ impl OpenModel {
     pub fn grammars(&self) -> Result<&Grammars> {
         let build = || Grammars::new(self.tokenizer()?).map_err(Error::failed);
         self.grammars.get_or_init(build).as_ref().map_err(Error::clone)
+    }
+
+    /// A server's one draft model need not suit every model.
+    pub fn drafting(&self) -> &Drafting {
+        self.drafting.get_or_init(|| match self.check_drafting() {
+            Ok(()) => self.asked_drafting.clone(),
+            Err(error) => {
+                tracing::warn!("guessing from n-grams: {error}");
+                Drafting::Ngrams
+            }
+        })
+    }
+
+    pub fn check_drafting(&self) -> Result<()> {
+        self.asked_drafting.check(self)
     }
 
     pub fn encode(&self, input: Input) -> Result<Encoded> {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::PageCounts;
+use crate::{GuessCounts, PageCounts};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Status {
@@ -168,4 +168,6 @@ pub struct Activity {
     pub waiting: usize,
     pub pages: PageCounts,
     pub preemptions: u64,
+    #[serde(default)]
+    pub guesses: GuessCounts,
 }

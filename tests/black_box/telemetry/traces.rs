@@ -23,7 +23,7 @@ fn exporting_to(endpoint: &str) -> Vec<(&str, &str)> {
 fn one_trace_joins_three_processes() {
     let collector = Collector::start();
     let by_grpc = [exporting_to(&collector.grpc), vec![("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")]].concat();
-    let split = Split::start(["desk", "attic"], &[], [&exporting_to(&collector.http), &by_grpc]);
+    let split = Split::start(["desk", "attic"], &["--draft", "none"], [&exporting_to(&collector.http), &by_grpc]);
     text_of(question(&split.server, "qwen3").header("traceparent", traceparent("00")));
     text_of(question(&split.server, "qwen3").header("traceparent", traceparent("01")));
 

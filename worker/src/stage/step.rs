@@ -141,7 +141,11 @@ fn read_batch(step: &Step, is_last_stage: bool) -> Result<Batch, Fault> {
             Some(Want::Hidden(rows)) if rows as usize > span.tokens.len() => {
                 return Err(Fault::bad_request("a span wants more rows than it has"));
             }
+            Some(Want::EachToken(ref each)) if each.rows.len() != span.tokens.len() => {
+                return Err(Fault::bad_request("a span's rows and its ways of drawing differ in number"));
+            }
             Some(Want::Token(_)) if is_last_stage => 1,
+            Some(Want::EachToken(_)) if is_last_stage => span.tokens.len(),
             Some(Want::Logits(rows)) if is_last_stage => rows as usize,
             _ => 0,
         };
@@ -181,6 +185,21 @@ fn answer(
         Want::Token(sampling) => {
             let position = u64::from(span.start) + span.tokens.len() as u64;
             Outcome::Token(sampler.sample(logits, sampling, position).ok_or(NO_TOKEN)?)
+        }
+        Want::EachToken(each) => {
+            let mut rows = Vec::new();
+            for (row, (sampling, logits)) in
+                each.rows.iter().zip(logits.chunks(logits.len() / span.tokens.len())).enumerate()
+            {
+                let sampled =
+                    sampler.sample(logits, sampling, u64::from(span.start) + row as u64 + 1).ok_or(NO_TOKEN)?;
+                let goes_on = span.tokens.get(row + 1) == Some(&sampled.token);
+                rows.push(sampled);
+                if !goes_on {
+                    break;
+                }
+            }
+            Outcome::Tokens(cluster::Draws { rows })
         }
         Want::Logits(_) => Outcome::Values(floats::to_bytes(logits)),
         Want::Hidden(rows) => {

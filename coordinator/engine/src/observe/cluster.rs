@@ -29,7 +29,9 @@ const GAUGES: [Metric; 12] = [
     ("baton.link.bandwidth", "By/s", "As measured when the link was made", |s, o| links(s, o, |speed| speed.bandwidth)),
 ];
 
-const COUNTERS: [Metric; 3] = [
+const COUNTERS: [Metric; 5] = [
+    ("baton.guesses.sent", "", "Guessed tokens that were checked", |s, o| models(s, o, |m| m.guesses.sent as usize)),
+    ("baton.guesses.right", "", "Guessed tokens that were right", |s, o| models(s, o, |m| m.guesses.right as usize)),
     ("baton.preemptions", "", "Sequences that gave up their cache", |s, o| models(s, o, |m| m.preemptions as usize)),
     ("baton.stage.busy", "s", "Time that the stage has computed", stages),
     ("baton.link.sent", "By", "Activations sent from one worker to the next", hops),

@@ -36,12 +36,6 @@ pub(crate) struct Ancestry {
     pub arrived: Instant,
 }
 
-impl Default for Ancestry {
-    fn default() -> Ancestry {
-        Ancestry { parent: Context::new(), arrived: Instant::now() }
-    }
-}
-
 impl RequestTrace {
     pub fn of_generation(request: &Request) -> RequestTrace {
         let operation = if matches!(request.input, Input::Chat(_)) { "chat" } else { "text_completion" };
@@ -74,7 +68,7 @@ impl RequestTrace {
         let model = handle.record.model.name();
         self.labels.push(KeyValue::new("gen_ai.request.model", model.to_owned()));
         self.span.set_attribute(KeyValue::new("gen_ai.response.model", model.to_owned()));
-        Handle { ancestry: Ancestry { parent: trace::below(&self.span), arrived: self.arrived }, ..handle }
+        Handle { ancestry: Some(Ancestry { parent: trace::below(&self.span), arrived: self.arrived }), ..handle }
     }
 
     pub fn finished(&mut self, reason: &Finish) {

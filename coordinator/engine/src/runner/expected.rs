@@ -4,6 +4,7 @@ use baton_proto::cluster::{Sampled, SpanResult, span::Want, span_result::Outcome
 
 use super::replica::Shape;
 
+const UNASKED: &str = "something other than was asked for";
 const F32_BYTES: usize = size_of::<f32>();
 
 /// The answer to one span.
@@ -11,6 +12,7 @@ const F32_BYTES: usize = size_of::<f32>();
 pub(super) enum Expected {
     Nothing,
     Token { likeliest: usize },
+    Tokens { most: usize, likeliest: usize },
     Values { bytes: usize },
 }
 
@@ -19,6 +21,10 @@ impl Expected {
         match want {
             None => Expected::Nothing,
             Some(Want::Token(sampling)) => Expected::Token { likeliest: sampling.logprobs.unwrap_or(0) as usize },
+            Some(Want::EachToken(each)) => {
+                let likeliest = each.rows.first().and_then(|sampling| sampling.logprobs).unwrap_or(0) as usize;
+                Expected::Tokens { most: each.rows.len(), likeliest }
+            }
             Some(Want::Logits(rows)) => Expected::Values { bytes: *rows as usize * shape.vocabulary * F32_BYTES },
             Some(Want::Hidden(_)) => Expected::Values { bytes: shape.width * F32_BYTES },
         }
@@ -33,19 +39,27 @@ impl Expected {
         match (self, &found.outcome) {
             (Expected::Nothing, None) => Ok(()),
             (_, Some(Outcome::Failure(failure))) if (failure.stage as usize) < shape.stages.len() => Ok(()),
-            (Expected::Token { likeliest }, Some(Outcome::Token(sampled))) if sampled.likeliest.len() <= likeliest => {
-                check_token(sampled, shape.vocabulary)
+            (Expected::Token { likeliest }, Some(Outcome::Token(sampled))) => {
+                check_token(sampled, likeliest, shape.vocabulary)
+            }
+            (Expected::Tokens { most, likeliest }, Some(Outcome::Tokens(drawn)))
+                if (1..=most).contains(&drawn.rows.len()) =>
+            {
+                drawn.rows.iter().try_for_each(|sampled| check_token(sampled, likeliest, shape.vocabulary))
             }
             (Expected::Values { bytes }, Some(Outcome::Values(values))) if values.len() == bytes => {
                 let is_finite = values.as_chunks().0.iter().all(|value| f32::from_le_bytes(*value).is_finite());
                 if is_finite { Ok(()) } else { Err("values that are not finite") }
             }
-            _ => Err("something other than was asked for"),
+            _ => Err(UNASKED),
         }
     }
 }
 
-fn check_token(sampled: &Sampled, vocabulary: usize) -> Result<(), &'static str> {
+fn check_token(sampled: &Sampled, likeliest: usize, vocabulary: usize) -> Result<(), &'static str> {
+    if sampled.likeliest.len() > likeliest {
+        return Err(UNASKED);
+    }
     let others = sampled.likeliest.iter().map(|other| (other.token, other.value));
     others.chain([(sampled.token, sampled.logprob)]).try_for_each(|(token, logprob)| match () {
         () if token as usize >= vocabulary => Err("a token outside the vocabulary"),

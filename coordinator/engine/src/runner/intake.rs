@@ -1,6 +1,6 @@
 //! The jobs that a model has taken on, and those of them that no replica has yet.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, future::poll_fn, pin::pin, task::Poll, time::Duration};
 
 use tokio::sync::mpsc;
 
@@ -52,6 +52,18 @@ impl Intake {
         self.backlog.insert(SequenceId(self.arrivals), history);
     }
 
+    /// The same, or waits for a draft model's guesses.
+    pub async fn news(&mut self) {
+        poll_fn(|context| {
+            let mut drafters = self.jobs.values_mut().filter_map(|job| job.drafter.as_mut());
+            if drafters.any(|drafter| drafter.poll(context).is_ready()) {
+                return Poll::Ready(());
+            }
+            pin!(self.receive()).poll(context)
+        })
+        .await;
+    }
+
     /// Drops the jobs whose clients have gone, and returns them.
     pub fn sweep(&mut self) -> Vec<SequenceId> {
         let gone: Vec<_> = self.jobs.extract_if(.., |_, job| job.is_abandoned()).map(|(id, _)| id).collect();
@@ -62,7 +74,7 @@ impl Intake {
     /// Keeps the queue, and its length in the record, while `work` runs. Gives the work up, with `None`, once nobody
     /// could want the model any more.
     pub async fn during<T>(&mut self, record: &Record, work: impl Future<Output = T>) -> Option<T> {
-        let mut work = std::pin::pin!(work);
+        let mut work = pin!(work);
         while !self.is_finished() {
             lock(&record.live).activity.waiting = self.jobs.len();
             tokio::select! {

@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
-use baton_proto::cluster::{Sampled, Sampling, TokenCount, span::Want, span_result::Outcome};
+use baton_proto::cluster::{Sampled, Sampling, Samplings, TokenCount, span::Want, span_result::Outcome};
 use baton_text::{Grammar, Tokenizer};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
-use crate::{Error, Result, observe::JobTrace, scheduler::History};
+use crate::{Error, Result, draft::Drafter, observe::JobTrace, scheduler::History};
 
 /// How to draw a sequence's next tokens.
 #[derive(Clone)]
@@ -31,6 +31,13 @@ pub(crate) enum Task {
     Hidden {
         rows: usize,
     },
+}
+
+impl Task {
+    /// A grammar's mask for a row depends on the token before it. With no tokenizer, it is a benchmark or a draft.
+    pub fn may_guess(&self) -> bool {
+        matches!(self, Task::Draw(draw) if draw.grammar.is_none() && draw.tokenizer.is_some())
+    }
 }
 
 /// A job's stream ends without an error when the job is complete.
@@ -60,7 +67,8 @@ pub(crate) struct Job {
     task: Task,
     prompt_len: usize,
     started: bool,
-    pub(super) trace: JobTrace,
+    pub(super) trace: Option<JobTrace>,
+    pub drafter: Option<Drafter>,
     updates: mpsc::UnboundedSender<Result<Update>>,
     /// The request's place in the model's queue, which its choices share.
     _place: Arc<OwnedSemaphorePermit>,
@@ -80,7 +88,7 @@ impl Submission {
         task: Task,
         reusable: usize,
         place: Arc<OwnedSemaphorePermit>,
-        trace: JobTrace,
+        trace: Option<JobTrace>,
     ) -> (Submission, Updates) {
         let (wanted, needs_logits) = match task {
             Task::Draw(_) => (1, true),
@@ -89,7 +97,15 @@ impl Submission {
         };
         let (sender, updates) = mpsc::unbounded_channel();
         let drawn = if let Task::Draw(draw) = &task { draw.drawn } else { 0 };
-        let job = Job { task, prompt_len: tokens.len() - drawn, started: false, trace, updates: sender, _place: place };
+        let job = Job {
+            task,
+            prompt_len: tokens.len() - drawn,
+            started: false,
+            trace,
+            drafter: None,
+            updates: sender,
+            _place: place,
+        };
         let history = History { wanted_from: tokens.len() - wanted, tokens, needs_logits, reusable };
         (Submission { job, history }, updates)
     }
@@ -107,7 +123,7 @@ impl Job {
 
     pub(super) fn start(&mut self, reused: usize) {
         if !std::mem::replace(&mut self.started, true) {
-            self.trace.started(self.prompt_len, reused);
+            self.trace.iter_mut().for_each(|trace| trace.started(self.prompt_len, reused));
             self.send(Update::Started { at: Instant::now(), reused });
         }
     }
@@ -127,6 +143,13 @@ impl Job {
         Ok(Want::Token(sampling))
     }
 
+    /// What to ask of a span whose every row is to draw a token. `text` ends with its rows, guesses included.
+    pub(super) fn want_each(&self, text: &[u32], rows: usize) -> Option<Want> {
+        let Task::Draw(draw) = &self.task else { return None };
+        let sampling = |end| Sampling { counts: draw.counts(&text[..end], self.prompt_len), ..draw.sampling.clone() };
+        Some(Want::EachToken(Samplings { rows: (text.len() + 1 - rows..=text.len()).map(sampling).collect() }))
+    }
+
     /// Passes on the output for the positions up to `end` of a sequence that has `len` tokens.
     pub(super) fn accept(&mut self, outcome: Option<Outcome>, end: usize, len: usize) -> Result<Verdict> {
         match (&mut self.task, outcome) {
@@ -138,7 +161,7 @@ impl Job {
                     grammar.accept(token).map_err(Error::failed)?;
                 }
                 let at = Instant::now();
-                self.trace.token(at);
+                self.trace.iter_mut().for_each(|trace| trace.token(at));
                 self.send(Update::Token { at, sampled });
                 Ok(if is_last { Verdict::Complete } else { Verdict::Extend(token) })
             }
@@ -160,6 +183,12 @@ pub(crate) fn malformed() -> Error {
 }
 
 impl Draw {
+    /// Exactly this many tokens, each the likeliest.
+    pub fn greedy(max_tokens: usize) -> Draw {
+        let sampling = Sampling { repeat_penalty: 1.0, top_p: 1.0, ..Sampling::default() };
+        Draw { sampling, repeat_window: 0, grammar: None, tokenizer: None, max_tokens, drawn: 0 }
+    }
+
     /// How often each token counts towards the penalties that are on.
     fn counts(&self, tokens: &[u32], prompt_len: usize) -> Vec<TokenCount> {
         let Sampling { repeat_penalty, presence_penalty, frequency_penalty, .. } = self.sampling;

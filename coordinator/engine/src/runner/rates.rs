@@ -23,12 +23,16 @@ struct Tally {
 impl RateMeter {
     /// Notes a step's result. Steps overlap in a pipeline, so each is charged only the time since the one before.
     pub fn record(&mut self, parts: &[Part], sent: Instant, now: Instant) {
+        let rows: usize = parts.iter().map(|part| part.positions.len()).sum();
+        self.add(rows == parts.len(), rows, sent, now);
+    }
+
+    pub fn add(&mut self, is_decode: bool, tokens: usize, sent: Instant, now: Instant) {
         let since = self.last_result.replace(now).map_or(sent, |last| last.max(sent));
         let seconds = (now - since).as_secs_f64();
-        let rows: usize = parts.iter().map(|part| part.positions.len()).sum();
-        let tally = if rows == parts.len() { &mut self.decode } else { &mut self.prefill };
+        let tally = if is_decode { &mut self.decode } else { &mut self.prefill };
         let kept = (-seconds / HALF_LIFE).exp2();
-        *tally = Tally { tokens: tally.tokens * kept + rows as f64, seconds: tally.seconds * kept + seconds };
+        *tally = Tally { tokens: tally.tokens * kept + tokens as f64, seconds: tally.seconds * kept + seconds };
     }
 
     /// Of all these pipelines together.

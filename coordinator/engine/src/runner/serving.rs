@@ -53,7 +53,7 @@ impl Runner {
                     return interruption;
                 },
                 // Any news, an empty list too, starts the keep-alive anew.
-                () = self.dispatcher.intake.receive() => lock(&self.record.live).idle_since = None,
+                () = self.dispatcher.intake.news() => lock(&self.record.live).idle_since = None,
                 (index, signal) = next_signal(&mut self.deployments) => if let Err(fault) = self.receive(index, signal) {
                     return Interruption::Fault(index, fault);
                 },
@@ -123,6 +123,7 @@ impl Runner {
             running,
             waiting: jobs.len().saturating_sub(running),
             pages: schedulers.clone().map(|scheduler| scheduler.pages()).sum(),
+            guesses: schedulers.clone().map(|scheduler| scheduler.guesses()).sum(),
             preemptions: schedulers.map(|scheduler| scheduler.preemptions()).sum(),
         };
         // During a change of plan, the old stages still hold what they have touched.

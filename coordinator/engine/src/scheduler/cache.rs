@@ -111,6 +111,11 @@ impl Cache {
         end
     }
 
+    /// Frees the pages past a sequence's next row.
+    pub fn trim(&mut self, seat: &mut Seat) {
+        self.groups.iter_mut().zip(&mut seat.tables).for_each(|(group, table)| group.trim(table, seat.sent + 1));
+    }
+
     pub fn entries(&self, seat: &Seat, end: usize) -> Vec<Vec<PageId>> {
         self.groups.iter().zip(&seat.tables).map(|(group, table)| group.entries(table, end)).collect()
     }

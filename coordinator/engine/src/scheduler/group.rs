@@ -117,6 +117,14 @@ impl Group {
         table.pages.extend(lacking.map_while(|_| self.pool.allocate()));
     }
 
+    pub fn trim(&mut self, table: &mut Table, end: usize) {
+        while table.end() > self.kind.table_len(end)
+            && let Some(id) = table.pages.pop_back()
+        {
+            self.pool.release(id, Worth::Low);
+        }
+    }
+
     /// The table of a span that ends at `end`.
     pub fn entries(&self, table: &Table, end: usize) -> Vec<PageId> {
         let unread = std::iter::repeat_n(table.pages[0], table.passed);

@@ -13,6 +13,7 @@ mod sequence;
 #[cfg(test)]
 mod simulation;
 mod text;
+mod venture;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -28,6 +29,8 @@ use pace::Pace;
 use sequence::Sequence;
 pub use sequence::{History, SequenceId};
 use text::Digests;
+pub use venture::GuessCounts;
+use venture::Venture;
 
 #[derive(Clone, Debug)]
 pub struct Limits {
@@ -75,6 +78,8 @@ pub struct Scheduler {
     in_flight: VecDeque<(u64, Vec<Part>)>,
     next_step: u64,
     preemptions: u64,
+    venture: Option<Venture>,
+    guesses: GuessCounts,
 }
 
 impl Scheduler {
@@ -87,6 +92,8 @@ impl Scheduler {
             in_flight: VecDeque::new(),
             next_step: 0,
             preemptions: 0,
+            venture: None,
+            guesses: GuessCounts::default(),
         }
     }
 
@@ -98,6 +105,9 @@ impl Scheduler {
     /// Appends the token that was drawn for a sequence, and asks for the next.
     pub fn extend(&mut self, id: SequenceId, token: u32) {
         if let Some(sequence) = self.sequences.get_mut(&id) {
+            if let Some(venture) = &mut self.venture {
+                self.guesses.right += u64::from(venture.judge(token, sequence.len(), self.next_step));
+            }
             sequence.history.tokens.push(token);
             sequence.digests.catch_up(&sequence.history.tokens);
         }
@@ -157,7 +167,7 @@ impl Scheduler {
 
     /// The next step, unless the pipeline is full or nothing is ready.
     pub fn next_step(&mut self) -> Option<Step> {
-        if self.in_flight.len() >= self.limits.stages {
+        if self.in_flight.len() >= self.limits.stages || self.is_guessing() {
             return None;
         }
         self.admit();
@@ -170,10 +180,14 @@ impl Scheduler {
         }
         let copies = std::mem::take(&mut self.cache.copies);
         let batch = Batch { copies, spans: parts.iter().filter_map(|part| self.send(part)).collect() };
+        Some(self.launch(batch, parts))
+    }
+
+    fn launch(&mut self, batch: Batch, parts: Vec<Part>) -> Step {
         let step = Step { id: self.next_step, batch, sequences: parts.iter().map(|part| part.sequence).collect() };
         self.in_flight.push_back((step.id, parts));
         self.next_step += 1;
-        Some(step)
+        step
     }
 
     /// The spans of the oldest step in flight, if it is this one.
@@ -184,7 +198,11 @@ impl Scheduler {
     /// Records that the oldest step has passed every stage. Remove first any sequence whose span failed, so that
     /// nobody reuses its pages. Each sequence that drew a token must then be extended or removed.
     pub fn complete(&mut self, busy: Duration) -> Vec<Part> {
-        let Some((step, parts)) = self.in_flight.pop_front() else { return Vec::new() };
+        let Some((step, mut parts)) = self.in_flight.pop_front() else { return Vec::new() };
+        if let Some(venture) = &mut self.venture {
+            parts.iter_mut().for_each(|part| venture.land(step, part));
+            return parts;
+        }
         self.pace.observe(parts.iter().map(|part| part.positions.len()).sum(), busy);
         self.cache.confirm(step);
         for part in &parts {

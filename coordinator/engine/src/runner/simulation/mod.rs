@@ -10,11 +10,7 @@ use fastrand::Rng;
 use tokio::sync::{Semaphore, mpsc::error::TryRecvError};
 
 use super::{Draw, Submission, Task, Update, Updates};
-use crate::{
-    Error,
-    fleet::Cause,
-    observe::{Ancestry, JobTrace},
-};
+use crate::{Error, fleet::Cause};
 use cluster::{Mishap, POISON, Worker, answer};
 use coordinator::{CONTEXT, Coordinator, STEP};
 
@@ -70,8 +66,8 @@ impl Client {
             max_tokens,
             drawn: 0,
         }));
-        let (place, trace) = (places.clone().try_acquire_owned().unwrap(), JobTrace::new("", Ancestry::default()));
-        let (submission, updates) = Submission::new(prompt, task, usize::MAX, Arc::new(place), trace);
+        let place = places.clone().try_acquire_owned().unwrap();
+        let (submission, updates) = Submission::new(prompt, task, usize::MAX, Arc::new(place), None);
         coordinator.dispatcher.intake.admit(submission);
         Client { updates, awaited, is_poison }
     }

@@ -1,5 +1,7 @@
 //! One copy of a model at work: a scheduler whose steps go down a pipeline, and whose results come back. It does no I/O.
 
+mod guessing;
+
 use std::{
     collections::{BTreeMap, VecDeque},
     time::{Duration, Instant},
@@ -73,7 +75,7 @@ impl Replica {
 
     /// The next step to send, unless the pipeline is full or nothing is ready.
     pub fn next_step(&mut self, jobs: &mut Jobs, now: Instant) -> Option<cluster::Step> {
-        let step = self.scheduler.next_step()?;
+        let step = self.choose_step(jobs)?;
         let (size, sequences) = (baton_planner::Step::of(&step.batch), step.sequences.clone());
         let step = self.wire_form(step, jobs);
         let spans = sequences.into_iter().zip(&step.spans).map(|(id, span)| {
@@ -96,7 +98,8 @@ impl Replica {
             let last = self.shape.stages.len() - 1;
             Cause::Failed(last).with(Error::Unavailable(format!("{} answered with {what}", self.title(last))))
         })?;
-        for ((id, ..), span) in spans.into_iter().zip(&result.spans) {
+        let counts = !self.scheduler.is_discarded(result.step);
+        for ((id, ..), span) in spans.into_iter().zip(&result.spans).filter(|_| counts) {
             if let Some(Outcome::Failure(cluster::SpanFailure { stage, cause, .. })) = &span.outcome {
                 self.end(id, Err(Error::Failed(format!("{}: {cause}", self.title(*stage as usize)))), jobs);
             }
@@ -104,10 +107,15 @@ impl Replica {
         let busy: Vec<_> = result.busy_micros.iter().map(|&busy| Duration::from_micros(busy).min(now - sent)).collect();
         let parts = self.scheduler.complete(busy.iter().sum());
         self.watchdog.finished(&busy);
-        self.rates.record(&parts, sent, now);
         self.meters.iter_mut().zip(&busy).for_each(|(meter, busy)| meter.record(*busy, size.rows as usize));
-        for (part, span) in parts.iter().zip(result.spans).filter(|(part, _)| part.wanted > 0) {
-            self.advance(part, span.outcome, jobs);
+        let outcomes = parts.iter().zip(result.spans).filter(|(part, _)| part.wanted > 0);
+        if self.scheduler.is_guessing() {
+            let tokens = outcomes.map(|(part, span)| self.check_guesses(part, span.outcome, jobs)).sum();
+            self.scheduler.conclude();
+            self.rates.add(true, tokens, sent, now);
+        } else {
+            outcomes.for_each(|(part, span)| self.advance(part, span.outcome, jobs));
+            self.rates.record(&parts, sent, now);
         }
         Ok((parts, Timing { size, busy }))
     }
@@ -177,7 +185,10 @@ impl Replica {
                 |pages: Vec<baton_ir::PageId>| PageTable { pages: pages.into_iter().map(|page| page.0).collect() };
             cluster::Span {
                 want: self.want(sequence, span.selected, jobs),
-                trace: jobs.get_mut(&sequence).map(|job| job.trace.step(span.tokens.len())).unwrap_or_default(),
+                trace: jobs
+                    .get_mut(&sequence)
+                    .and_then(|job| Some(job.trace.as_mut()?.step(span.tokens.len())))
+                    .unwrap_or_default(),
                 tokens: span.tokens,
                 start: span.start as u32,
                 tables: span.tables.into_iter().map(table).collect(),
@@ -190,6 +201,9 @@ impl Replica {
         let job = jobs.get_mut(&id)?;
         job.start(self.scheduler.reused(id));
         let history = self.scheduler.history(id).filter(|_| rows > 0)?;
+        if let Some(text) = self.scheduler.guessed_text() {
+            return job.want_each(&text, rows);
+        }
         job.want(&history.tokens, rows).map_err(|error| self.end(id, Err(error), jobs)).ok()
     }
 

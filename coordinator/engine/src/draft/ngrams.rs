@@ -1,0 +1,107 @@
+//! Guesses that a text goes on as it did the last time that it had these tokens.
+
+use std::collections::HashMap;
+
+use super::record::Record;
+
+/// Earlier places are found by this many tokens.
+const KEY: usize = 3;
+/// Shorter matches are mostly chance.
+const SHORTEST_MATCH: usize = 4;
+const LONGEST_MATCH: usize = 64;
+/// The longest match is sought among this many of the latest places.
+const CANDIDATES: usize = 16;
+
+#[derive(Debug, Default)]
+pub(crate) struct Ngrams {
+    /// The latest position that each key stands before.
+    latest: HashMap<[u32; KEY], usize>,
+    /// For each position that has been read, the one before it with the same key.
+    earlier: Vec<Option<usize>>,
+    /// The position that the next token is taken to repeat, and how many tokens before it match.
+    source: Option<(usize, usize)>,
+    record: Record,
+}
+
+impl Ngrams {
+    pub fn new(prompt: &[u32]) -> Ngrams {
+        let mut ngrams = Ngrams::default();
+        (0..prompt.len()).for_each(|position| ngrams.index(&prompt[..position]));
+        ngrams
+    }
+
+    pub fn guess(&mut self, tokens: &[u32], skipped: usize, most: usize) -> Vec<u32> {
+        (self.earlier.len()..tokens.len()).for_each(|position| self.read(&tokens[..=position]));
+        let Some((source, matched)) = self.source.filter(|&(_, matched)| matched >= SHORTEST_MATCH) else {
+            return Vec::new();
+        };
+        // A source that runs into the guesses themselves makes a loop.
+        let ahead = tokens[source..].iter().copied().cycle().take(self.record.depth().min(matched));
+        ahead.skip(skipped).take(most).collect()
+    }
+
+    /// Takes in the last of `tokens`.
+    fn read(&mut self, tokens: &[u32]) {
+        let (&token, before) = tokens.split_last().expect("a token was added");
+        self.index(before);
+        if let Some((source, matched)) = self.source {
+            let was_right = tokens[source] == token;
+            if matched >= SHORTEST_MATCH {
+                self.record.note(was_right);
+            }
+            if was_right {
+                self.source = Some((source + 1, matched + 1));
+                return;
+            }
+        }
+        let newest = tokens.last_chunk().and_then(|key| self.latest.get(key)).copied();
+        let places = std::iter::successors(newest, |&place| self.earlier[place]).take(CANDIDATES);
+        let matched = |place: usize| {
+            let pairs = tokens[..place].iter().rev().zip(tokens.iter().rev()).take(LONGEST_MATCH);
+            pairs.take_while(|(a, b)| a == b).count()
+        };
+        self.source = places.map(|place| (place, matched(place))).max_by_key(|&(place, matched)| (matched, place));
+    }
+
+    /// Notes the position that follows `before`.
+    fn index(&mut self, before: &[u32]) {
+        let earlier = before.last_chunk().and_then(|key| self.latest.insert(*key, before.len()));
+        self.earlier.push(earlier);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The guesses that were right and wrong, with the reply checked as a pipeline of one stage would.
+    fn score(prompt: &[u32], reply: &[u32]) -> (usize, usize) {
+        let (text, mut ngrams) = ([prompt, reply].concat(), Ngrams::new(prompt));
+        let (mut len, mut right, mut wrong) = (prompt.len() + 1, 0, 0);
+        while len < text.len() {
+            let guesses = ngrams.guess(&text[..len], 0, 7);
+            let kept = guesses.iter().zip(&text[len..]).take_while(|(guess, token)| guess == token).count();
+            (len, right, wrong) = (len + kept + 1, right + kept, wrong + guesses.len() - kept);
+        }
+        (right, wrong)
+    }
+
+    #[test]
+    fn it_follows_a_copy_past_its_edits() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let file: Vec<u32> = (0..600).map(|_| rng.u32(..50)).collect();
+        let mut edited = file.clone();
+        [100, 250, 400].into_iter().for_each(|position| edited[position] = 99);
+        let (right, wrong) = score(&file, &edited);
+        assert!(right > 480 && wrong < 30, "{right} right, {wrong} wrong");
+    }
+
+    #[test]
+    fn it_backs_off_where_matches_lead_nowhere() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        let mut phrase = || [1, 2, 3, 4, rng.u32(5..100_000)];
+        let text: Vec<u32> = (0..400).flat_map(|_| phrase()).collect();
+        let (_, wrong) = score(&text[..100], &text[100..]);
+        assert!(wrong < 5, "{wrong} wrong");
+    }
+}
