@@ -60,7 +60,7 @@ async function seeSplitModel() {
   await page.locator(".hop").getByText(/ ms$/).waitFor();
   await page.locator("#chat-model option", { hasText: "qwen3" }).waitFor({ state: "attached" });
   await chat(MARKUP);
-  await page.locator(".bottleneck").waitFor();
+  await page.locator("li.bottleneck").waitFor();
   await page.getByRole("img", { name: /^Tokens written: peak/ }).waitFor();
   assert.equal(await page.locator("main b, main img").count(), 0);
   await page.getByText("Add a worker").click();
