@@ -22,7 +22,7 @@ impl Engine {
         self.0.fleet.set_standing(standing).await;
     }
 
-    /// Changes whenever a worker refuses this coordinator, to the leader that it obeys.
+    /// Changes whenever a worker refuses this coordinator, to the leader that it obeys. `None` after stepping down.
     pub fn outranked(&self) -> watch::Receiver<Option<Leader>> {
         self.0.fleet.outranked()
     }
@@ -66,7 +66,7 @@ impl Engine {
 
     /// Whether requests fail here only because this coordinator is going, so that another could answer them.
     pub fn is_giving_way(&self) -> bool {
-        self.0.abort.is_cancelled() || !self.standing().leads()
+        self.0.abort.is_cancelled() || !self.0.fleet.is_in_charge()
     }
 }
 

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use baton_proto::{
     Channel, PROTOCOL,
-    cluster::{FromWorker, Hello, Refusal, ToWorker, Welcome, from_worker, to_worker},
+    cluster::{FromWorker, Hello, Leader, Refusal, ToWorker, Welcome, from_worker, to_worker},
 };
-use baton_state::Standing;
 use tokio::time::timeout;
 
 use super::{Fleet, Origin};
@@ -29,7 +28,9 @@ impl Fleet {
     /// Admits a worker that has dialled this coordinator, or tells it which one leads.
     pub async fn answer(self, mut channel: Session) {
         let admitted = match (greeting(&mut channel).await, self.standing()) {
-            (Ok(hello), standing) if hello.is_scouting || !standing.leads() => return redirect(&channel, &standing),
+            (Ok(hello), standing) if hello.is_scouting || !standing.leads() => {
+                return redirect(&channel, standing.leader());
+            }
             (Ok(hello), _) => self.welcome(hello, channel, Origin::Joined).await,
             (Err(cause), _) => return tracing::debug!("a worker left as it came: {cause}"),
         };
@@ -42,8 +43,8 @@ impl Fleet {
     async fn welcome(&self, hello: Hello, channel: Session, origin: Origin) -> Result<String> {
         let _one_at_a_time = self.0.admitting.lock().await;
         let standing = self.standing();
-        if !standing.leads() {
-            redirect(&channel, &standing);
+        if !self.is_in_charge() {
+            redirect(&channel, standing.leader().filter(|_| !standing.leads()));
             return Err(Error::unavailable("this coordinator no longer leads"));
         }
         match self.name_for(&hello, &origin).await {
@@ -112,8 +113,8 @@ async fn greeting(channel: &mut Session) -> Result<Hello> {
     }
 }
 
-fn redirect(channel: &Session, standing: &Standing) {
-    _ = channel.sender.send(match standing.leader() {
+fn redirect(channel: &Session, leader: Option<&Leader>) {
+    _ = channel.sender.send(match leader {
         Some(leader) => to_worker::Kind::Redirect(leader.clone()),
         None => to_worker::Kind::Refusal(Refusal { reason: "no coordinator leads yet".into(), transient: true }),
     });

@@ -13,7 +13,7 @@ const DEPOSED: &str = "this coordinator no longer leads";
 
 pub(super) struct Office {
     standing: watch::Sender<Standing>,
-    /// The later leader that a worker last spoke of.
+    /// The later leader that a worker spoke of, until this one has stepped down.
     outranked: watch::Sender<Option<Leader>>,
     /// The workers that were stored, until they are back, and those that left while paused. `None` without a store.
     absent: Mutex<Option<Vec<Stored>>>,
@@ -41,8 +41,24 @@ impl Fleet {
         self.0.office.outranked.subscribe()
     }
 
+    /// Whether it leads, and no worker has spoken of a later leader.
+    pub fn is_in_charge(&self) -> bool {
+        let later = self.0.office.outranked.borrow().clone();
+        self.standing().leads() && !later.is_some_and(|later| self.ranks_below(&later))
+    }
+
+    fn ranks_below(&self, other: &Leader) -> bool {
+        matches!(self.standing(), Standing::Leading(own) if other.outranks(&own))
+    }
+
+    /// Stepping down may have to wait for the store. Until then, no model may move on the workers that still obey.
     pub(super) fn note_outranked(&self, later: Leader) {
-        self.0.office.outranked.send_replace(Some(later));
+        if self.ranks_below(&later) {
+            self.0.office.outranked.send_replace(Some(later));
+            let members = self.members();
+            members.iter().for_each(|member| member.lose(DEPOSED));
+            members.iter().for_each(|member| self.dismiss(member, DEPOSED));
+        }
     }
 
     /// A leader confirms itself to its workers. A follower lets them go, and leaves their stages to the next leader.
@@ -56,6 +72,9 @@ impl Fleet {
         }
         if self.0.office.standing.send_if_modified(|old| std::mem::replace(old, standing.clone()) != standing) {
             self.0.changes.send_replace(());
+        }
+        if is_stepping_down {
+            self.0.office.outranked.send_replace(None);
         }
         for member in &members {
             match &standing {
@@ -118,5 +137,24 @@ impl Fleet {
                 member.send(Kind::SetPaused(SetPaused { request: 0, paused: true }));
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn word_of_a_later_leader_ends_one_term_at_once() {
+        let (fleet, leader) = (Fleet::default(), |revision| Leader { revision, ..Leader::default() });
+        fleet.set_standing(Standing::Leading(leader(5))).await;
+        fleet.note_outranked(leader(4));
+        assert!(fleet.is_in_charge());
+        fleet.note_outranked(leader(9));
+        fleet.note_outranked(leader(4));
+        assert!(!fleet.is_in_charge());
+        fleet.set_standing(Standing::Following { leader: None, is_ready: false }).await;
+        fleet.set_standing(Standing::Leading(leader(6))).await;
+        assert!(fleet.is_in_charge());
     }
 }
