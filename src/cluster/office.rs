@@ -140,8 +140,10 @@ impl<S: StateStore> Office<S> {
         Ok(())
     }
 
+    /// The models of a coordinator that gives way end with it, and must stay in the store for the next.
     async fn save(&mut self) -> baton_state::Result<()> {
-        let state = self.term.as_ref().map(|term| self.brief.engine.state(&term.names));
+        let engine = &self.brief.engine;
+        let state = self.term.as_ref().filter(|_| !engine.is_giving_way()).map(|term| engine.state(&term.names));
         if let Some(state) = state.filter(|state| self.saved.as_ref() != Some(state)) {
             // A write that seems to fail may yet have been made.
             self.saved = None;

@@ -24,6 +24,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
 use baton_ir::Bytes;
 use baton_proto::cluster::Wire;
+use baton_state::Standing;
 use baton_weights::Extents;
 use futures_util::future::{join_all, try_join_all};
 use tokio::{sync::mpsc, task::JoinSet};
@@ -170,6 +171,10 @@ impl Runner {
         self.parts.registry.retire(&self.record);
         self.dispatcher.intake.fail_jobs(&error);
         self.dispatcher.withdraw(Instant::now());
+        if self.parts.abort.is_cancelled() && matches!(self.parts.fleet.standing(), Standing::Leading(_)) {
+            // When their sessions end, the workers keep the stages for the next leader.
+            self.deployments.clear();
+        }
         self.unload(None).await;
         self.parts.registry.remove(&self.record);
         self.record.progress.send_replace(Progress::Ended(error.clone()));
