@@ -41,7 +41,8 @@ impl Runner {
                 return Interruption::Finished;
             }
             let is_idle = self.dispatcher.intake.jobs.is_empty();
-            if is_idle && self.deployments.iter().any(|deployment| deployment.pipeline.relays_needlessly()) {
+            let may_move = is_idle && self.parts.config.settings.worker_wait.is_some();
+            if may_move && self.deployments.iter().any(|deployment| deployment.pipeline.relays_needlessly()) {
                 return Interruption::Move(Move::forced("a direct link is back".into()));
             }
             let is_busy = self.dispatcher.replicas.iter().any(Replica::is_busy);
