@@ -28,7 +28,10 @@ pub(super) fn forced(registry: &Registry, survey: &Survey, record: &Arc<Record>)
         None => Err(error),
     });
     let is_good = |mended: &Placement| {
-        let is_affordable = |fresh: &Placement| mended.draft.plan.cost <= MENDING_PRICE * fresh.draft.plan.cost;
+        // A shorter context would end the sequences that are past it.
+        let is_affordable = |fresh: &Placement| {
+            fresh.context() < mended.context() || mended.draft.plan.cost <= MENDING_PRICE * fresh.draft.plan.cost
+        };
         record.wish.split.is_some() || fresh.as_ref().map_or(true, is_affordable)
     };
     match mended(registry, survey, record).filter(is_good) {
