@@ -82,13 +82,13 @@ impl Survey {
 
     pub fn cluster(&self, staying: &[Arc<Record>], leaving: &[Arc<Record>]) -> Cluster {
         let mut cluster = self.cluster.clone();
-        for Claim { site, resident, .. } in claims(leaving) {
+        for Claim { site, resident, .. } in claims(leaving).into_iter().filter(|claim| !claim.is_stuck) {
             if let Some(pool) = self.pool_of(&site).map(|pool| &mut cluster.pools[pool]) {
                 // A stage that has failed, or whose worker has gone, frees nothing more.
                 pool.free = (pool.free + resident.min(site.member.freeable(&site.device))).min(pool.total);
             }
         }
-        for Claim { site, planned, resident } in claims(staying) {
+        for Claim { site, planned, resident, .. } in claims(staying) {
             if let Some(pool) = self.pool_of(&site).map(|pool| &mut cluster.pools[pool]) {
                 pool.free = pool.free.saturating_sub(planned.saturating_sub(resident));
             }
@@ -203,22 +203,27 @@ struct Claim {
     planned: Bytes,
     /// The part that its pool's report no longer counts as free.
     resident: Bytes,
+    /// Whether the stage hangs, on this device or on its other one.
+    is_stuck: bool,
 }
 
 fn claims(records: &[Arc<Record>]) -> Vec<Claim> {
     let mut claims = Vec::new();
     for live in records.iter().map(|record| lock(&record.live)) {
-        for (device, footprint) in live.placement.draft.plan.stages().flat_map(baton_planner::Stage::footprints) {
-            let (site, planned) = (&live.placement.sites[device], footprint.total());
-            let resident = match live.placement.draft.cluster.devices[device].kind {
-                _ if live.loads.is_empty() => Bytes(0),
-                // The system gives a process memory only as it is touched.
-                DeviceKind::Cpu | DeviceKind::Reference => {
-                    planned.saturating_sub(Bytes((footprint.cache.0 as f64 * (1.0 - live.touched)) as u64))
-                }
-                DeviceKind::Vulkan | DeviceKind::Hip => planned,
-            };
-            claims.push(Claim { site: site.clone(), planned, resident });
+        for (stage, main) in live.placement.stages() {
+            let is_stuck = main.member.is_stuck(&main.device);
+            for (device, footprint) in stage.footprints() {
+                let (site, planned) = (&live.placement.sites[device], footprint.total());
+                let resident = match live.placement.draft.cluster.devices[device].kind {
+                    _ if live.loads.is_empty() => Bytes(0),
+                    // The system gives a process memory only as it is touched.
+                    DeviceKind::Cpu | DeviceKind::Reference => {
+                        planned.saturating_sub(Bytes((footprint.cache.0 as f64 * (1.0 - live.touched)) as u64))
+                    }
+                    DeviceKind::Vulkan | DeviceKind::Hip => planned,
+                };
+                claims.push(Claim { site: site.clone(), planned, resident, is_stuck });
+            }
         }
     }
     claims
