@@ -48,6 +48,13 @@ impl Plan {
 
 /// The plan of an outline. `None` if it is not one of this model, or its devices are gone or no longer hold it.
 pub fn revive(model: &Model, cluster: &Cluster, wish: &Wish, outline: &Outline) -> Option<Plan> {
+    // The plan may have given `--split` up when it lost a device.
+    let unsplit =
+        || wish.split.as_ref().and_then(|_| rebuild(model, cluster, &Wish { split: None, ..wish.clone() }, outline));
+    rebuild(model, cluster, wish, outline).or_else(unsplit)
+}
+
+fn rebuild(model: &Model, cluster: &Cluster, wish: &Wish, outline: &Outline) -> Option<Plan> {
     let size = CacheSize { context: outline.context, tokens: outline.cache_tokens };
     let sized = Wish { context: Some(size.context), cache_tokens: Some(size.tokens), ..wish.clone() };
     check(model, cluster, &sized).ok()?;

@@ -61,10 +61,12 @@ fn a_16_gb_card_runs_a_120b_model_with_the_experts_that_do_not_fit_on_the_cpu() 
     assert!(plan.left_out.is_empty());
     assert!(render(&plan, &cluster, 100).contains(&format!("experts of layers 0-{}", hosted.layers.end - 1)));
     assert_eq!(model.with_model(|model| recost(model, &cluster, &wish(Experts::Auto), &plan)), Ok(plan.cost));
-    assert_eq!(
-        model.with_model(|model| revive(model, &cluster, &wish(Experts::Auto), &plan.outline(&cluster))),
-        Some(plan)
-    );
+    // The second names more devices than are left.
+    for split in [None, Some(vec![12; 3])] {
+        let wish = Wish { split, ..wish(Experts::Auto) };
+        let revived = model.with_model(|model| revive(model, &cluster, &wish, &plan.outline(&cluster)));
+        assert_eq!(revived.as_ref(), Some(&plan));
+    }
 }
 
 #[test]
