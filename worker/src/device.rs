@@ -4,7 +4,7 @@ use std::{
     collections::HashMap,
     path::Path,
     sync::{Arc, Mutex},
-    time::SystemTime,
+    time::{Instant, SystemTime},
 };
 
 use baton_ir::{Backend, BackendError, Bytes, DeviceKind, DeviceMemory};
@@ -37,6 +37,8 @@ pub(crate) struct Device {
     unusable: Option<String>,
     /// By session. What no session holds is on the shelf, and makes way for any load.
     held: Mutex<HashMap<Option<SessionId>, Bytes>>,
+    /// The sessions that have ended, and until when their stages count as on their way to the shelf.
+    orphaned: Mutex<HashMap<SessionId, Instant>>,
     speed: Mutex<Option<Measurement>>,
     speed_file: SpeedFile,
 }
@@ -101,6 +103,7 @@ impl Device {
             memory: memory.unwrap_or(Bytes::MAX),
             unusable,
             held: Mutex::default(),
+            orphaned: Mutex::default(),
             speed: Mutex::new(speed_file.read(SystemTime::now())),
             speed_file,
         }
@@ -123,9 +126,15 @@ impl Device {
         Ok(())
     }
 
+    pub fn note_orphans(&self, session: SessionId, until: Instant) {
+        lock(&self.orphaned).insert(session, until);
+    }
+
     pub fn held_by_others(&self, session: SessionId) -> Bytes {
-        let held = lock(&self.held);
-        held.iter().filter(|(holder, _)| holder.is_some_and(|id| id != session)).map(|(_, bytes)| *bytes).sum()
+        let (held, mut orphaned) = (lock(&self.held), lock(&self.orphaned));
+        orphaned.retain(|_, until| Instant::now() < *until);
+        let is_other = |id| id != session && !orphaned.contains_key(&id);
+        held.iter().filter(|(holder, _)| holder.is_some_and(is_other)).map(|(_, bytes)| *bytes).sum()
     }
 
     pub fn report(&self, session: SessionId, host: &Pool) -> cluster::Device {

@@ -238,6 +238,8 @@ impl Drop for Session {
     fn drop(&mut self) {
         if self.has_successor {
             self.jobs.iter().for_each(|job| job.keep(&self.shared));
+            let due = self.shared.shelf.expect_orphans();
+            self.shared.devices.iter().for_each(|device| device.note_orphans(self.id, due));
         }
         self.routes.ended.cancel();
         self.stop_stages(|_| true);

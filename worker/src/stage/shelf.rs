@@ -16,6 +16,8 @@ use crate::{lock, system, tensors::Gathered, worker::Shared};
 const KEPT_FOR: Duration = Duration::from_secs(60);
 /// How long a load waits for stages that are to be kept and are still in their last step.
 const LAST_STEP: Duration = Duration::from_secs(10);
+/// A lost coordinator could not let its steps end first, so its stages have this long from its loss.
+const ORPHANS_LAST_STEP: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
@@ -29,6 +31,7 @@ struct Stock {
     items: Vec<Item>,
     /// How many [`Place`]s are out.
     awaited: usize,
+    orphans_due: Option<Instant>,
 }
 
 struct Item {
@@ -48,12 +51,19 @@ fn recipe(load: &Load) -> Load {
 }
 
 impl Shelf {
+    /// Returns until when loads wait for the stages of a session that has just ended.
+    pub fn expect_orphans(&self) -> Instant {
+        *lock(&self.stock).orphans_due.insert(Instant::now() + ORPHANS_LAST_STEP)
+    }
+
     /// The stage that `load` would make. If there is none, the devices that `load` names are cleared for it.
     pub(super) fn take(&self, load: &Load) -> Option<(Stage, Gathered)> {
         let wanted = recipe(load);
         let find = |stock: &Stock| stock.items.iter().position(|item| item.recipe == wanted);
         let may_come = |stock: &mut Stock| stock.awaited > 0 && find(stock).is_none();
-        let (mut stock, _) = self.arrival.wait_timeout_while(lock(&self.stock), LAST_STEP, may_come).ok()?;
+        let (stock, now) = (lock(&self.stock), Instant::now());
+        let patience = stock.orphans_due.map_or(LAST_STEP, |due| due.saturating_duration_since(now).max(LAST_STEP));
+        let (mut stock, _) = self.arrival.wait_timeout_while(stock, patience, may_come).ok()?;
         if let Some(index) = find(&stock) {
             let Item { stage, gathered, .. } = stock.items.swap_remove(index);
             return Some((stage, gathered));
