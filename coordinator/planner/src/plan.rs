@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use baton_ir::{Capacity, DType, StateKind, sizing::Footprint};
+use baton_ir::{Bytes, Capacity, DType, StateKind, sizing::Footprint};
 
 use crate::{Goal, StageCost, Step};
 
@@ -79,6 +79,11 @@ impl Stage {
     pub fn footprints(&self) -> impl Iterator<Item = (usize, Footprint)> {
         let hosted = self.hosted.as_ref().map(|hosted| (hosted.device, hosted.footprint));
         [(self.device, self.footprint)].into_iter().chain(hosted)
+    }
+
+    /// Those of its experts included, wherever they are.
+    pub fn weights(&self) -> Bytes {
+        self.footprints().map(|(_, footprint)| footprint.weights).sum()
     }
 }
 

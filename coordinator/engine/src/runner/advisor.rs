@@ -146,9 +146,7 @@ impl Advisor {
             let held = current.stages().filter(|(_, old)| old.member.session == site.member.session);
             let kept: usize =
                 held.map(|(old, _)| old.layers.clone().filter(|layer| stage.layers.contains(layer)).count()).sum();
-            Bytes(
-                stage.footprint.weights.0 / stage.layers.len() as u64 * stage.layers.len().saturating_sub(kept) as u64,
-            )
+            Bytes(stage.weights().0 / stage.layers.len() as u64 * stage.layers.len().saturating_sub(kept) as u64)
         });
         let slowest_link = fetching().filter_map(|(_, site)| site.member.link()).map(|link| link.bytes_per_second);
         let activity = lock(&self.record.live).activity;

@@ -10,7 +10,7 @@ use crate::{Result, engine::Parts, pipeline::StageSpec, registry::Record, survey
 pub(super) fn stages(parts: &Parts, survey: &Survey, record: &Arc<Record>) -> Result<Vec<StageSpec>> {
     let current = record.placement();
     let mut mortal: Vec<_> = current.stages().filter(|(_, site)| !site.member.is_in_process()).collect();
-    mortal.sort_by_key(|(stage, site)| Reverse((parts.fleet.failures(&site.member), stage.footprint.weights)));
+    mortal.sort_by_key(|(stage, site)| Reverse((parts.fleet.failures(&site.member), stage.weights())));
     let mut prepared: Vec<StageSpec> = Vec::new();
     for (_, lost) in mortal {
         let has_stage = |session| current.stages().any(|(_, site)| site.member.session == session);
