@@ -12,6 +12,7 @@ use crate::{
     shader::Shader,
 };
 
+const AMD: u32 = 0x1002;
 const CACHE_FOLDER: &str = "vulkan-v1";
 const SUBGROUPS: [u32; 5] = [4, 8, 16, 32, 64];
 const MOST_LANES: u32 = 256;
@@ -100,8 +101,8 @@ impl Adapter {
         unsafe { self.instance.api.get_physical_device_properties2(self.handle, &mut chain) };
 
         self.card = match has(ext::pci_bus_info::NAME) {
-            true => format!("{:04x}:{:02x}:{:02x}.{:x}", pci.pci_domain, pci.pci_bus, pci.pci_device, pci.pci_function),
-            false => format!("{:032x}", u128::from_be_bytes(v11.device_uuid)),
+            true => pci_address([pci.pci_domain, pci.pci_bus, pci.pci_device, pci.pci_function]),
+            false => card_of_uuid(basics.vendor_id, v11.device_uuid),
         };
         self.driver = format!("{} {}", text(v12.driver_name_as_c_str()), text(v12.driver_info_as_c_str()));
         self.is_radv = v12.driver_id == vk::DriverId::MESA_RADV;
@@ -205,6 +206,32 @@ impl fmt::Display for Adapter {
     }
 }
 
+fn pci_address([domain, bus, device, function]: [u32; 4]) -> String {
+    format!("{domain:04x}:{bus:02x}:{device:02x}.{function:x}")
+}
+
+/// AMD's UUID is the PCI address, as four words. Its Windows driver may tell it in no other way, and HIP goes by it.
+fn card_of_uuid(vendor: u32, uuid: [u8; 16]) -> String {
+    let words = [0, 32, 64, 96].map(|shift| (u128::from_le_bytes(uuid) >> shift) as u32);
+    match (vendor, words) {
+        (AMD, [0..=0xffff, 0..=0xff, 0..32, 0..8]) if words != [0; 4] => pci_address(words),
+        _ => format!("{:032x}", u128::from_be_bytes(uuid)),
+    }
+}
+
 fn text<E>(name: Result<&CStr, E>) -> String {
     name.map(|name| name.to_string_lossy().into_owned()).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_uuid_of_amds_that_is_an_address_is_read_as_one() {
+        let uuid = 0x00000000_c3000000_00000000_01000000_u128.to_be_bytes();
+        assert_eq!(card_of_uuid(AMD, uuid), "0000:c3:00.1");
+        assert_eq!(card_of_uuid(0x10de, uuid), "00000000c30000000000000001000000");
+        assert_eq!(card_of_uuid(AMD, [0xab; 16]), "ab".repeat(16));
+    }
 }
