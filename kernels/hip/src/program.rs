@@ -1,11 +1,10 @@
 //! A loaded graph. Its kernels are recorded when a bucket first occurs, and replayed from then on.
 
-use std::{
-    collections::HashMap,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use baton_gpu::{Bucket, Dispatch, Kernel, Places, Room, Slice, Work, profile::Timed, residency::IDLE, upload};
+use baton_gpu::{
+    Bucket, Dispatch, Kernel, Places, Room, Slice, StepClass, Work, profile::Timed, residency::IDLE, upload,
+};
 use baton_ir::{BackendError, Batch, Bytes, Capacity, Graph, Program, WeightSource};
 
 use crate::{
@@ -16,10 +15,14 @@ use crate::{
     timing,
 };
 
+/// Graphs take some of the card's memory, for which a plan leaves only the driver's headroom.
+const MOST_BUCKETS: usize = 48;
+
 pub(crate) struct Replayer {
     /// First, since it must be dropped before all that its work uses.
     stream: Stream,
-    recorded: HashMap<Bucket, Vec<Recording>>,
+    /// The one that was last used comes first.
+    recorded: Vec<(Bucket, Vec<Recording>)>,
     exchange: Exchange,
     pub places: Places<Range>,
     _allocations: Vec<Buffer>,
@@ -46,7 +49,7 @@ impl Replayer {
         upload::fill_through_stages(graph, &places, weights, |len| Stage::new(gpu, len))?;
         let mut replayer = Replayer {
             stream,
-            recorded: HashMap::new(),
+            recorded: Vec::new(),
             exchange: Exchange::new(gpu, graph, &places)?,
             places,
             _allocations: allocations,
@@ -61,6 +64,23 @@ impl Replayer {
 
     pub fn launches(&self, bucket: Bucket) -> Vec<(Dispatch, Launch)> {
         launch::launches(&self.graph, &self.places, bucket, self.hip.tuning.of(bucket.class()))
+    }
+
+    /// Puts the bucket's recordings first. The stream must be idle, since others may be dropped.
+    fn prepare(&mut self, bucket: Bucket) -> Result<(), BackendError> {
+        if let Some(index) = self.recorded.iter().position(|(known, _)| *known == bucket) {
+            self.recorded[..=index].rotate_right(1);
+            return Ok(());
+        }
+        self.recorded.truncate(MOST_BUCKETS - 1);
+        let record = |calls| match bucket.class() {
+            // Its kernels take far longer than their launches.
+            StepClass::Prompt => Recording::plain(calls),
+            StepClass::Decode | StepClass::Batch => Recording::as_graph(&self.hip.gpu, calls),
+        };
+        let recordings = self.submissions(&self.launches(bucket))?.into_iter().map(record).collect();
+        self.recorded.insert(0, (bucket, recordings));
+        Ok(())
     }
 
     /// The calls of each submission.
@@ -88,18 +108,14 @@ impl Program for Replayer {
         if self.last_step.elapsed() > IDLE {
             timing::check_residency(&self.hip, &mut self.stream, &self.places);
         }
-        let bucket = Bucket::of(batch);
-        if !self.recorded.contains_key(&bucket) {
-            let submissions = self.submissions(&self.launches(bucket))?.into_iter();
-            self.recorded.insert(bucket, submissions.map(|calls| Recording::as_graph(&self.hip.gpu, calls)).collect());
-        }
+        self.prepare(Bucket::of(batch))?;
         self.exchange.send(&mut self.stream, &self.graph, batch, inputs)?;
         for copy in batch.copies.iter().filter(|copy| copy.from != copy.to) {
             for pool in self.places.pools(&self.graph, copy.group) {
                 self.stream.copy(pool.units(copy.from.0 as usize, 1), pool.units(copy.to.0 as usize, 1))?;
             }
         }
-        self.recorded.get_mut(&bucket).into_iter().flatten().try_for_each(|each| self.stream.submit(each))?;
+        self.recorded[0].1.iter_mut().try_for_each(|each| self.stream.submit(each))?;
         self.exchange.receive(&mut self.stream, &self.graph, batch)?;
         self.last_step = Instant::now();
         Ok(())
