@@ -22,6 +22,8 @@ const PROMPT_TOKENS: f64 = 4000.0;
 const REPLY_TOKENS: f64 = 500.0;
 /// A card's first trial compiles every kernel variant, which takes minutes on a slow processor.
 pub(crate) const EXTENSIONS: u32 = 14;
+/// HIP's kernels come compiled, and its runtime spins when a card hangs, which looks like work.
+const HIP_EXTENSIONS: u32 = 2;
 
 /// A device as one backend lists it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -106,7 +108,8 @@ impl Prober {
     }
 
     pub(crate) fn try_out(&self, api: Api, adapter: &Adapter, measure: bool) -> Result<Trial, Problem> {
-        let deadline = if adapter.is_software { (self.deadlines.long, 0) } else { (self.deadlines.trial, EXTENSIONS) };
+        let extensions = if api == Api::Hip { HIP_EXTENSIONS } else { EXTENSIONS };
+        let deadline = if adapter.is_software { (self.deadlines.long, 0) } else { (self.deadlines.trial, extensions) };
         self.ask(api, if measure { "measure" } else { "try" }, Some(adapter), deadline, "in the self-test")
     }
 
