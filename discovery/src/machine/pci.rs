@@ -14,10 +14,6 @@ const VENDORS: [(u32, &str); 3] = [(AMD, "AMD"), (0x10de, "NVIDIA"), (0x8086, "I
 const DISPLAY_CLASS: u32 = 0x03;
 /// That of Instinct cards, and of other vendors' devices that are no GPUs.
 const ACCELERATOR_CLASS: u32 = 0x12;
-const APUS: [&str; 12] = [
-    "gfx902", "gfx909", "gfx90c", "gfx1013", "gfx1033", "gfx1035", "gfx1036", "gfx1103", "gfx1150", "gfx1151",
-    "gfx1152", "gfx1153",
-];
 
 #[derive(Clone, Debug)]
 pub struct PciCard {
@@ -39,7 +35,7 @@ pub struct PciCard {
 
 impl PciCard {
     pub fn is_apu(&self) -> bool {
-        self.chip.as_deref().is_some_and(|chip| APUS.contains(&chip))
+        self.chip.as_deref().is_some_and(baton_gpu::is_apu)
     }
 
     /// Without it the window is 256 MiB. With it, the driver may still keep a few MiB out.

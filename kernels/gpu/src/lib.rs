@@ -5,6 +5,7 @@
 
 mod bucket;
 mod cache_file;
+mod chip;
 pub mod codebooks;
 mod dispatch;
 mod experts;
@@ -31,6 +32,7 @@ mod workload;
 
 pub use bucket::{Bucket, MATVEC_ROWS, StepClass, TILE_ROWS};
 pub use cache_file::CacheFile;
+pub use chip::is_apu;
 pub use dispatch::{Dispatch, dispatches};
 pub use experts::Choice;
 pub use headroom::{drives_display, headroom};

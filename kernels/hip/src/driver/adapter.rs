@@ -86,9 +86,10 @@ impl Adapter {
             index,
             name: Some(text(&properties.name)).filter(|name| !name.is_empty()).unwrap_or_else(|| "AMD GPU".into()),
             code: Code::candidates(&arch, runtime_version)[0],
+            // Early releases of HIP 6 say this of no APU.
+            is_integrated: is_integrated != 0 || baton_gpu::is_apu(&arch),
             arch,
             card: text(&card).to_ascii_lowercase(),
-            is_integrated: is_integrated != 0,
             total,
             free,
             runtime_version,
