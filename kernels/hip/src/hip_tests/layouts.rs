@@ -51,7 +51,7 @@ pub(super) fn kernels_of(object: &[u8]) -> BTreeMap<String, Kernel> {
 #[test]
 fn every_launch_fits_its_kernel_in_every_code_object() {
     let mut of_variant = BTreeMap::new();
-    for (target, _) in code::OBJECTS.iter().filter(|(_, object)| !object.is_empty()) {
+    for (target, _) in code::OBJECTS {
         let (kernels, mut used) = (kernels_of(&code::embedded(target).unwrap()), BTreeSet::new());
         for variant in Code::Exact(target).variants(target) {
             for (name, lanes, size) in of_variant.entry(variant.to_string()).or_insert_with(|| launches(variant)).iter()
