@@ -41,6 +41,7 @@ impl std::fmt::Display for Usage {
 impl std::error::Error for Usage {}
 
 fn main() -> ExitCode {
+    limit_hip_queues();
     let Err(error) = run(parse().command) else { return ExitCode::SUCCESS };
     // Whoever read our output, such as `head`, has had enough.
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
@@ -48,6 +49,16 @@ fn main() -> ExitCode {
     }
     terminal::complain(&error);
     ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+}
+
+/// HIP has no other way to be told.
+#[allow(unsafe_code)]
+fn limit_hip_queues() {
+    let (name, value) = baton_discovery::ONE_QUEUE;
+    if env::var_os(name).is_none_or(|given| given.is_empty()) {
+        // SAFETY: no other thread has started.
+        unsafe { env::set_var(name, value) };
+    }
 }
 
 /// An empty variable counts as unset, since templates for containers and services leave many so.

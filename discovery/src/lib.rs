@@ -18,7 +18,7 @@ mod verdicts;
 pub use child::{answer, end_with_parent};
 pub use choice::{Choice, Notice};
 pub use inventory::{Card, Inventory, Outcome, Purpose, Route};
-pub use machine::{Access, Effect, Machine, PciCard};
+pub use machine::{Access, Effect, Machine, ONE_QUEUE, PciCard};
 pub use name::{Api, DeviceName};
 pub use probe::{Adapter, Deadlines, Prober, Rates, Trial};
 pub use problem::{Fault, Problem};

@@ -52,6 +52,7 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
 
 pub struct Home {
     folder: TempDir,
+    variables: Vec<(String, String)>,
 }
 
 pub struct Outcome {
@@ -63,7 +64,7 @@ pub struct Outcome {
 impl Home {
     /// A home with nothing but the measured speeds, which all homes share: measuring takes a second.
     pub fn new() -> Home {
-        let home = Home { folder: tempfile::tempdir().unwrap() };
+        let home = Home { folder: tempfile::tempdir().unwrap(), variables: Vec::new() };
         #[cfg(unix)]
         {
             let speeds = Path::new(env!("CARGO_TARGET_TMPDIR")).join("speeds");
@@ -85,6 +86,11 @@ impl Home {
         let home = Home::new();
         link_tree(store, &home.path("models"));
         home
+    }
+
+    /// Every command of this home gets these.
+    pub fn with_variables(self, variables: &[(&str, &str)]) -> Home {
+        Home { variables: variables.iter().map(|&(name, value)| (name.into(), value.into())).collect(), ..self }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -113,6 +119,7 @@ impl Home {
         command.env("BATON_HOME", self.folder.path()).env("OLLAMA_MODELS", self.path("ollama"));
         let url = format!("http://{}", nowhere());
         command.envs(["HF_ENDPOINT", "BATON_REGISTRY", "BATON_HTTP"].map(|variable| (variable, &url)));
+        command.envs(self.variables.iter().cloned());
     }
 
     pub fn run(&self, arguments: &[&str]) -> Outcome {

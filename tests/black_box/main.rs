@@ -12,6 +12,7 @@ mod experts;
 mod faults;
 mod grpc;
 mod harness;
+mod hip_tests;
 mod http;
 mod logits;
 #[cfg(target_os = "linux")]

@@ -15,6 +15,8 @@ pub(crate) use variables::{CUDA_VISIBLE, HIP_VISIBLE, ROCR_VISIBLE};
 
 /// The files by which Docker and Podman mark their containers.
 const CONTAINER_MARKS: [&str; 2] = [".dockerenv", "run/.containerenv"];
+/// What Baton sets unless the user has. With a second queue, HIP keeps idle RDNA 3 and 4 cards at full power.
+pub const ONE_QUEUE: (&str, &str) = ("GPU_MAX_HW_QUEUES", "1");
 /// Variables that start so can change what a driver finds or how it computes.
 const DRIVERS_PREFIXES: [&str; 14] = [
     "ACO_",
@@ -68,6 +70,7 @@ impl Machine {
         let in_container = CONTAINER_MARKS.iter().any(|mark| root.join(mark).exists())
             || ["container", "KUBERNETES_SERVICE_HOST"].into_iter().any(|name| variables.contains_key(name));
         variables.retain(|name, _| DRIVERS_PREFIXES.iter().any(|prefix| name.starts_with(prefix)));
+        variables.retain(|name, value| (name.as_str(), value.as_str()) != ONE_QUEUE);
         let nodes = kfd::nodes(root);
         Machine {
             cards: pci::cards(root, &nodes),

@@ -1,0 +1,54 @@
+//! The HIP backend, through the binary and on the stand-in runtime. `.ci/hip` runs these.
+
+use crate::{
+    harness::{Home, fixture, needed},
+    logits::{CHUNKS, MODELS, assert_all_models_match, error, logits, tolerance},
+};
+
+/// With one card. The variant is named, since timing them all would take the stand-in minutes.
+fn home(chip: &str, variant: &str) -> Home {
+    Home::new().with_variables(&[
+        ("BATON_HIP_LIBRARY", &needed("BATON_TEST_HIP_STAND_IN")),
+        ("BATON_HIP_STAND_IN", &format!("{chip},ffff:03:00.0,16384")),
+        ("BATON_HIP_VARIANT", variant),
+    ])
+}
+
+#[test]
+#[ignore = "needs the stand-in HIP runtime"]
+fn every_model_matches_llama_cpp_at_wave32_in_any_chunks() {
+    assert_all_models_match(&home("gfx1100", "wave32-matrix"), "hip", None);
+}
+
+#[test]
+#[ignore = "needs the stand-in HIP runtime"]
+fn every_model_matches_llama_cpp_at_wave64_and_gives_the_same_bits_when_split() {
+    let home = home("gfx906", "wave64-dot");
+    for (model, chunk) in MODELS.into_iter().zip(CHUNKS.into_iter().cycle()) {
+        let run =
+            |flags: &[&str]| logits(&home, model, None, &[flags, &["--device", "hip", "--chunk", chunk]].concat());
+        let (whole, split) = (run(&[]), run(&["--spawn", "2", "--split", &format!("1,{}", layers(model) - 1)]));
+        assert!(error(model, &whole) <= tolerance(model, "f16"), "{model}: {:e}", error(model, &whole));
+        assert!(whole.iter().zip(&split).all(|(a, b)| a.to_bits() == b.to_bits()), "{model}");
+    }
+}
+
+#[test]
+#[ignore = "needs the stand-in HIP runtime, and lavapipe"]
+fn three_processes_on_hip_vulkan_and_the_cpu_form_a_pipeline() {
+    let home = home("gfx1201", "wave32-matrix");
+    let workers = ["hip:0", "vulkan:0", "cpu"].map(|device| home.worker(&["--name", &device[..3], "--device", device]));
+    let addresses = workers.iter().map(|(_, address)| address.as_str()).collect::<Vec<_>>().join(",");
+    for model in ["llama", "qwen3next"] {
+        let flags = ["--workers", &addresses, "--split", &format!("1,1,{}", layers(model) - 2)];
+        let plan = home.run(&[&["plan", &fixture(&format!("{model}.gguf")), "--json"], &flags[..]].concat()).json();
+        let devices: Vec<_> = plan["stages"].as_array().unwrap().iter().map(|stage| &stage["device"]).collect();
+        assert_eq!(devices, ["hip:0", "vulkan:0", "cpu"]);
+        let error = error(model, &logits(&home, model, None, &[&flags[..], &["--chunk", "20"]].concat()));
+        assert!(error <= tolerance(model, "f16"), "{model}: {error:e}");
+    }
+}
+
+fn layers(model: &str) -> usize {
+    baton_weights::Model::open(fixture(&format!("{model}.gguf")).as_ref(), None).unwrap().info().layers
+}
