@@ -10,6 +10,7 @@ mod ollama_env;
 mod server;
 mod signals;
 mod table;
+mod templates;
 mod terminal;
 
 use std::{env, io, process::ExitCode};
@@ -74,6 +75,8 @@ fn parse() -> Arguments {
 fn run(command: commands::Command) -> anyhow::Result<()> {
     terminal::start_log(command.log_level())?;
     descriptors::raise_limit();
+    signals::ignore_file_size_signal();
+    baton_text::isolate_templates(templates::command);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(RUNTIME_THREADS).enable_all().build()?;
     let start_exporters = |process| Exporters::start(process, baton_worker::system::host_name());
     let exporters = runtime.block_on(async { command.process().map(start_exporters).transpose() })?;

@@ -56,3 +56,13 @@ impl Termination {
         }
     }
 }
+
+/// Makes a write past `ulimit -f` an error, as on a full disk, in place of the end of the process.
+#[allow(unsafe_code)]
+pub fn ignore_file_size_signal() {
+    #[cfg(unix)]
+    // SAFETY: ignoring a signal installs no handler.
+    unsafe {
+        libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+    }
+}

@@ -2,12 +2,12 @@
 
 use std::{
     fs::{self, File, TryLockError},
-    io::{self, Write},
     path::PathBuf,
     thread,
     time::{Duration, Instant, SystemTime},
 };
 
+use baton_files::Sealed;
 use serde::{Deserialize, Serialize};
 
 use crate::{Adapter, Api, Fault, Machine, Prober, Problem, Trial};
@@ -22,32 +22,27 @@ const LOCK_POLL: Duration = Duration::from_millis(50);
 
 #[derive(Serialize, Deserialize)]
 struct Verdict {
-    key: String,
     until: SystemTime,
     outcome: Result<Trial, Problem>,
 }
 
 pub(crate) struct VerdictFile {
     folder: PathBuf,
-    name: String,
-    /// Of all that could change the outcome.
-    key: String,
+    /// Under a key of all that could change the outcome.
+    file: Sealed,
 }
 
 impl VerdictFile {
     pub fn new(prober: &Prober, machine: &Machine, api: Api, adapter: &Adapter) -> VerdictFile {
         let setting = format!("{} {adapter:?} {:?} {:?}", prober.era, machine.amdgpu, machine.variables);
-        VerdictFile {
-            folder: prober.cache_dir.join(FOLDER),
-            name: format!("{}-{:.16}", api.kind(), blake3::hash(adapter.card.as_bytes()).to_hex().as_str()),
-            key: blake3::hash(setting.as_bytes()).to_string(),
-        }
+        let folder = prober.cache_dir.join(FOLDER);
+        let name = format!("{}-{:.16}", api.kind(), blake3::hash(adapter.card.as_bytes()).to_hex().as_str());
+        VerdictFile { file: Sealed::new(folder.join(name), blake3::hash(setting.as_bytes())), folder }
     }
 
     pub fn read(&self) -> Option<Result<Trial, Problem>> {
-        let Verdict { key, until, outcome } =
-            serde_json::from_slice(&fs::read(self.folder.join(&self.name)).ok()?).ok()?;
-        (key == self.key && SystemTime::now() < until).then_some(outcome)
+        let Verdict { until, outcome } = serde_json::from_slice(&self.file.read()?).ok()?;
+        (SystemTime::now() < until).then_some(outcome)
     }
 
     /// A cache that cannot be written only costs time at the next start.
@@ -58,7 +53,8 @@ impl VerdictFile {
             Err(Problem { fault: Fault::Fatal, .. }) => SystemTime::now() + FATAL_LIFE,
             Err(_) => SystemTime::now() + FAILED_LIFE,
         };
-        if let Err(error) = self.replace(&Verdict { key: self.key.clone(), until, outcome: outcome.clone() }) {
+        let json = serde_json::to_vec(&Verdict { until, outcome: outcome.clone() });
+        if let Err(error) = json.map_err(Into::into).and_then(|json| self.file.write(&json)) {
             tracing::debug!("could not keep a verdict in {}: {error}", self.folder.display());
         }
     }
@@ -71,12 +67,5 @@ impl VerdictFile {
             thread::sleep(LOCK_POLL);
         }
         Some(lock)
-    }
-
-    fn replace(&self, verdict: &Verdict) -> io::Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-        file.write_all(&serde_json::to_vec(verdict)?)?;
-        file.persist(self.folder.join(&self.name))?;
-        Ok(())
     }
 }

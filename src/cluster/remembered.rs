@@ -1,12 +1,9 @@
 //! What a home keeps of its cluster: the key that `serve --lan` made, and where `worker` last joined.
 
-use std::{
-    fs,
-    io::{self, Write},
-    path::Path,
-};
+use std::{fs, io, path::Path};
 
 use anyhow::{Context, Result, bail};
+use baton_files::Kind;
 use baton_proto::ClusterKey;
 use baton_store::Home;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -41,12 +38,16 @@ pub struct Membership {
 /// This home's key for `--lan`, made on first use.
 pub fn lan_key(home: &Home) -> Result<ClusterKey> {
     let path = home.state().join(LAN_KEY);
-    if let Some(LanKey { key }) = read(&path)? {
-        return key.parse().with_context(|| path.display().to_string());
+    let kept = |LanKey { key }| key.parse().with_context(|| path.display().to_string());
+    if let Some(known) = read(&path)? {
+        return kept(known);
     }
     let key = ClusterKey::generate();
-    write(&path, LanKey { key: key.reveal().into() })?;
-    Ok(key)
+    match baton_files::create(&path, &encode(LanKey { key: key.reveal().into() })?, Kind::Private) {
+        Ok(()) => Ok(key),
+        // Another server that started just now may have made one, and shown it to its user.
+        Err(cause) => kept(read(&path)?.ok_or(cause).with_context(|| format!("cannot write {}", path.display()))?),
+    }
 }
 
 impl Membership {
@@ -55,7 +56,9 @@ impl Membership {
     }
 
     pub fn remember(&self, home: &Home) -> Result<()> {
-        write(&home.state().join(MEMBERSHIP), self)
+        let path = home.state().join(MEMBERSHIP);
+        let written = baton_files::replace(&path, &encode(self)?, Kind::Private);
+        written.with_context(|| format!("cannot write {}", path.display()))
     }
 }
 
@@ -75,16 +78,6 @@ fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     }
 }
 
-/// Writes atomically, and for the owner's eyes only.
-fn write(path: &Path, contents: impl Serialize) -> Result<()> {
-    let attempt = || -> io::Result<()> {
-        let folder = path.parent().unwrap_or(path);
-        fs::create_dir_all(folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(&serde_json::to_vec_pretty(&Versioned { format: FORMAT, contents })?)?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
-        Ok(())
-    };
-    attempt().with_context(|| format!("cannot write {}", path.display()))
+fn encode(contents: impl Serialize) -> Result<Vec<u8>> {
+    Ok(serde_json::to_vec_pretty(&Versioned { format: FORMAT, contents })?)
 }

@@ -41,7 +41,7 @@ pub enum Command {
     /// Answer one prompt, or chat
     Run(run::Arguments),
     /// Serve the APIs, and coordinate this machine's devices and any workers that join
-    Serve(serve::Arguments),
+    Serve(Box<serve::Arguments>),
     /// Lend this machine's devices to a coordinator
     Worker(worker::Arguments),
     /// Show where a model's layers would go, and how fast that would be
@@ -82,6 +82,9 @@ pub enum Command {
     /// Put one question to a driver, for a parent process
     #[command(hide = true)]
     Probe(probe::Arguments),
+    /// Run chat templates, for a parent process
+    #[command(hide = true)]
+    Template,
     /// Print a shell's script for completing commands and flags
     Completions(completions::Arguments),
 }
@@ -108,12 +111,13 @@ impl Command {
     pub async fn run(self) -> Result<()> {
         match self {
             Command::Run(arguments) => run::run(arguments).await,
-            Command::Serve(arguments) => serve::run(arguments).await,
+            Command::Serve(arguments) => serve::run(*arguments).await,
             Command::Worker(arguments) => worker::run(arguments).await,
             Command::Plan(arguments) => plan::run(arguments).await,
             Command::Status(arguments) => status::run(arguments).await,
             Command::Doctor(arguments) => doctor::run(arguments),
             Command::Probe(arguments) => probe::run(arguments),
+            Command::Template => Ok(baton_text::run_templates()?),
             Command::Pause(arguments) => pause::run(arguments, pause::Action::Pause).await,
             Command::Resume(arguments) => pause::run(arguments, pause::Action::Resume).await,
             Command::Key => print(ClusterKey::generate().reveal()),

@@ -1,10 +1,10 @@
 //! The HTTP calls to a server, and how they fail.
 
-use std::{fmt, time::Duration};
+use std::{fmt, path::Path, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use reqwest::{
-    RequestBuilder, Response, StatusCode,
+    Certificate, RequestBuilder, Response, StatusCode,
     header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue},
     redirect::Policy,
 };
@@ -55,13 +55,9 @@ pub struct Lines<'a> {
 }
 
 impl Client {
-    pub(super) async fn connect(address: &Address, key: Option<&str>) -> Result<Client> {
-        let client = Client { http: http_client(address, key)?, url: address.url() };
-        let (status, body) = client.greet("/api/version").await.map_err(|cause| Absence {
-            problem: format!("no server answers at {client}: {}", root_cause(&cause)),
-            help: "start one with `baton serve`, or say where it is with --http HOST:PORT",
-            is_ordinary: cause.is_connect() && address.is_this_machine(),
-        })?;
+    pub(super) async fn connect(address: &Address, key: Option<&str>, ca: Option<&Path>) -> Result<Client> {
+        let client = Client { http: http_client(address, key, ca)?, url: address.url() };
+        let (status, body) = client.greet("/api/version").await.map_err(|cause| client.silence(address, &cause))?;
         let version: Value = serde_json::from_str(&body).unwrap_or_default();
         if version["baton"].is_string() {
             return Ok(client);
@@ -79,7 +75,7 @@ impl Client {
             }
             (StatusCode::UNAUTHORIZED, _) if key.is_some() => absent("refuses this API key", needs_key, false),
             (StatusCode::UNAUTHORIZED, _) => absent("wants an API key", needs_key, false),
-            (StatusCode::FORBIDDEN | StatusCode::SERVICE_UNAVAILABLE, Some(message)) => {
+            (StatusCode::BAD_REQUEST | StatusCode::FORBIDDEN | StatusCode::SERVICE_UNAVAILABLE, Some(message)) => {
                 absent(&format!("says: {}", plain(message)), other, false)
             }
             _ => absent(&format!("is not Baton (status {status})"), other, true),
@@ -131,6 +127,19 @@ impl Client {
         serde_json::from_value(value).map_err(|cause| self.unreadable(&cause))
     }
 
+    fn silence(&self, address: &Address, error: &reqwest::Error) -> Absence {
+        let cause = root_cause(error);
+        if cause.contains("certificate") {
+            let help = "give its authority's certificate with --tls-ca FILE, and address it by a name that its own has";
+            return Absence { problem: format!("cannot trust {self}: {cause}"), help, is_ordinary: false };
+        }
+        Absence {
+            problem: format!("no server answers at {self}: {cause}"),
+            help: "start one with `baton serve`, or say where it is with --http HOST:PORT",
+            is_ordinary: error.is_connect() && address.is_this_machine(),
+        }
+    }
+
     fn unreadable(&self, cause: &serde_json::Error) -> anyhow::Error {
         let cause = plain(&cause.to_string());
         anyhow!("cannot read the answer of {self}: {cause}\nhelp: use the same version of Baton on both sides")
@@ -168,7 +177,7 @@ impl Lines<'_> {
     }
 }
 
-fn http_client(address: &Address, key: Option<&str>) -> Result<reqwest::Client> {
+fn http_client(address: &Address, key: Option<&str>, ca: Option<&Path>) -> Result<reqwest::Client> {
     // This fails only when a provider is installed already.
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without CMake")]
     rustls::crypto::ring::default_provider().install_default().ok();
@@ -180,12 +189,22 @@ fn http_client(address: &Address, key: Option<&str>) -> Result<reqwest::Client> 
     // An idle connection that the server has just closed would fail the next turn of a chat.
     let builder = reqwest::Client::builder().pool_max_idle_per_host(0);
     let builder = builder.default_headers(headers).redirect(Policy::none()).read_timeout(SILENCE);
-    let builder = match address.is_this_machine() {
-        true => builder.no_proxy().connect_timeout(CONNECT_HERE),
-        false => builder.connect_timeout(CONNECT_ELSEWHERE),
-    };
+    let builder = if address.is_this_machine() { builder.no_proxy() } else { builder };
+    let builder = builder.connect_timeout(match address.is_this_machine() {
+        // The handshake counts as connecting.
+        _ if address.is_https() => GREETING,
+        true => CONNECT_HERE,
+        false => CONNECT_ELSEWHERE,
+    });
     // The system's certificates take a while to read, and a container may have none.
-    let builder = if address.is_https() { builder } else { builder.tls_certs_only([]) };
+    let builder = match ca {
+        _ if !address.is_https() => builder.tls_certs_only([]),
+        Some(path) => {
+            let found = baton_port::read_certificates(path)?;
+            builder.tls_certs_only(found.iter().map(|der| Certificate::from_der(der)).collect::<Result<Vec<_>, _>>()?)
+        }
+        None => builder,
+    };
     builder.build().context("cannot set up HTTP")
 }
 

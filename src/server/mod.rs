@@ -3,6 +3,8 @@
 mod client;
 mod models;
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use clap::Args;
 
@@ -22,6 +24,9 @@ pub struct ServerFlags {
     /// That server's API key
     #[arg(long, env = "BATON_API_KEY", hide_env_values = true, value_name = "KEY", allow_hyphen_values = true)]
     api_key: Option<String>,
+    /// For an https:// address, PEM certificates to trust in place of the system's
+    #[arg(long, env = "BATON_TLS_CA", value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
 }
 
 impl ServerFlags {
@@ -31,7 +36,7 @@ impl ServerFlags {
 
     /// The server, for a command that needs one.
     pub async fn connect(&self) -> Result<Client> {
-        Client::connect(&self.address()?, self.api_key.as_deref()).await
+        Client::connect(&self.address()?, self.api_key.as_deref(), self.tls_ca.as_deref()).await
     }
 
     /// The server, for a command that can do without. One that `--http` names must be there.

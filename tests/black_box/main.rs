@@ -6,6 +6,8 @@ mod chat;
 mod cluster;
 mod completion;
 mod coordinators;
+#[cfg(target_os = "linux")]
+mod disks;
 mod doctor;
 mod experts;
 #[cfg(unix)]
@@ -20,6 +22,7 @@ mod networks;
 mod ollama_settings;
 mod plan;
 mod run;
+mod security;
 mod server_commands;
 mod speculation;
 mod stand_in;

@@ -108,9 +108,10 @@ mod spawned {
         String::from_utf8_lossy(&fs::read(process.join(name)).unwrap_or_default()).into_owned()
     }
 
-    /// Their folders in `/proc`.
+    /// Their folders in `/proc`. A child that runs templates is not one of them.
     fn children(parent: &Process) -> Vec<PathBuf> {
         let processes = fs::read_dir("/proc").unwrap().map(|entry| entry.unwrap().path());
+        let processes = processes.filter(|process| fact(process, "cmdline").contains("\0worker\0"));
         processes.filter(|process| fact(process, "status").contains(&format!("PPid:\t{}\n", parent.id()))).collect()
     }
 

@@ -9,6 +9,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use baton_files::{Kind, replace};
 use baton_proto::cluster::Leader;
 
 use crate::{Error, system::random_id};
@@ -81,7 +82,10 @@ impl State {
             // A namesake is running here. With its identity we would pass for its restart, and it for ours.
             return Ok(Identity::fleeting());
         }
-        fs::write(self.folder.join(NAME), name)?;
+        // Written only when needed, so that a full disk does not cost a worker its identity.
+        if fs::read_to_string(self.folder.join(NAME)).ok().as_deref() != Some(name) {
+            replace(&self.folder.join(NAME), name.as_bytes(), Kind::Public)?;
+        }
         let mut text = Vec::new();
         file.read_to_end(&mut text)?;
         if text.is_empty() {
@@ -106,13 +110,7 @@ impl State {
     pub fn set_fences<'a>(&self, leaders: impl Iterator<Item = &'a Leader>) -> Result<(), Error> {
         let path = self.folder.join(FENCES);
         let text: String = leaders.map(|leader| format!("{} {}\n", leader.cluster, leader.revision)).collect();
-        let write = || {
-            let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-            file.write_all(text.as_bytes())?;
-            file.as_file().sync_all()?;
-            file.persist(&path).map(drop).map_err(io::Error::from)
-        };
-        write().map_err(|source| Error::State { path, source })
+        replace(&path, text.as_bytes(), Kind::Private).map_err(|source| Error::State { path, source })
     }
 
     pub fn is_paused(&self) -> bool {

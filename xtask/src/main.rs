@@ -5,6 +5,7 @@ mod bochs;
 mod command;
 mod cpu_tests;
 mod cross;
+mod fuzz;
 mod hip;
 mod neon;
 mod packages;
@@ -34,6 +35,18 @@ enum Task {
     Arm,
     /// Builds for Windows, and runs the same under Wine (needs micromamba, gcc-mingw-w64-x86-64-win32, wine and wine64)
     Windows,
+    /// Feeds mutated GGUF files, frames and replies to what reads them, and reports panics and hangs
+    Fuzz {
+        /// [default: all, one after another]
+        #[arg(value_parser = fuzz::TARGETS)]
+        target: Option<String>,
+        /// The number of the first input [default: one that has not been tried]
+        #[arg(long)]
+        from: Option<u64>,
+        /// For each target; with 0, only the first input is tried
+        #[arg(long, default_value_t = 60)]
+        seconds: u64,
+    },
     /// Builds the Linux archive, the .deb and the Windows zip (needs micromamba, gcc-mingw-w64-x86-64-win32 and zip)
     Release {
         /// Leave out the zip, and need none of those
@@ -71,6 +84,7 @@ fn main() -> Result<()> {
         Task::Arm => cross::test_arm(&cache),
         Task::Windows => cross::test_windows(&cache),
         Task::Release { linux_only } => release::build(&cache, !linux_only),
+        Task::Fuzz { target, from, seconds } => fuzz::run(target.as_deref(), from, seconds),
         Task::TryRelease => release::try_out(),
         Task::Shaders { check } => shaders::compile(&cache, check),
         Task::Vulkan => {

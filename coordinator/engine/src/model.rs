@@ -50,9 +50,14 @@ impl OpenModel {
     }
 
     pub fn template(&self) -> Result<&Template> {
-        let source = self.template_source.as_deref();
-        let build = || Template::new(self.weights.metadata(), self.tokenizer()?, source).map_err(Error::invalid);
-        self.template.get_or_init(build).as_ref().map_err(Error::clone)
+        if let Some(known) = self.template.get() {
+            return known.as_ref().map_err(Error::clone);
+        }
+        let built = Template::new(self.weights.metadata(), self.tokenizer()?, self.template_source.as_deref());
+        match built.map_err(from_template) {
+            Err(passing @ Error::Unavailable(_)) => Err(passing),
+            lasting => self.template.get_or_init(|| lasting).as_ref().map_err(Error::clone),
+        }
     }
 
     pub fn grammars(&self) -> Result<&Grammars> {
@@ -79,7 +84,7 @@ impl OpenModel {
         let encoded = match input {
             Input::Chat(chat) => {
                 let chat = with_opening(chat, &self.entry.settings);
-                let prompt = self.template()?.render(self.tokenizer()?, &chat).map_err(Error::invalid)?;
+                let prompt = self.template()?.render(self.tokenizer()?, &chat).map_err(from_template)?;
                 Encoded { tokens: prompt.ids.clone(), chat: Some((chat, prompt)) }
             }
             Input::Text(text) => Encoded { tokens: self.tokenizer()?.encode_raw(&text), chat: None },
@@ -107,6 +112,13 @@ impl OpenModel {
             }
             None => Ok(()),
         }
+    }
+}
+
+fn from_template(error: baton_text::Error) -> Error {
+    match error {
+        baton_text::Error::TemplateProcess(_) => Error::Unavailable(error.to_string()),
+        _ => Error::invalid(error),
     }
 }
 

@@ -3,12 +3,13 @@
 use std::{convert::Infallible, pin::pin, time::Duration};
 
 use baton_engine::Tunnels;
+use baton_port::{Door, Visitor};
 use http_body_util::BodyExt;
 use hyper::{Request, body::Incoming, server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    net::TcpListener,
+    net::{TcpListener, TcpStream},
     sync::watch,
     task::JoinSet,
     time::{sleep, timeout},
@@ -30,7 +31,13 @@ const LINGER: Duration = Duration::from_secs(2);
 /// The pause after `accept` fails, as it does when the process is out of file descriptors.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-pub(crate) async fn accept(listener: TcpListener, mut tunnels: Tunnels, gate: Gate, stopping: &CancellationToken) {
+pub(crate) async fn accept(
+    listener: TcpListener,
+    door: Door,
+    mut tunnels: Tunnels,
+    gate: Gate,
+    stopping: &CancellationToken,
+) {
     let (mut connections, mut forwarded) = (JoinSet::new(), JoinSet::new());
     let mut was_full = false;
     loop {
@@ -51,9 +58,7 @@ pub(crate) async fn accept(listener: TcpListener, mut tunnels: Tunnels, gate: Ga
         while connections.try_join_next().is_some() {}
         let is_full = connections.len() >= MAX_CONNECTIONS;
         if !is_full {
-            // It fails only on a socket that is closed already.
-            _ = socket.set_nodelay(true);
-            connections.spawn(run(socket, gate.clone(), stopping.clone()));
+            connections.spawn(admit(socket, door.clone(), gate.clone(), stopping.clone()));
         } else if !was_full {
             tracing::warn!("the gRPC port has its {MAX_CONNECTIONS} connections, and turns others away");
         }
@@ -62,6 +67,12 @@ pub(crate) async fn accept(listener: TcpListener, mut tunnels: Tunnels, gate: Ga
     drop((listener, tunnels));
     while forwarded.join_next().await.is_some() {}
     while connections.join_next().await.is_some() {}
+}
+
+async fn admit(socket: TcpStream, door: Door, gate: Gate, stopping: CancellationToken) {
+    if let Some(Some(Visitor { stream, lacks_tls })) = stopping.run_until_cancelled(door.admit(socket)).await {
+        run(stream, if lacks_tls { gate.for_lack_of_tls() } else { gate }, stopping).await;
+    }
 }
 
 async fn run(socket: impl AsyncRead + AsyncWrite + Unpin, gate: Gate, stopping: CancellationToken) {

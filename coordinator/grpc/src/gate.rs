@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use baton_engine::Engine;
+use baton_port::{Budget, Claim};
 use baton_telemetry::trace;
 use blake3::Hash;
 use http_body_util::{BodyExt, Full};
@@ -19,6 +20,8 @@ const MAX_HEALTH_REQUEST_BYTES: usize = 1024;
 const REQUEST_WITHIN: Duration = Duration::from_secs(60);
 /// A message opens with a byte that tells whether it is compressed, and four that give its length.
 const PREFIX_BYTES: usize = 5;
+/// A byte is held as it came, in the decoder's buffer, and in the decoded message.
+const COPIES: usize = 3;
 const HEALTH: &str = "/grpc.health.v1.Health/";
 const REFLECTION: &str = "/grpc.reflection.";
 
@@ -29,15 +32,23 @@ pub(crate) struct Gate {
     engine: Option<Engine>,
     /// Hashes compare in constant time, and hide the key's length.
     key: Option<Hash>,
+    budget: Budget,
+    lacks_tls: bool,
 }
 
 impl Gate {
     pub fn new(routes: Routes, engine: Engine, key: Option<&str>) -> Gate {
-        Gate { routes, engine: Some(engine), key: key.map(|key| blake3::hash(key.trim().as_bytes())) }
+        let key = key.map(|key| blake3::hash(key.trim().as_bytes()));
+        Gate { routes, engine: Some(engine), key, budget: Budget::new(Budget::USUAL_BYTES), lacks_tls: false }
     }
 
     pub fn for_tunnels(&self) -> Gate {
         Gate { engine: None, ..self.clone() }
+    }
+
+    /// For a plain connection to a port with TLS. It refuses every call.
+    pub fn for_lack_of_tls(self) -> Gate {
+        Gate { lacks_tls: true, ..self }
     }
 
     pub async fn answer(self, request: Request<Body>) -> Response<Body> {
@@ -45,6 +56,10 @@ impl Gate {
     }
 
     async fn pass(self, request: Request<Body>) -> Result<Response<Body>, Status> {
+        if self.lacks_tls {
+            return Err(Status::failed_precondition("this port speaks TLS\nhelp: turn on TLS in the client"));
+        }
+        let mut claim = self.budget.claim();
         let (mut head, body) = request.into_parts();
         let is_health = head.uri.path().starts_with(HEALTH);
         if !is_health {
@@ -57,7 +72,7 @@ impl Gate {
             let most = if is_health { MAX_HEALTH_REQUEST_BYTES } else { MAX_REQUEST_BYTES };
             // Only reflection takes a stream of requests.
             let is_reflection = head.uri.path().starts_with(REFLECTION);
-            let body = if is_reflection { body } else { receive(body, most).await? };
+            let body = if is_reflection { body } else { receive(body, most, &mut claim).await? };
             if let Some(engine) = self.engine.filter(|_| !is_health && !is_reflection)
                 && let Some(tunnel) = forward::tunnel(&engine).await?
             {
@@ -88,11 +103,13 @@ fn bearer(headers: &HeaderMap) -> Option<&[u8]> {
 }
 
 /// Reads a request of one message. One that is too large is refused as soon as it has told its length.
-async fn receive(mut body: Body, most: usize) -> Result<Body, Status> {
+async fn receive(mut body: Body, most: usize, claim: &mut Claim) -> Result<Body, Status> {
     let read = async {
         let mut bytes = Vec::new();
         while let Some(frame) = body.frame().await {
-            bytes.extend_from_slice(&frame?.into_data().unwrap_or_default());
+            let data = frame?.into_data().unwrap_or_default();
+            claim.grow(COPIES * data.len()).map_err(|full| Status::unavailable(full.to_string()))?;
+            bytes.extend_from_slice(&data);
             let Some([_, length @ ..]) = bytes.first_chunk::<PREFIX_BYTES>() else { continue };
             let size = (u32::from_be_bytes(*length) as usize).max(bytes.len() - PREFIX_BYTES);
             if size > most {

@@ -20,7 +20,10 @@ mod v1 {
     tonic::include_proto!("baton.v1");
 }
 
+use std::sync::Arc;
+
 use baton_engine::{Api, Engine};
+use baton_port::{Certificate, Door};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
@@ -35,6 +38,8 @@ const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
 pub struct Options {
     /// If set, every call but a health check must carry it.
     pub api_key: Option<String>,
+    /// With one, the port speaks only TLS.
+    pub certificate: Option<Arc<Certificate>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -61,7 +66,7 @@ pub async fn serve(
         shutdown.await;
         stopping.cancel();
     };
-    tokio::join!(signal, connection::accept(listener, tunnels, gate, &stopping));
+    tokio::join!(signal, connection::accept(listener, Door::new(options.certificate, b"h2"), tunnels, gate, &stopping));
     Ok(())
 }
 

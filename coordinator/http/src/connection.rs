@@ -4,6 +4,7 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use axum::{Extension, Router};
 use baton_engine::Tunnels;
+use baton_port::{Door, Visitor};
 use hyper::server::conn::http1;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
@@ -25,9 +26,12 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const LINGER: Duration = Duration::from_secs(2);
 /// This many connections beyond the limit are told why they are refused. Any more are just closed.
 const REFUSALS: usize = 64;
+/// What a connection buffers, and so the most that a request's headers may have.
+const BUFFER_BYTES: usize = 64 << 10;
 
 pub(crate) async fn accept(
     listener: TcpListener,
+    door: Door,
     mut tunnels: Tunnels,
     routes: Router,
     limits: Limits,
@@ -60,16 +64,21 @@ pub(crate) async fn accept(
             sleep(ACCEPT_PAUSE).await;
             continue;
         };
-        // Tokens are small writes, which must not wait for each other.
-        _ = socket.set_nodelay(true);
         let admitted = [&served, &refused].into_iter().find_map(|(places, routes, limits)| {
             let place = places.clone().try_acquire_owned().ok()?;
             Some((place, routes.clone(), *limits))
         });
         if let Some((place, routes, limits)) = admitted {
-            let stopping = stopping.clone();
+            let (door, mut stopping) = (door.clone(), stopping.clone());
             connections.spawn(async move {
-                converse(socket, routes, limits, stopping).await;
+                let visitor = tokio::select! {
+                    biased;
+                    visitor = door.admit(socket) => visitor,
+                    () = stopped(&mut stopping) => None,
+                };
+                if let Some(Visitor { stream, lacks_tls }) = visitor {
+                    converse(stream, if lacks_tls { routes::only_https() } else { routes }, limits, stopping).await;
+                }
                 drop(place);
             });
         }
@@ -91,6 +100,7 @@ async fn converse(
         let mut connection = pin!(
             http1::Builder::new()
                 .half_close(false)
+                .max_buf_size(BUFFER_BYTES)
                 .timer(TokioTimer::new())
                 .header_read_timeout(limits.read_patience)
                 .serve_connection(io, TowerToHyperService::new(routes))

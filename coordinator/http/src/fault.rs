@@ -57,6 +57,12 @@ impl From<baton_store::Error> for Fault {
     }
 }
 
+impl From<baton_port::Exhausted> for Fault {
+    fn from(error: baton_port::Exhausted) -> Fault {
+        Fault::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string())
+    }
+}
+
 impl From<tokio::task::JoinError> for Fault {
     fn from(error: tokio::task::JoinError) -> Fault {
         Fault::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())

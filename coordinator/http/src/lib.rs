@@ -22,7 +22,10 @@ mod stall;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 use baton_engine::{Api, Engine};
+use baton_port::{Certificate, Door};
 pub use probes::serve_probes;
 use tokio::net::TcpListener;
 
@@ -36,6 +39,8 @@ pub struct Options {
     /// Web origins that may call it beyond local pages and apps. `*` stands for any text.
     pub allowed_origins: Vec<String>,
     pub joining: Joining,
+    /// With one, the port speaks only HTTPS.
+    pub certificate: Option<Arc<Certificate>>,
 }
 
 /// What the dashboard tells of how to add a worker.
@@ -52,6 +57,6 @@ pub struct Joining {
 /// Dropping the future closes every connection at once.
 pub async fn serve(listener: TcpListener, engine: Engine, options: Options, shutdown: impl Future<Output = ()> + Send) {
     let limits = limits::Limits::default();
-    connection::accept(listener, engine.tunnels(Api::Http), routes::all(engine, &options, limits), limits, shutdown)
-        .await;
+    let (door, tunnels) = (Door::new(options.certificate.clone(), b"http/1.1"), engine.tunnels(Api::Http));
+    connection::accept(listener, door, tunnels, routes::all(engine, &options, limits), limits, shutdown).await;
 }

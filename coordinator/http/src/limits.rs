@@ -2,10 +2,14 @@
 
 use std::time::Duration;
 
+use baton_port::Budget;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
     pub connections: usize,
     pub body_bytes: usize,
+    /// For all bodies together, as they arrive and once they are parsed.
+    pub shared_bytes: usize,
     /// For a request's headers, and between the parts of its body. An idle connection is closed after as long.
     pub read_patience: Duration,
     /// For a client to take more of a reply, once the system's buffers are full.
@@ -17,6 +21,7 @@ impl Default for Limits {
         Limits {
             connections: 4096,
             body_bytes: 64 << 20,
+            shared_bytes: Budget::USUAL_BYTES,
             read_patience: Duration::from_secs(30),
             write_patience: Duration::from_secs(60),
         }

@@ -1,6 +1,7 @@
 //! A worker's health checks, for whatever supervises it.
 
 use axum::{Router, http::StatusCode, routing::get};
+use baton_port::Door;
 use tokio::net::TcpListener;
 
 use crate::{connection, limits::Limits};
@@ -13,5 +14,5 @@ pub async fn serve_probes(listener: TcpListener, is_ready: impl Fn() -> bool + C
     };
     let routes = Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness));
     let (_, no_tunnels) = tokio::sync::mpsc::unbounded_channel();
-    connection::accept(listener, no_tunnels, routes, Limits::default(), std::future::pending()).await;
+    connection::accept(listener, Door::default(), no_tunnels, routes, Limits::default(), std::future::pending()).await;
 }

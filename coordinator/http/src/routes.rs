@@ -10,6 +10,7 @@ use axum::{
     response::Response,
 };
 use baton_engine::Engine;
+use baton_port::Budget;
 use baton_telemetry::trace;
 
 use crate::{
@@ -58,7 +59,7 @@ pub(crate) fn all(engine: Engine, options: &Options, limits: Limits) -> Router {
         .fallback(no_route)
         .method_not_allowed_fallback(wrong_method)
         .with_state(App { catalog: Catalog::new(engine.clone()), engine })
-        .layer(Extension(limits))
+        .layer(Extension((limits, Budget::new(limits.shared_bytes))))
         .layer(from_fn(continue_trace))
         .layer(from_fn_with_state(sites.clone(), guard::check_origin))
         .layer(from_fn_with_state(sites, guard::check_host))
@@ -68,14 +69,20 @@ pub(crate) fn all(engine: Engine, options: &Options, limits: Limits) -> Router {
 /// What a connection beyond the limit gets.
 pub(crate) fn full(connections: usize) -> Router {
     let message = format!("the server already has {connections} connections; try again shortly");
+    refusing(Fault::new(StatusCode::SERVICE_UNAVAILABLE, message))
+}
+
+/// What a plain connection to a port with TLS gets.
+pub(crate) fn only_https() -> Router {
+    refusing(Fault::invalid("this port speaks HTTPS\nhelp: begin its address with https://"))
+}
+
+fn refusing(fault: Fault) -> Router {
     let close = |mut response: Response| async {
         response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
         response
     };
-    Router::new()
-        .fallback(async move || Fault::new(StatusCode::SERVICE_UNAVAILABLE, message))
-        .layer(from_fn(dialect::word_faults))
-        .layer(map_response(close))
+    Router::new().fallback(async move || fault).layer(from_fn(dialect::word_faults)).layer(map_response(close))
 }
 
 async fn continue_trace(request: Request, next: Next) -> Response {

@@ -23,6 +23,16 @@ impl<S> StallGuard<S> {
     pub fn new(socket: S, patience: Duration) -> Self {
         StallGuard { socket, patience, deadline: None }
     }
+
+    fn watch<T>(&mut self, context: &mut Context, outcome: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
+        if outcome.is_ready() {
+            self.deadline = None;
+            return outcome;
+        }
+        let patience = self.patience;
+        ready!(self.deadline.get_or_insert_with(|| Box::pin(sleep(patience))).as_mut().poll(context));
+        Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "the client stopped reading")))
+    }
 }
 
 impl<S: AsyncRead + Unpin> AsyncRead for StallGuard<S> {
@@ -33,20 +43,18 @@ impl<S: AsyncRead + Unpin> AsyncRead for StallGuard<S> {
 
 impl<S: AsyncWrite + Unpin> AsyncWrite for StallGuard<S> {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        if let written @ Poll::Ready(_) = Pin::new(&mut self.socket).poll_write(context, bytes) {
-            self.deadline = None;
-            return written;
-        }
-        let patience = self.patience;
-        ready!(self.deadline.get_or_insert_with(|| Box::pin(sleep(patience))).as_mut().poll(context));
-        Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "the client stopped reading")))
+        let written = Pin::new(&mut self.socket).poll_write(context, bytes);
+        self.watch(context, written)
     }
 
+    /// TLS has a buffer of its own, so this too can wait for the reader.
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_flush(context)
+        let flushed = Pin::new(&mut self.socket).poll_flush(context);
+        self.watch(context, flushed)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_shutdown(context)
+        let closed = Pin::new(&mut self.socket).poll_shutdown(context);
+        self.watch(context, closed)
     }
 }

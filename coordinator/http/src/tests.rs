@@ -4,6 +4,7 @@ use std::{future::pending, net::SocketAddr, time::Duration};
 
 use axum::{Router, body::Body, routing::get};
 use baton_engine::{Api, Config, Engine, Role, Settings};
+use baton_port::Door;
 use baton_store::{Home, Store, StoreOptions};
 use futures_util::{StreamExt, stream};
 use tokio::{
@@ -29,7 +30,7 @@ async fn start(limits: Limits, more: Router) -> SocketAddr {
     let address = listener.local_addr().unwrap();
     let tunnels = engine.tunnels(Api::Http);
     let routes = routes::all(engine, &Options::default(), limits).nest("/test", more);
-    tokio::spawn(connection::accept(listener, tunnels, routes, limits, pending()));
+    tokio::spawn(connection::accept(listener, Door::default(), tunnels, routes, limits, pending()));
     address
 }
 
@@ -103,6 +104,27 @@ async fn a_connection_beyond_the_limit_gets_503_until_another_closes() {
     drop(held);
     let served = async {
         while !until_closed(send(address, HEALTH).await).await.starts_with("HTTP/1.1 200") {
+            sleep(SHORT / 10).await;
+        }
+    };
+    timeout(PATIENCE, served).await.unwrap();
+}
+
+#[tokio::test]
+async fn bodies_on_their_way_share_one_bound() {
+    let address = start(Limits { shared_bytes: 100_000, ..Limits::default() }, Router::new()).await;
+    let request = format!("POST /api/show HTTP/1.1\r\nconnection: close\r\ncontent-length: 30001\r\n\r\n{:30000}", "");
+    let mut held = [send(address, &request).await, send(address, &request).await];
+    // Both can be refused, but only one can be held.
+    let [first, second] = &mut held;
+    let refusal = tokio::select! {
+        reply = until_closed(first) => reply,
+        reply = until_closed(second) => reply,
+    };
+    assert!(refusal.starts_with("HTTP/1.1 503") && refusal.contains("other requests fill"), "{refusal}");
+    drop(held);
+    let served = async {
+        while !until_closed(send(address, &format!("{request} ")).await).await.starts_with("HTTP/1.1 400") {
             sleep(SHORT / 10).await;
         }
     };

@@ -1,11 +1,12 @@
 //! The store of a coordinator that is alone: one file, which is replaced whole.
 
 use std::{
-    fs,
-    io::{self, Write},
+    fs, io,
     path::{Path, PathBuf},
     time::Duration,
 };
+
+use baton_files::{Kind, replace};
 
 use crate::{Error, Result, Standing, State, StateStore};
 
@@ -54,23 +55,13 @@ impl StateStore for File {
 
     async fn save(&mut self, state: &State) -> Result<()> {
         let (path, bytes) = (self.path.clone(), state.encode());
-        let written = tokio::task::spawn_blocking(move || replace(&path, &bytes)).await;
+        let written = tokio::task::spawn_blocking(move || replace(&path, &bytes, Kind::Private)).await;
         // Its kind, since the error itself names a temporary file that differs each time.
         written.unwrap_or_else(|panic| Err(panic.into())).map_err(|cause| {
             let (path, cause) = (self.path.display(), cause.kind());
             Error::Unavailable(format!("cannot write {path} ({cause}), so a restart won't pick up from here"))
         })
     }
-}
-
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    fs::create_dir_all(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(bytes)?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    Ok(())
 }
 
 #[cfg(test)]

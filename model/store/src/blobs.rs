@@ -13,11 +13,12 @@
 
 use std::{
     fs::{self, File, TryLockError},
-    io::{self, Write},
+    io,
     path::{Path, PathBuf},
     time::Duration,
 };
 
+use baton_files::{Kind, sync_folder};
 use baton_ir::Bytes;
 
 use crate::{
@@ -186,18 +187,8 @@ impl Blobs {
 
     fn write_manifest(&self, manifest: &Manifest) -> Result<()> {
         let path = self.manifest_path(&manifest.name);
-        let folder = create_parent(&path)?;
-        let write = || -> io::Result<()> {
-            // Made with the usual permissions, which a temporary file would not have, so that a service can read it.
-            let mut file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
-            file.write_all(&serde_json::to_vec_pretty(manifest)?)?;
-            file.as_file().sync_all()?;
-            file.persist(&path)?;
-            Ok(())
-        };
-        write().map_err(|cause| Error::writing(&path, cause))?;
-        sync_folder(folder);
-        Ok(())
+        let write = || baton_files::replace(&path, &serde_json::to_vec_pretty(manifest)?, Kind::Public);
+        write().map_err(|cause| Error::writing(&path, cause))
     }
 
     /// A stored file with these contents, such as the weights of a repository in which only a template changed.
@@ -259,15 +250,9 @@ fn is_abandoned(folder: &Path) -> bool {
     files.chain([folder.to_owned()]).all(|path| age(path).is_some_and(|age| age > ABANDONED_AFTER))
 }
 
-fn create_parent(path: &Path) -> Result<&Path> {
+fn create_parent(path: &Path) -> Result<()> {
     let folder = path.parent().unwrap_or(path);
-    fs::create_dir_all(folder).map_err(|cause| Error::writing(folder, cause))?;
-    Ok(folder)
-}
-
-/// Makes renames outlast a power cut, on the systems that can open and sync a folder.
-fn sync_folder(folder: &Path) {
-    File::open(folder).and_then(|folder| folder.sync_all()).ok();
+    fs::create_dir_all(folder).map_err(|cause| Error::writing(folder, cause))
 }
 
 /// For a file that is never written again, so that both names can share its bytes.

@@ -9,6 +9,8 @@ const MEDIA_PREFIX: &str = "application/vnd.ollama.image.";
 
 /// The most that a manifest or a layer of text may hold.
 pub(crate) const LARGEST_TEXT: u64 = 4 << 20;
+/// Of one kind. Each is held in memory.
+const MOST_TEXTS: usize = 16;
 
 #[derive(Debug, Deserialize)]
 pub(crate) struct Layers {
@@ -58,7 +60,10 @@ impl Layers {
                 0..=LARGEST_TEXT => Ok(String::from_utf8_lossy(&read(layer)?).into_owned()),
                 size => Err(damaged(kind, format!("{size} bytes are more than the limit of {LARGEST_TEXT}"))),
             };
-            self.of_kind(kind).map(text).collect()
+            match self.of_kind(kind).count() {
+                0..=MOST_TEXTS => self.of_kind(kind).map(text).collect(),
+                count => Err(damaged(kind, format!("{count} layers are more than the limit of {MOST_TEXTS}"))),
+            }
         };
         let mut settings = ModelSettings { system: texts("system")?.pop(), ..ModelSettings::default() };
         settings.license = Some(texts("license")?.join("\n")).filter(|text| !text.is_empty());

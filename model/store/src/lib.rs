@@ -31,5 +31,6 @@ pub use modelfile::Modelfile;
 pub use name::name_key;
 pub use options::StoreOptions;
 pub use progress::{OnProgress, Progress};
+pub use remote::HostPattern;
 pub use settings::{Message, ModelSettings};
 pub use store::{Base, Recipe, Store};

@@ -2,7 +2,7 @@
 
 use std::{env, fmt, path::PathBuf, time::Duration};
 
-use crate::home::expand_tilde;
+use crate::{HostPattern, home::expand_tilde};
 
 /// Where Ollama's installer and the distributions' packages keep the system service's models.
 const OLLAMA_SERVICE_DIRS: [&str; 4] =
@@ -20,6 +20,8 @@ pub struct StoreOptions {
     pub hub_token: Option<String>,
     /// The URL of the registry for Ollama names that have no host.
     pub registry: String,
+    /// If set, `pull` and `create` ask only these hosts, the hub and the registry.
+    pub pull_hosts: Option<Vec<HostPattern>>,
     /// How long a server may stay silent before the request counts as failed.
     pub stall_timeout: Duration,
 }
@@ -32,6 +34,7 @@ impl Default for StoreOptions {
             hub_endpoint: "https://huggingface.co".into(),
             hub_token: None,
             registry: "https://registry.ollama.ai".into(),
+            pull_hosts: None,
             stall_timeout: Duration::from_secs(20),
         }
     }

@@ -11,7 +11,7 @@ use baton_ir::DType;
 use baton_weights::Model;
 
 use crate::{
-    Entry, Error, ErrorKind, Home, ModelSettings, OnProgress, Origin, Result, StoreOptions,
+    Entry, Error, ErrorKind, Home, HostPattern, ModelSettings, OnProgress, Origin, Result, StoreOptions,
     blobs::{self, Blobs, Check},
     catalog::{Catalog, Listed, Place},
     digest::Hasher,
@@ -55,6 +55,11 @@ impl Store {
         Store { blobs: Blobs::at(home.models()), options: Arc::new(options) }
     }
 
+    /// The same store, with other [`StoreOptions::pull_hosts`].
+    pub fn with_pull_hosts(&self, pull_hosts: Option<Vec<HostPattern>>) -> Store {
+        Store { blobs: self.blobs.clone(), options: Arc::new(StoreOptions { pull_hosts, ..(*self.options).clone() }) }
+    }
+
     /// The model of this name. Never uses the network, and never takes the name for a path.
     pub fn find(&self, name: &str) -> Result<Entry> {
         if let Some(manifest) = self.blobs.manifest(name)? {
@@ -64,7 +69,7 @@ impl Store {
         catalog.get(name).ok_or_else(|| self.not_found(name, &catalog))?.entry()
     }
 
-    /// The model that a command line means: an existing path, else one on this machine, else a download.
+    /// The model that a command line means: an existing path, else one on this machine, else a download from any host.
     pub fn obtain(&self, spec: &str, progress: OnProgress) -> Result<Entry> {
         if let Some(entry) = self.local(spec)? {
             return Ok(entry);
@@ -73,7 +78,7 @@ impl Store {
         for problem in Catalog::scan(&self.options).problems {
             tracing::warn!("{problem}");
         }
-        self.pull(spec, progress)
+        self.with_pull_hosts(None).pull(spec, progress)
     }
 
     /// The header of what `obtain` would give. For a model that is not here, nothing else is fetched or stored.

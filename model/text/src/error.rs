@@ -34,6 +34,9 @@ pub enum Error {
     )]
     RenderLimit(String),
 
+    #[error("cannot start the process that runs chat templates: {0}\nhelp: try again, or use --raw")]
+    TemplateProcess(std::io::Error),
+
     #[error("{0}")]
     Request(String),
 

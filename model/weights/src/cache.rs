@@ -1,17 +1,20 @@
 //! The folder of converted tensors.
 //!
-//! An entry is `KEY.converted`, the tensors, with `KEY.origin`, a record of the files that they came from, whose
-//! time of writing is the entry's last use. A process that uses an entry holds a shared lock on its tensors.
-//! Writing and pruning happen under one lock for the whole folder.
+//! An entry is `KEY.converted`, the tensors, with `KEY.origin`, a record of their hash and of the files that they came
+//! from, whose time of writing is the entry's last use. A process that uses an entry holds a shared lock on its
+//! tensors. Writing and pruning happen under one lock for the whole folder.
 
 use std::{
     cmp::Reverse,
     fs::{self, File},
+    io::{self, Read, Seek, SeekFrom},
     path::{self, Path, PathBuf},
     time::SystemTime,
 };
 
+use baton_files::Kind;
 use baton_ir::Bytes;
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
@@ -24,6 +27,8 @@ const TENSORS: &str = "converted";
 const RECORD: &str = "origin";
 const PARTIAL: &str = "conversion.partial";
 const LOCK: &str = "conversion.lock";
+/// The pieces of an entry are hashed side by side.
+const PIECE: Bytes = Bytes::mib(16);
 
 /// A file's identity, taken without reading it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +56,23 @@ impl Stamp {
 struct Record {
     version: u32,
     sources: Vec<Stamp>,
+    /// Absent from the entry's key, and from the records of the first release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    hash: Option<String>,
+}
+
+impl Record {
+    fn beside(tensors: &Path) -> Option<Record> {
+        serde_json::from_slice(&fs::read(tensors.with_extension(RECORD)).ok()?).ok()
+    }
+
+    fn text(sources: &[Stamp], hash: Option<String>) -> String {
+        serde_json::json!(Record { version: VERSION, sources: sources.to_vec(), hash }).to_string()
+    }
+
+    fn write(tensors: &Path, sources: &[Stamp], hash: String) -> io::Result<()> {
+        baton_files::replace(&tensors.with_extension(RECORD), Record::text(sources, Some(hash)).as_bytes(), Kind::Cache)
+    }
 }
 
 pub(crate) struct Cached {
@@ -70,7 +92,7 @@ impl Cache {
         Ok(Cache { folder: path::absolute(folder).map_err(Error::io("open", folder.display()))?, capacity: CAPACITY })
     }
 
-    /// The `len` bytes that `recipe` makes of `sources`. If they are not here yet, `write` fills a new file with them.
+    /// The `len` bytes that `recipe` makes of `sources`. Unless they are here and sound, `write` fills a new file.
     pub fn obtain(
         &self,
         sources: &[Stamp],
@@ -78,21 +100,30 @@ impl Cache {
         len: u64,
         write: impl FnOnce(&File, &Path) -> Result<()>,
     ) -> Result<Cached> {
-        let record = serde_json::json!(Record { version: VERSION, sources: sources.to_vec() }).to_string();
-        let key = blake3::hash(format!("{record}\n{recipe}").as_bytes()).to_hex();
+        let key = blake3::hash(format!("{}\n{recipe}", Record::text(sources, None)).as_bytes()).to_hex();
         let path = self.folder.join(format!("{key}.{TENSORS}"));
-        if let Ok(cached) = lease(&path, len, &record) {
+        if let Ok(cached) = reuse(&path, len, sources) {
             return Ok(cached);
         }
         let _turn = self.wait_for_turn()?;
         // The process that had the turn before may have written the same entry.
-        if let Ok(cached) = lease(&path, len, &record) {
-            return Ok(cached);
+        match reuse(&path, len, sources) {
+            Ok(cached) => return Ok(cached),
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
+            Err(cause) => {
+                tracing::warn!("converting the model again, since {} is of no use: {cause}", path.display());
+                drop(remove_unless_leased(&path));
+            }
         }
         self.prune(self.capacity.saturating_sub(Bytes(len)));
         let partial = self.folder.join(PARTIAL);
-        write_whole(&partial, &path, len, write).inspect_err(|_| drop(fs::remove_file(&partial)))?;
-        lease(&path, len, &record).map_err(Error::io("open", path.display()))
+        let written = write_whole(&partial, len, write).and_then(|hash| {
+            Record::write(&path, sources, hash)
+                .and_then(|()| fs::rename(&partial, &path))
+                .map_err(Error::io("create", path.display()))
+        });
+        written.inspect_err(|_| drop(fs::remove_file(&partial)))?;
+        lease(&path).map_err(Error::io("open", path.display()))
     }
 
     fn wait_for_turn(&self) -> Result<File> {
@@ -119,36 +150,56 @@ impl Cache {
     }
 }
 
-fn lease(path: &Path, len: u64, record: &str) -> std::io::Result<Cached> {
+fn lease(path: &Path) -> io::Result<Cached> {
     let lease = File::open(path)?;
     lease.lock_shared()?;
-    // By path, since the entry may have been pruned between the opening and the lock.
-    if fs::metadata(path)?.len() != len {
-        return Err(std::io::ErrorKind::UnexpectedEof.into());
-    }
-    // On a full or read-only disk the entry still serves; it is only pruned sooner.
-    drop(fs::write(path.with_extension(RECORD), record));
     Ok(Cached { path: path.to_owned(), lease })
 }
 
-fn write_whole(partial: &Path, path: &Path, len: u64, write: impl FnOnce(&File, &Path) -> Result<()>) -> Result<()> {
-    let file = File::create(partial).map_err(Error::io("create", partial.display()))?;
-    file.set_len(len).map_err(Error::io("write", partial.display()))?;
-    write(&file, partial)?;
-    file.sync_all().map_err(Error::io("write", partial.display()))?;
-    drop(file);
-    fs::rename(partial, path).map_err(Error::io("create", path.display()))
+/// Reads the whole entry. One that has no hash yet is held from now on to the one that it has.
+fn reuse(path: &Path, len: u64, sources: &[Stamp]) -> io::Result<Cached> {
+    let cached = lease(path)?;
+    // By path, since the entry may have been pruned between the opening and the lock.
+    if fs::metadata(path)?.len() != len {
+        return Err(io::Error::other("it has the wrong size"));
+    }
+    let hash = hash_of(path, len)?;
+    if Record::beside(path).and_then(|record| record.hash).is_some_and(|expected| expected != hash) {
+        return Err(io::Error::other("it is damaged"));
+    }
+    // On a full or read-only disk the entry still serves; it is only pruned sooner.
+    drop(Record::write(path, sources, hash));
+    Ok(cached)
+}
+
+/// The hash of the pieces' hashes.
+fn hash_of(path: &Path, len: u64) -> io::Result<String> {
+    let piece = |index: u64| {
+        let mut file = File::open(path)?;
+        file.seek(SeekFrom::Start(index * PIECE.0))?;
+        Ok(*blake3::Hasher::new().update_reader(file.take(PIECE.0))?.finalize().as_bytes())
+    };
+    let pieces: Vec<_> = (0..len.div_ceil(PIECE.0)).into_par_iter().map(piece).collect::<io::Result<_>>()?;
+    Ok(blake3::hash(pieces.as_flattened()).to_string())
+}
+
+/// Returns the file's hash.
+fn write_whole(path: &Path, len: u64, write: impl FnOnce(&File, &Path) -> Result<()>) -> Result<String> {
+    let file = File::create(path).map_err(Error::io("create", path.display()))?;
+    file.set_len(len).map_err(Error::io("write", path.display()))?;
+    write(&file, path)?;
+    file.sync_all().map_err(Error::io("write", path.display()))?;
+    hash_of(path, len).map_err(Error::io("read", path.display()))
 }
 
 /// `None` for a stale entry.
 fn last_use(path: &Path) -> Option<SystemTime> {
-    let path = path.with_extension(RECORD);
-    let record: Record = serde_json::from_slice(&fs::read(&path).ok()?).ok()?;
+    let record = Record::beside(path)?;
     let is_current = record.version == VERSION && record.sources.iter().all(Stamp::is_current);
-    fs::metadata(&path).ok()?.modified().ok().filter(|_| is_current)
+    fs::metadata(path.with_extension(RECORD)).ok()?.modified().ok().filter(|_| is_current)
 }
 
-fn remove_unless_leased(path: &Path) -> std::io::Result<()> {
+fn remove_unless_leased(path: &Path) -> io::Result<()> {
     let file = File::open(path)?;
     file.try_lock()?;
     drop(fs::remove_file(path.with_extension(RECORD)));
@@ -179,6 +230,23 @@ mod tests {
         let newer = obtain("newer").path;
         obtain("newest");
         assert_eq!([&held.path, &idle, &reused, &newer].map(|path| path.exists()), [true, false, true, true]);
+    }
+
+    #[test]
+    fn an_entry_of_the_first_release_serves_until_a_bit_flips() {
+        let folder = tempfile::tempdir().unwrap();
+        let record = r#"{"version":1,"sources":[]}"#;
+        let path = folder.path().join(format!("{}.converted", blake3::hash(format!("{record}\nrecipe").as_bytes())));
+        fs::write(path.with_extension("origin"), record).unwrap();
+        let obtain = || {
+            let write = |_: &File, partial: &Path| fs::write(partial, "new").map_err(Error::io("write", "it"));
+            fs::read_to_string(Cache::new(folder.path()).unwrap().obtain(&[], "recipe", 3, write).unwrap().path)
+                .unwrap()
+        };
+        for (on_disk, served) in [("old", "old"), ("ole", "new"), ("nev", "new"), ("ne", "new")] {
+            fs::write(&path, on_disk).unwrap();
+            assert_eq!(obtain(), served);
+        }
     }
 
     #[test]

@@ -23,7 +23,7 @@ pub fn reasons(entries: &[Entry], home: &Home) -> Vec<Option<String>> {
     let passed: String = passed.map(|(entry, _)| line(entry)).collect();
     if passed != known {
         // A home that can't be written to is listed all the same.
-        _ = fs::create_dir_all(home.cache()).and_then(|()| fs::write(path, passed));
+        _ = baton_files::replace(&path, passed.as_bytes(), baton_files::Kind::Cache);
     }
     reasons
 }

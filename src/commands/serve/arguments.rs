@@ -1,10 +1,11 @@
 //! The flags of `serve`, and the engine's configuration that they make.
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
 use baton_engine::{Config, Role, Settings};
-use baton_store::KeepAlive;
+use baton_port::Certificate;
+use baton_store::{HostPattern, KeepAlive};
 use clap::{Args, builder::BoolishValueParser};
 
 use crate::{
@@ -44,6 +45,15 @@ pub struct Arguments {
     /// Serve the APIs beyond loopback with no key
     #[arg(long, env = "BATON_OPEN_API", value_parser = BoolishValueParser::new())]
     pub(super) open_api: bool,
+    /// A PEM certificate chain, with which both APIs speak TLS
+    #[arg(long, env = "BATON_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    pub(super) tls_cert: Option<PathBuf>,
+    /// That certificate's private key, in PEM and with no passphrase
+    #[arg(long, env = "BATON_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    pub(super) tls_key: Option<PathBuf>,
+    /// A host that clients may pull from besides the hub and Ollama's registry: HOST[:PORT], *.DOMAIN or *
+    #[arg(long, env = "BATON_ALLOW_PULL", value_name = "HOST", value_delimiter = ',')]
+    pub(super) allow_pull: Vec<HostPattern>,
     /// A further name by which clients may address this server
     #[arg(long, env = "BATON_ALLOW_HOST", value_name = "NAME", value_delimiter = ',')]
     pub(super) allow_host: Vec<String>,
@@ -98,7 +108,13 @@ pub(super) fn config(arguments: &Arguments, ollama: &mut OllamaEnv) -> Result<Co
         None if arguments.lan && !arguments.insecure => Some(remembered::lan_key(&config.home)?),
         given => given,
     };
-    Ok(Config { role: Role::Server, key, ..config })
+    let store = config.store.with_pull_hosts(Some(arguments.allow_pull.clone()));
+    Ok(Config { role: Role::Server, key, store, ..config })
+}
+
+pub(super) fn certificate(arguments: &Arguments) -> Result<Option<Arc<Certificate>>> {
+    let files = arguments.tls_cert.as_ref().zip(arguments.tls_key.as_ref());
+    Ok(files.map(|(chain, key)| Certificate::read(chain, key)).transpose()?.map(Arc::new))
 }
 
 fn time(text: &str) -> Result<Duration, &'static str> {

@@ -3,10 +3,11 @@
 mod arguments;
 mod ports;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use baton_engine::Engine;
+use baton_port::Certificate;
 use baton_proto::{ClusterKey, reachable_addresses};
 use baton_state::{Etcd, File, StateStore};
 use tokio::{net::TcpListener, sync::watch, time::timeout};
@@ -50,7 +51,7 @@ pub async fn run(mut arguments: Arguments) -> Result<()> {
 async fn serve(
     coordinator: &Coordinator,
     mut office: Office<impl StateStore>,
-    Ports { http, grpc, workers }: Ports,
+    Ports { http, grpc, workers, certificate }: Ports,
     key: Option<ClusterKey>,
     arguments: &Arguments,
 ) -> Result<()> {
@@ -70,7 +71,10 @@ async fn serve(
         needs_key: key.is_some(),
     };
     let (stop, stopping) = watch::channel(());
-    let mut apis = Box::pin(serve_apis(engine, http, grpc, arguments, joining, stopping));
+    let mut apis = Box::pin(serve_apis(engine, http, grpc, certificate, arguments, joining, stopping));
+    if let Some(chain) = &arguments.tls_cert {
+        tracing::info!("both APIs speak TLS, with {}", chain.display());
+    }
     tracing::info!("listening: HTTP on {}, gRPC on {}, workers on {}", addresses.0, addresses.1, addresses.2);
     if arguments.lan {
         ports::invite(addresses.2, key.as_ref(), arguments.placement.key.key()?.is_some())?;
@@ -121,6 +125,7 @@ async fn serve_apis(
     engine: &Engine,
     http: TcpListener,
     grpc: TcpListener,
+    certificate: Option<Arc<Certificate>>,
     arguments: &Arguments,
     joining: baton_http::Joining,
     stopping: watch::Receiver<()>,
@@ -131,8 +136,9 @@ async fn serve_apis(
         allowed_hosts: arguments.allow_host.clone(),
         allowed_origins: arguments.allow_origin.clone(),
         joining,
+        certificate: certificate.clone(),
     };
-    let grpc_options = baton_grpc::Options { api_key: arguments.api_key.clone() };
+    let grpc_options = baton_grpc::Options { api_key: arguments.api_key.clone(), certificate };
     let http = tokio::spawn(baton_http::serve(http, engine.clone(), http_options, stopped(stopping.clone())));
     tokio::spawn(baton_grpc::serve(grpc, engine.clone(), grpc_options, stopped(stopping))).await??;
     Ok(http.await?)

@@ -1,12 +1,13 @@
 //! The three ports of a server.
 
-use std::{io, net::SocketAddr};
+use std::{io, net::SocketAddr, sync::Arc};
 
 use anyhow::{Result, anyhow, bail};
+use baton_port::Certificate;
 use baton_proto::{ClusterKey, Listener, reachable_addresses};
 use tokio::net::TcpListener;
 
-use super::Arguments;
+use super::{Arguments, arguments::certificate};
 use crate::{
     address::{Address, CLUSTER_PORT, GRPC_PORT, HTTP_PORT},
     commands::print,
@@ -18,10 +19,13 @@ pub(super) struct Ports {
     pub http: TcpListener,
     pub grpc: TcpListener,
     pub workers: Listener,
+    /// Of the first two.
+    pub certificate: Option<Arc<Certificate>>,
 }
 
 impl Ports {
     pub async fn bind(arguments: &Arguments, ollama_host: Option<Address>, key: Option<&ClusterKey>) -> Result<Ports> {
+        let certificate = certificate(arguments)?;
         let http = bind_http(ollama_host, arguments).await?;
         let grpc_address = arguments.grpc.clone().unwrap_or_else(|| usual_or_free("--grpc", GRPC_PORT));
         let grpc = bind_api("--grpc", &grpc_address, "--grpc", arguments).await?;
@@ -30,7 +34,7 @@ impl Ports {
             true => format!("0.0.0.0:{CLUSTER_PORT}"),
             false => usual_or_free("--cluster-listen", CLUSTER_PORT),
         });
-        Ok(Ports { http, grpc, workers: Listener::bind(&cluster_address, key, arguments.insecure).await? })
+        Ok(Ports { http, grpc, certificate, workers: Listener::bind(&cluster_address, key, arguments.insecure).await? })
     }
 }
 
@@ -47,8 +51,8 @@ fn usual_or_free(flag: &str, port: u16) -> String {
 async fn bind_http(ollama_host: Option<Address>, arguments: &Arguments) -> Result<TcpListener> {
     let source = if ollama_host.is_some() { ollama_env::HOST } else { "--http" };
     let address = ollama_host.or(arguments.http.clone()).unwrap_or_default();
-    if address.is_https() {
-        tracing::warn!("{source} says https, but Baton serves plain HTTP; TLS needs a reverse proxy in front");
+    if address.is_https() && arguments.tls_cert.is_none() {
+        tracing::warn!("{source} says https, but Baton serves plain HTTP; TLS needs --tls-cert and --tls-key");
     }
     bind_api("--http", &address.to_serve(), source, arguments).await
 }

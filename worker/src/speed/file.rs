@@ -1,13 +1,13 @@
-//! Keeps the measured speed of a device on disk: a hash of the build and the rest, the second until which the speed
-//! holds, and the `Speed` message.
+//! Keeps the measured speed of a device on disk, sealed for this build: the second until which the speed holds, and
+//! the `Speed` message.
 
 use std::{
-    fs,
-    io::{self, Write},
-    path::{Path, PathBuf},
+    io,
+    path::Path,
     time::{Duration, SystemTime},
 };
 
+use baton_files::Sealed;
 use baton_proto::cluster::Speed;
 use prost::Message;
 
@@ -37,45 +37,27 @@ impl Measurement {
     }
 }
 
-pub(crate) struct SpeedFile {
-    folder: PathBuf,
-    /// Named for the device and our share of the processor, so a new build overwrites the old one's file.
-    name: String,
-    build: blake3::Hash,
-}
+/// Named for the device and our share of the processor, so a new build overwrites the old one's file.
+pub(crate) struct SpeedFile(Sealed);
 
 impl SpeedFile {
     pub fn new(cache_dir: &Path, device: &str) -> SpeedFile {
         // The host's name is for a home that several machines share.
         let setting = format!("{device}, {}, {}", system::processor_share(), system::host_name());
-        SpeedFile {
-            folder: cache_dir.join(SPEEDS),
-            name: blake3::hash(setting.as_bytes()).to_string(),
-            build: blake3::hash(system::build().as_bytes()),
-        }
+        let path = cache_dir.join(SPEEDS).join(blake3::hash(setting.as_bytes()).to_string());
+        SpeedFile(Sealed::new(path, blake3::hash(system::build().as_bytes())))
     }
 
     pub fn read(&self, now: SystemTime) -> Option<Measurement> {
-        let bytes = fs::read(self.folder.join(&self.name)).ok()?;
-        let (_, rest) = bytes.split_first_chunk().filter(|(check, rest)| self.check(rest) == **check)?;
-        let (until, message) = rest.split_first_chunk()?;
+        let bytes = self.0.read()?;
+        let (until, message) = bytes.split_first_chunk()?;
         let until = SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(u64::from_le_bytes(*until)))?;
         Some(Measurement { speed: Speed::decode(message).ok()?, until }).filter(|kept| kept.holds(now))
     }
 
     pub fn write(&self, Measurement { speed, until }: &Measurement) -> io::Result<()> {
         let until = until.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
-        let rest = [&until.to_le_bytes()[..], &speed.encode_to_vec()].concat();
-        fs::create_dir_all(&self.folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-        file.write_all(&[&self.check(&rest)[..], &rest].concat())?;
-        file.persist(self.folder.join(&self.name))?;
-        Ok(())
-    }
-
-    /// Differs for another build, and for a damaged file.
-    fn check(&self, message: &[u8]) -> [u8; blake3::OUT_LEN] {
-        blake3::keyed_hash(self.build.as_bytes(), message).into()
+        self.0.write(&[&until.to_le_bytes()[..], &speed.encode_to_vec()].concat())
     }
 }
 

@@ -3,17 +3,18 @@
 use std::{
     collections::{BTreeMap, HashMap},
     fs::{self, File},
-    io::{self, Read, Seek, SeekFrom, Write},
+    io::{self, Read, Seek, SeekFrom},
     path::{Path, PathBuf},
 };
 
+use baton_files::Sealed;
 use baton_weights::Extent;
 use blake3::Hash;
 
 use crate::{Error, Result};
 
-/// The folder's name is the version of its files: JSON objects from `OFFSET+LENGTH` to a hash in hex.
-const FOLDER: &str = "hashes-v1";
+/// The folder's name is the version of its files: sealed JSON objects from `OFFSET+LENGTH` to a hash in hex.
+const FOLDER: &str = "hashes-v2";
 
 type Known = BTreeMap<String, String>;
 
@@ -37,7 +38,7 @@ pub(crate) fn hashes(cache: &Path, extents: &[Extent], hashed: impl Fn(u64)) -> 
         hashed(extent.len);
     }
     for (record, (known, _)) in records.iter().filter(|(_, (_, changed))| *changed) {
-        if let Err(cause) = write_record(record, known) {
+        if let Err(cause) = sealed(record).write(serde_json::json!(known).to_string().as_bytes()) {
             tracing::warn!("could not write {}, so the next start hashes the model again: {cause}", record.display());
         }
     }
@@ -60,16 +61,12 @@ fn record_path(cache: &Path, file: &Path) -> io::Result<PathBuf> {
 
 /// A record that is missing or damaged only costs hashing again.
 fn read_record(record: &Path) -> Known {
-    fs::read(record).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
+    sealed(record).read().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
 }
 
-fn write_record(record: &Path, known: &Known) -> io::Result<()> {
-    let folder = record.parent().unwrap_or(record);
-    fs::create_dir_all(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(&serde_json::to_vec(known)?)?;
-    file.persist(record)?;
-    Ok(())
+/// With a wrong hash in it, workers would refuse the tensor at every load.
+fn sealed(record: &Path) -> Sealed {
+    Sealed::new(record.to_owned(), blake3::hash(FOLDER.as_bytes()))
 }
 
 fn hash_extent(extent: &Extent) -> io::Result<Hash> {
@@ -90,7 +87,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_file_is_hashed_once_until_it_changes() {
+    fn a_file_is_hashed_once_until_it_or_its_record_changes() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("model");
         let hash = || {
@@ -102,5 +99,12 @@ mod tests {
         assert_eq!([hash(), hash()], [(blake3::hash(b"abc"), 3), (blake3::hash(b"abc"), 0)]);
         fs::write(&path, "..xyz...").unwrap();
         assert_eq!(hash(), (blake3::hash(b"xyz"), 3));
+
+        let record = record_path(folder.path(), &path).unwrap();
+        let mut bytes = fs::read(&record).unwrap();
+        let last_digit = bytes.iter_mut().rfind(|byte| byte.is_ascii_digit()).unwrap();
+        *last_digit ^= 1;
+        fs::write(&record, bytes).unwrap();
+        assert_eq!([hash(), hash()], [(blake3::hash(b"xyz"), 3), (blake3::hash(b"xyz"), 0)]);
     }
 }

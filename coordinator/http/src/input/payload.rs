@@ -7,6 +7,7 @@ use axum::{
     extract::{FromRequest, Request},
     http::{StatusCode, header},
 };
+use baton_port::{Budget, Claim};
 use http_body_util::BodyExt;
 use serde_json::{Map, Value};
 use tokio::{
@@ -24,13 +25,20 @@ use crate::{
 const LEAST_BYTES_A_SECOND: u64 = 4096;
 /// A larger body is parsed away from the threads that pass tokens on.
 const SMALL_BODY: usize = 64 << 10;
+/// A byte is held as it came, and again in a parsed string.
+const COPIES: usize = 2;
+/// A parsed value with its key.
+const VALUE_BYTES: usize = size_of::<(String, Value)>();
 
 /// A JSON object. An empty body is an empty one.
-pub(crate) struct Payload(Value);
+pub(crate) struct Payload {
+    value: Value,
+    _claim: Claim,
+}
 
 impl Payload {
     pub fn root(&self) -> Field<'_> {
-        Field::root(&self.0)
+        Field::root(&self.value)
     }
 
     pub fn get(&self, key: &str) -> Field<'_> {
@@ -51,13 +59,16 @@ impl<S: Sync> FromRequest<S> for Payload {
             let message = "the request's body is compressed\nhelp: send it with no Content-Encoding";
             return Err(Fault::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
         }
-        let limits = request.extensions().get().copied().unwrap_or_default();
-        let bytes = read(request.into_body(), limits).await?;
-        if bytes.len() <= SMALL_BODY { parse(bytes) } else { spawn_blocking(move || parse(bytes)).await? }
+        let (limits, budget): &(Limits, Budget) = request.extensions().get().expect("a layer gives all routes these");
+        let (limits, mut claim) = (*limits, budget.claim());
+        let bytes = read(request.into_body(), limits, &mut claim).await?;
+        let is_small = bytes.len() <= SMALL_BODY;
+        let payload = move || parse(bytes, &mut claim).map(|value| Payload { value, _claim: claim });
+        if is_small { payload() } else { spawn_blocking(payload).await? }
     }
 }
 
-async fn read(mut body: Body, limits: Limits) -> Result<Vec<u8>> {
+async fn read(mut body: Body, limits: Limits, claim: &mut Claim) -> Result<Vec<u8>> {
     let began = Instant::now();
     let mut bytes = Vec::new();
     loop {
@@ -72,22 +83,23 @@ async fn read(mut body: Body, limits: Limits) -> Result<Vec<u8>> {
         let Some(frame) = frame else { return Ok(bytes) };
         let frame = frame.map_err(|error| Fault::invalid(format!("cannot read the request's body: {error}")))?;
         if let Some(data) = frame.data_ref() {
+            claim.grow(COPIES * data.len())?;
             bytes.extend_from_slice(data);
         }
     }
 }
 
-fn parse(mut bytes: Vec<u8>) -> Result<Payload> {
-    scan::prepare(&mut bytes)?;
+fn parse(mut bytes: Vec<u8>, claim: &mut Claim) -> Result<Value> {
+    claim.grow(VALUE_BYTES * scan::prepare(&mut bytes)?)?;
     let text = str::from_utf8(&bytes).map_err(|error| {
         Fault::invalid(format!("the request's body is not UTF-8: see byte {}", error.valid_up_to()))
     })?;
     let text = text.trim_start_matches('\u{feff}');
     if text.trim().is_empty() {
-        return Ok(Payload(Map::new().into()));
+        return Ok(Map::new().into());
     }
     match serde_json::from_str(text) {
-        Ok(object @ Value::Object(_)) => Ok(Payload(object)),
+        Ok(object @ Value::Object(_)) => Ok(object),
         Ok(_) => Err(Fault::invalid("the request's body must be a JSON object")),
         Err(error) => Err(Fault::invalid(format!("the request's body is not valid JSON: {error}"))),
     }

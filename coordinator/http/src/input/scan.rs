@@ -12,10 +12,10 @@ const HIGH_SURROGATES: Range<u16> = 0xd800..0xdc00;
 const LOW_SURROGATES: Range<u16> = 0xdc00..0xe000;
 const REPLACEMENT: &[u8] = br"\ufffd";
 
-/// Refuses text that nests too deep or holds too many values.
+/// Refuses text that nests too deep or holds too many values, and returns their number.
 ///
 /// It also replaces half a surrogate pair, which is what a JavaScript client sends after cutting a text mid-emoji.
-pub(super) fn prepare(json: &mut [u8]) -> Result<()> {
+pub(super) fn prepare(json: &mut [u8]) -> Result<usize> {
     let (mut depth, mut values, mut at) = (0_usize, 0, 0);
     while let Some(&byte) = json.get(at) {
         at += 1;
@@ -33,7 +33,7 @@ pub(super) fn prepare(json: &mut [u8]) -> Result<()> {
             return Err(Fault::invalid(format!("the request's JSON has more than the limit of {MAX_VALUES} values")));
         }
     }
-    Ok(())
+    Ok(values)
 }
 
 /// Returns the place after the closing quote.

@@ -1,5 +1,6 @@
 //! Turns a file, as editors and word processors save it, into clean TOML with the same lines.
 
+use baton_files::{NotText, decode_text};
 use unicode_normalization::UnicodeNormalization;
 
 use super::{ClusterFileError, Parsed};
@@ -12,21 +13,15 @@ const INVISIBLE: [char; 4] = ['\u{feff}', '\u{200b}', '\u{2060}', '\u{1a}'];
 const SHOWN: usize = 60;
 
 pub(super) fn decode(bytes: &[u8]) -> Parsed<String> {
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes),
-        _ => Some(str::from_utf8(bytes).map_or_else(|_| bytes.iter().map(windows_1252).collect(), str::to_owned)),
+    let text = match decode_text(bytes) {
+        Err(NotText::Utf8 { .. }) => Some(bytes.iter().map(windows_1252).collect()),
+        decoded => decoded.ok(),
     };
     let Some(text) = text.filter(|text| !text.contains('\0')) else {
         return Err(ClusterFileError::new(None, "the file is not text", "save it as plain text in UTF-8"));
     };
     let text = text.replace(INVISIBLE, "").replace("\r\n", "\n").replace('\r', "\n");
     Ok(text.replace(|c: char| c.is_whitespace() && c != '\n', " ").nfc().collect())
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {
-    let (pairs, odd) = bytes.as_chunks();
-    char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok().filter(|_| odd.is_empty())
 }
 
 /// Latin-1, and the quotes and dashes that Windows adds to it.

@@ -16,8 +16,8 @@ use reqwest::{
 };
 use serde::de::DeserializeOwned;
 
-use super::{hub, registry};
-use crate::{Error, ErrorKind, Result, name::excerpt};
+use super::{hub, reach::Reach, registry};
+use crate::{Error, ErrorKind, Result, StoreOptions, name::excerpt};
 
 const MOST_REDIRECTS: usize = 10;
 const LARGEST_JSON: u64 = 64 << 20;
@@ -37,6 +37,7 @@ pub(super) struct Http {
     client: Client,
     protocol: Protocol,
     base: Url,
+    reach: Reach,
     /// The model's name, for messages.
     model: String,
     /// The user's for the hub, or the one that a registry's challenge led to. It goes to `base`'s origin only.
@@ -44,12 +45,14 @@ pub(super) struct Http {
 }
 
 impl Http {
-    pub fn new(protocol: Protocol, base: &str, model: &str, token: Option<String>, stall: Duration) -> Result<Http> {
-        let url = if base.contains("://") { Url::parse(base) } else { Url::parse(&format!("https://{base}")) };
-        let url = url.ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(|| {
+    pub fn new(protocol: Protocol, base: &str, model: &str, options: &StoreOptions) -> Result<Http> {
+        let url = base_url(base).ok_or_else(|| {
             let variable = if protocol == Protocol::Hub { "HF_ENDPOINT" } else { "BATON_REGISTRY" };
             Error::invalid(format!("`{base}` is not an http or https URL")).help(format!("correct {variable}"))
         })?;
+        let reach = Reach::of(options);
+        reach.check_server(&url)?;
+        let token = options.hub_token.clone().filter(|_| protocol == Protocol::Hub);
         if token.as_ref().is_some_and(|token| HeaderValue::from_str(token).is_err()) {
             return Err(Error::invalid("HF_TOKEN holds characters that no token has").help("copy the token again"));
         }
@@ -58,11 +61,11 @@ impl Http {
         rustls::crypto::ring::default_provider().install_default().ok();
         let builder = Client::builder().user_agent(concat!("baton/", env!("CARGO_PKG_VERSION")));
         // A blocking client's timeout starts anew with each read, so it catches stalls and spares long downloads.
-        let client = builder.redirect(Policy::none()).timeout(stall).build().map_err(|cause| {
+        let client = builder.redirect(Policy::none()).timeout(options.stall_timeout).build().map_err(|cause| {
             Error::new(ErrorKind::Io, format!("cannot set up HTTPS: {}", root_cause(&cause)))
                 .help("install the system's CA certificates, or set SSL_CERT_FILE")
         })?;
-        Ok(Http { client, protocol, base: url, model: model.into(), token: Mutex::new(token) })
+        Ok(Http { client, protocol, base: url, reach, model: model.into(), token: Mutex::new(token) })
     }
 
     /// The URL of `path` on this server. Each part between slashes is escaped.
@@ -125,10 +128,11 @@ impl Http {
         if body.len() as u64 > limit { Err(self.nonsense(&format!("more than {limit} bytes"))) } else { Ok(body) }
     }
 
-    /// Follows redirects here, so that whether the token goes along is decided for each hop by the same rule.
+    /// Follows redirects here, so that the same rules decide for each hop whether it is made, and with the token.
     fn follow(&self, url: &Url, range: Option<&str>) -> Result<Response> {
         let mut url = url.clone();
         for _ in 0..=MOST_REDIRECTS {
+            self.reach.check_referral(&url, &self.base)?;
             let mut request = self.client.get(url.clone()).header(ACCEPT, ACCEPTED);
             if let Some(range) = range {
                 request = request.header(RANGE, format!("bytes={range}"));
@@ -204,8 +208,14 @@ pub(super) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> 
     headers.get(name)?.to_str().ok()
 }
 
+/// A server's URL, by HTTPS unless it says otherwise.
+pub(super) fn base_url(text: &str) -> Option<Url> {
+    let url = if text.contains("://") { Url::parse(text) } else { Url::parse(&format!("https://{text}")) };
+    url.ok().filter(|url| matches!(url.scheme(), "http" | "https"))
+}
+
 /// Messages name only the host, since the rest of a URL can hold a password or a signature.
-fn host_of(url: &Url) -> String {
+pub(super) fn host_of(url: &Url) -> String {
     let host = url.host_str().unwrap_or_default();
     url.port().map_or_else(|| host.to_owned(), |port| format!("{host}:{port}"))
 }

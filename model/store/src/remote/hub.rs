@@ -48,8 +48,8 @@ pub(super) struct Repository {
 
 impl Repository {
     pub fn open(name: &Name, options: &StoreOptions) -> Result<Repository> {
-        let (repository, token) = (&name.repository, options.hub_token.clone());
-        let http = Http::new(Protocol::Hub, &options.hub_endpoint, repository, token, options.stall_timeout)?;
+        let repository = &name.repository;
+        let http = Http::new(Protocol::Hub, &options.hub_endpoint, repository, options)?;
         let (_, Revision { sha: commit }) = http.json(&http.url(&format!("api/models/{repository}/revision/main")))?;
         if commit.is_empty() || !commit.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
             return Err(http.nonsense("no commit"));

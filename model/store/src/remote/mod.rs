@@ -5,6 +5,7 @@ mod download;
 mod header;
 mod http;
 mod hub;
+mod reach;
 mod registry;
 
 use std::path::Path;
@@ -12,6 +13,7 @@ use std::path::Path;
 use reqwest::Url;
 
 use self::http::Http;
+pub use self::reach::HostPattern;
 use crate::{
     ErrorKind, Result, StoreOptions,
     manifest::{Manifest, StoredFile},

@@ -15,7 +15,7 @@ use crate::{
 };
 
 pub(super) fn resolve(name: &Name, registry: &str, options: &StoreOptions) -> Result<Remote> {
-    let http = Http::new(Protocol::Registry, registry, &name.shown, None, options.stall_timeout)?;
+    let http = Http::new(Protocol::Registry, registry, &name.shown, options)?;
     let url = |path: String| http.url(&format!("v2/{}/{path}", name.repository));
     let blob = |layer: &Layer| url(format!("blobs/{}", layer.digest));
     let (_, layers): (_, Layers) = http.json(&url(format!("manifests/{}", name.tag_or_latest())))?;

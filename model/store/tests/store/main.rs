@@ -2,6 +2,7 @@
 
 mod downloads;
 mod fixture;
+mod hosts;
 mod hub;
 mod local;
 mod modelfile;

@@ -2,6 +2,7 @@
 
 mod builtin;
 mod history;
+mod isolation;
 mod jinja;
 mod methods;
 mod opening;
@@ -18,7 +19,8 @@ use serde_json::{Map, Value};
 
 use crate::syntax::{CallSyntax, Opening, ReasoningSyntax, THINK_TAGS};
 use crate::{Chat, Error, Message, Result, Role, Thinking, Tokenizer, ToolChoice};
-use jinja::Jinja;
+use isolation::Renderer;
+pub use isolation::{isolate_templates, run_templates};
 use opening::Begun;
 use profile::{Calls, Profile};
 use shield::Shield;
@@ -46,7 +48,7 @@ pub struct Capabilities {
 pub struct Template {
     source: String,
     is_builtin: bool,
-    jinja: Jinja,
+    jinja: Renderer,
     /// The variables that every rendering gets.
     base: Map<String, Value>,
     profile: Profile,
@@ -64,14 +66,14 @@ impl Template {
         }
         let given = source.or(metadata.string("tokenizer.chat_template").filter(is_jinja));
         let source = given.or_else(|| builtin::for_model(metadata, tokenizer)).ok_or(Error::NoTemplate)?;
-        let jinja = Jinja::new(source)?;
+        let jinja = Renderer::new(source)?;
         let base = Map::from_iter([
             ("bos_token".into(), tokenizer.bos_spelling().into()),
             ("eos_token".into(), tokenizer.eos_spelling().into()),
             ("add_generation_prompt".into(), true.into()),
             ("documents".into(), Value::Null),
         ]);
-        let profile = Profile::probe(&jinja, source, &base);
+        let profile = Profile::probe(&jinja, source, &base)?;
         let capabilities = Capabilities {
             tools: profile.calls != Calls::Flattened || (given.is_none() && tokenizer.has_special("<tool_call>")),
             thinking: profile.reasoning.is_some(),

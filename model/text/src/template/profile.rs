@@ -1,10 +1,13 @@
 //! What a template can take, found by rendering small conversations and looking for their words in the result.
 
+use std::cell::OnceCell;
+
 use jiff::ZonedDateTime;
 use serde_json::{Map, Value, json};
 
-use super::jinja::Jinja;
+use super::isolation::Renderer;
 use crate::syntax::{CallSyntax, ReasoningSyntax};
+use crate::{Error, Result};
 
 /// How a template takes earlier calls and their results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,8 +37,8 @@ pub(super) struct Profile {
 
 impl Profile {
     /// `base` holds the variables that every rendering gets.
-    pub fn probe(jinja: &Jinja, source: &str, base: &Map<String, Value>) -> Self {
-        let probe = Probe { jinja, base };
+    pub fn probe(jinja: &Renderer, source: &str, base: &Map<String, Value>) -> Result<Self> {
+        let probe = Probe { jinja, base, failure: OnceCell::new() };
         let own_syntax = CallSyntax::detect(source);
         let calls = [Calls::Objects, Calls::Strings].into_iter().find(|&form| probe.takes_calls(form, 1));
         let lists_tools = probe.lists(json!({"name": "probe_tool", "description": "d", "parameters": parameters()}));
@@ -47,7 +50,7 @@ impl Profile {
             (Some(CallSyntax::Harmony), _) => (CallSyntax::Harmony, Calls::Objects, true),
             _ => (CallSyntax::Hermes, Calls::Flattened, false),
         };
-        Self {
+        let profile = Self {
             syntax,
             reasoning: ReasoningSyntax::detect(source),
             calls,
@@ -57,7 +60,8 @@ impl Profile {
             first_system: probe.takes_roles(&["system", "user"]),
             later_system: probe.takes_roles(&["system", "user", "assistant", "system", "user"]),
             alternates: !probe.takes_roles(&["user", "user"]),
-        }
+        };
+        probe.failure.into_inner().map_or(Ok(profile), Err)
     }
 }
 
@@ -66,17 +70,27 @@ fn parameters() -> Value {
 }
 
 struct Probe<'a> {
-    jinja: &'a Jinja,
+    jinja: &'a Renderer,
     base: &'a Map<String, Value>,
+    /// A template that passes a limit on a few words is not tried again.
+    failure: OnceCell<Error>,
 }
 
 impl Probe<'_> {
     /// A refusal renders as nothing.
     fn render(&self, messages: Vec<Value>, tools: Value) -> String {
+        if self.failure.get().is_some() {
+            return String::new();
+        }
         let mut variables = self.base.clone();
         variables.insert("messages".into(), messages.into());
         variables.insert("tools".into(), tools);
-        self.jinja.render(&variables, ZonedDateTime::now()).unwrap_or_default()
+        self.jinja.render(&variables, ZonedDateTime::now()).unwrap_or_else(|error| {
+            if !matches!(error, Error::Render(_)) {
+                self.failure.get_or_init(|| error);
+            }
+            String::new()
+        })
     }
 
     fn takes_roles(&self, roles: &[&str]) -> bool {

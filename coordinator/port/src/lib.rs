@@ -1,0 +1,11 @@
+//! What the HTTP and gRPC ports both have: TLS, and a bound on the memory of all their requests together.
+//!
+//! Internal to Baton: nothing here is a stable interface.
+
+mod budget;
+mod certificate;
+mod door;
+
+pub use budget::{Budget, Claim, Exhausted};
+pub use certificate::{Certificate, CertificateError, read_certificates};
+pub use door::{Door, Visitor};

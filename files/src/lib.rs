@@ -1,0 +1,11 @@
+//! Small files that are written whole or not at all, and text as editors save it.
+//!
+//! Internal to Baton: nothing here is a stable interface.
+
+mod sealed;
+mod text;
+mod whole;
+
+pub use sealed::Sealed;
+pub use text::{NotText, decode_text};
+pub use whole::{Kind, create, replace, sync_folder};
