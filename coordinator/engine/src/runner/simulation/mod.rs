@@ -168,9 +168,15 @@ fn a_slow_worker_is_no_fault() {
     assert!(tally.causes.is_empty() && tally.whole > 100, "{tally:?}");
 }
 
+/// It takes a fourth death where a request that was tried first, and cleared, is still running beside it at the third.
 #[test]
-fn a_request_that_kills_its_stage_is_failed_alone_after_three_deaths() {
-    let tally = tally(100, Scenario { mishaps: &[], count: 0..1, spares: 1..3, has_poison: true });
+fn a_request_that_kills_its_stage_is_failed_alone_after_three_or_four_deaths() {
+    let (scenario, mut tally) =
+        (Scenario { mishaps: &[], count: 0..1, spares: 1..3, has_poison: true }, Tally::default());
+    for seed in 0..100 {
+        run(&scenario, seed, &mut tally);
+        let deaths = std::mem::take(&mut tally.causes).len();
+        assert!((3..=4).contains(&deaths), "seed {seed}: {deaths} deaths");
+    }
     assert!(tally.convicted == 100 && tally.unserved == 0 && tally.whole > 200, "{tally:?}");
-    assert_eq!(tally.causes.len(), 300);
 }
