@@ -37,11 +37,12 @@ const MODEL_HELP: &str =
     "A GGUF file, a folder of safetensors, owner/repo[:QUANT] on huggingface.co, or an Ollama name";
 
 #[derive(Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "a process has only one")]
 pub enum Command {
     /// Answer one prompt, or chat
     Run(run::Arguments),
     /// Serve the APIs, and coordinate this machine's devices and any workers that join
-    Serve(Box<serve::Arguments>),
+    Serve(serve::Arguments),
     /// Lend this machine's devices to a coordinator
     Worker(worker::Arguments),
     /// Show where a model's layers would go, and how fast that would be
@@ -111,7 +112,7 @@ impl Command {
     pub async fn run(self) -> Result<()> {
         match self {
             Command::Run(arguments) => run::run(arguments).await,
-            Command::Serve(arguments) => serve::run(*arguments).await,
+            Command::Serve(arguments) => serve::run(arguments).await,
             Command::Worker(arguments) => worker::run(arguments).await,
             Command::Plan(arguments) => plan::run(arguments).await,
             Command::Status(arguments) => status::run(arguments).await,
