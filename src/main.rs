@@ -13,7 +13,10 @@ mod table;
 mod templates;
 mod terminal;
 
-use std::{env, io, process::ExitCode};
+use std::{
+    env,
+    io::{self, Write},
+};
 
 use baton_telemetry::Exporters;
 use clap::{Arg, CommandFactory, FromArgMatches, Parser};
@@ -41,15 +44,33 @@ impl std::fmt::Display for Usage {
 
 impl std::error::Error for Usage {}
 
-fn main() -> ExitCode {
+fn main() {
     limit_hip_queues();
-    let Err(error) = run(parse().command) else { return ExitCode::SUCCESS };
+    exit(run(parse().command).map_or_else(report, |()| 0))
+}
+
+/// Says why a command failed, and gives its exit status.
+fn report(error: anyhow::Error) -> i32 {
     // Whoever read our output, such as `head`, has had enough.
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
-        return ExitCode::SUCCESS;
+        return 0;
     }
     terminal::complain(&error);
-    ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+    if error.is::<Usage>() { 2 } else { 1 }
+}
+
+/// A stage's thread may still be inside a GPU's driver, and C's `exit` would run that driver's destructors under it.
+#[allow(unsafe_code)]
+fn exit(status: i32) -> ! {
+    _ = io::stdout().flush();
+    #[cfg(unix)]
+    // SAFETY: it takes any status and does not return.
+    unsafe {
+        libc::_exit(status)
+    }
+    // Windows ends the other threads first.
+    #[cfg(not(unix))]
+    std::process::exit(status)
 }
 
 /// HIP has no other way to be told.
