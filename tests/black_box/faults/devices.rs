@@ -17,7 +17,7 @@ use baton_reference::Reference;
 use baton_worker::{Config, LentDevice, Worker};
 use tokio::runtime::Runtime;
 
-use super::{coordinator, holders, model, requests, undisturbed, wait_for_worker};
+use super::{coordinator, holders, model, requests, undisturbed};
 use crate::{
     completion::{Stream, post, request},
     harness::{Home, Server},
@@ -79,13 +79,18 @@ fn is_midway(batch: &Batch) -> bool {
     batch.spans.iter().any(|span| span.end() > super::LONG_PROMPT + 20)
 }
 
-/// Returns the server's log.
-fn an_answer_moves_away_from(flaw: Flaw) -> String {
+/// Returns the server's log. The spare joins once that has `verdict`, since it might else measure faster and take the
+/// model before any fault.
+fn an_answer_moves_away_from(flaw: Flaw, verdict: &str) -> String {
     let home = Home::new();
     let (server, _runtime) = serve_on(flaw, &home);
-    let _spare = home.start(&["worker", "--join", &server.cluster, "--name", "spare", "--device", "reference"]);
-    wait_for_worker(&server, "spare");
-    assert_eq!(Stream::start(&server, &requests()[0]).finish().as_ref(), Ok(&undisturbed()[0]));
+    let (answer, _spare) = thread::scope(|scope| {
+        let answer = scope.spawn(|| Stream::start(&server, &requests()[0]).finish());
+        server.process.wait_for(verdict);
+        let spare = home.start(&["worker", "--join", &server.cluster, "--name", "spare", "--device", "reference"]);
+        (answer.join().unwrap(), spare)
+    });
+    assert_eq!(answer.as_ref(), Ok(&undisturbed()[0]));
     assert_eq!(holders(&server), ["spare"]);
     assert!(!server.process.log().contains("flawed left"));
     server.process.log()
@@ -93,25 +98,24 @@ fn an_answer_moves_away_from(flaw: Flaw) -> String {
 
 #[test]
 fn an_answer_outlives_a_device_that_hangs_while_its_worker_sends_heartbeats() {
-    let log = an_answer_moves_away_from(|batch| {
+    let flaw = |batch: &Batch| {
         while is_midway(batch) {
             thread::park();
         }
         Ok(())
-    });
-    assert!(log.contains("on flawed/reference) has hung in one step"), "{log}");
+    };
+    an_answer_moves_away_from(flaw, "on flawed/reference) has hung in one step");
 }
 
 #[test]
 fn an_answer_outlives_a_device_that_is_lost_and_the_device_is_held_out() {
     static IS_LOST: AtomicBool = AtomicBool::new(false);
-    let log = an_answer_moves_away_from(|batch| match IS_LOST.fetch_or(is_midway(batch), SeqCst) {
+    let flaw = |batch: &Batch| match IS_LOST.fetch_or(is_midway(batch), SeqCst) {
         true => Err(BackendError::Device("the device was lost".into())),
         false => Ok(()),
-    });
-    assert!(
-        log.contains("the device was lost") && log.contains("worker flawed keeps failing, and is held out for 5 s")
-    );
+    };
+    let log = an_answer_moves_away_from(flaw, "worker flawed keeps failing, and is held out for 5 s");
+    assert!(log.contains("the device was lost"), "{log}");
 }
 
 #[test]
