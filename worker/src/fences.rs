@@ -9,12 +9,33 @@ use crate::state::State;
 
 /// Beyond this many, the cluster whose leader was seen first is forgotten.
 const MOST_CLUSTERS: usize = 16;
+/// Each of them slows the search for a leader, and where addresses change with every restart they would pile up.
+const MOST_ABSENT: usize = 4;
 
 #[derive(Clone)]
 pub(crate) struct Sighting {
     pub leader: Leader,
     /// When it was last known to hold its lease.
     pub at: Instant,
+    /// Coordinators that were listed earlier and are no longer, latest first. One that was frozen or restarting may be
+    /// back before any leader can say so.
+    absent: Vec<String>,
+}
+
+impl Sighting {
+    fn new(leader: Leader) -> Sighting {
+        Sighting { leader, at: Instant::now(), absent: Vec::new() }
+    }
+
+    /// Where the next leader may be.
+    pub fn coordinators(&self) -> impl Iterator<Item = &String> {
+        self.leader.coordinators.iter().chain(&self.absent)
+    }
+
+    fn renew(&mut self, leader: &Leader) {
+        let absent = self.coordinators().filter(|address| !leader.coordinators.contains(address));
+        *self = Sighting { absent: absent.take(MOST_ABSENT).cloned().collect(), ..Sighting::new(leader.clone()) };
+    }
 }
 
 pub(crate) struct Fences {
@@ -24,7 +45,7 @@ pub(crate) struct Fences {
 
 impl Fences {
     pub fn new(state: Option<State>) -> Fences {
-        let seen = state.iter().flat_map(State::fences).map(|leader| Sighting { leader, at: Instant::now() });
+        let seen = state.iter().flat_map(State::fences).map(Sighting::new);
         Fences { seen: watch::Sender::new(seen.collect()), state }
     }
 
@@ -48,18 +69,17 @@ impl Fences {
     pub fn raise(&self, leader: &Leader) -> Result<(), Leader> {
         let mut outcome = Ok(());
         self.seen.send_if_modified(|seen| {
-            let sighting = Sighting { leader: leader.clone(), at: Instant::now() };
             match seen.iter_mut().find(|known| known.leader.cluster == leader.cluster) {
                 Some(known) if known.leader.outranks(leader) => {
                     outcome = Err(known.leader.clone());
                     return false;
                 }
                 Some(known) if known.leader.revision == leader.revision => {
-                    *known = sighting;
+                    known.renew(leader);
                     return false;
                 }
-                Some(known) => *known = sighting,
-                None => seen.push(sighting),
+                Some(known) => known.renew(leader),
+                None => seen.push(Sighting::new(leader.clone())),
             }
             seen.drain(..seen.len().saturating_sub(MOST_CLUSTERS));
             let leaders = seen.iter().map(|seen| &seen.leader);
@@ -69,5 +89,25 @@ impl Fences {
             true
         });
         outcome
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_few_coordinators_are_remembered_after_the_leader_stops_listing_them() {
+        let fences = Fences::new(None);
+        let known_after = |revision, listed: &str| {
+            let coordinators = listed.split(' ').map(String::from).collect();
+            fences.raise(&Leader { cluster: 1, revision, address: String::new(), coordinators }).unwrap();
+            fences.latest(1).unwrap().coordinators().cloned().collect::<Vec<_>>().join(" ")
+        };
+        assert_eq!(known_after(1, "a b c"), "a b c");
+        assert_eq!(known_after(1, "b c"), "b c a");
+        assert_eq!(known_after(2, "c"), "c b a");
+        assert_eq!(known_after(2, "a d e"), "a d e c b");
+        assert_eq!(known_after(3, "f"), "f a d e c");
     }
 }

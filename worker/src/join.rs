@@ -112,7 +112,7 @@ impl Scout<'_> {
         while let Some(known) = self.latest() {
             tokio::select! {
                 _ = ticks.tick() => if or_same || known.at.elapsed() >= DOUBT {
-                    let all: Vec<_> = self.given.iter().chain(&known.leader.coordinators).collect();
+                    let all: Vec<_> = self.given.iter().chain(known.coordinators()).collect();
                     turn += 1;
                     questions.push(timeout(WELCOME_DEADLINE, self.ask(all[turn % all.len()].clone())));
                 },
