@@ -8,8 +8,7 @@ use serde_json::Value;
 use crate::command::output_of;
 
 /// Leaves out the tests that run the whole op table, which takes an emulator minutes. The guest runs it once.
-const UNIT_TEST_ARGUMENTS: [&str; 4] =
-    ["--color=never", "--skip=every_path_matches", "--skip=sixteen_lanes_match", "--skip=the_thread_count_changes"];
+const TEST_ARGUMENTS: [&str; 3] = ["--color=never", "--skip=every_path_matches", "--skip=the_thread_count_changes"];
 
 /// A static, optimised program.
 pub struct Test {
@@ -17,16 +16,16 @@ pub struct Test {
     pub arguments: &'static [&'static str],
 }
 
-/// The guest, and then the backend's unit tests.
+/// The guest, and then the backend's tests.
 pub fn build(mut cargo: Command, target: &str) -> Result<[Test; 2]> {
     cargo.current_dir(crate::workspace()).env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static");
-    cargo.args(["build", "--release", "--package=baton-cpu", "--package=xtask-guest", "--tests", "--bins"]);
+    cargo.args(["build", "--release", "--package=baton-cpu", "--package=xtask-guest", "--test=backend", "--bins"]);
     // A folder of its own keeps another compiler and other flags from causing rebuilds of the usual one.
     cargo.args(["--target", target, "--target-dir", &format!("target/emulated-{target}")]);
     let messages = output_of(cargo.arg("--message-format=json-render-diagnostics"))?;
     Ok([
         Test { program: executable(&messages, "xtask-guest")?, arguments: &[] },
-        Test { program: executable(&messages, "baton_cpu")?, arguments: &UNIT_TEST_ARGUMENTS },
+        Test { program: executable(&messages, "backend")?, arguments: &TEST_ARGUMENTS },
     ])
 }
 
@@ -42,7 +41,7 @@ pub fn verify(output: &str, device: &str) -> Result<()> {
     let table_passed = output.lines().any(|line| line.strip_prefix("the op table passed on ") == Some(device));
     ensure!(table_passed, "the op table did not pass on `{device}`");
     let summary = output.lines().find_map(|line| line.strip_prefix("test result: ok. "));
-    ensure!(summary.is_some_and(|counts| !counts.starts_with("0 ")), "the unit tests did not pass on `{device}`");
+    ensure!(summary.is_some_and(|counts| !counts.starts_with("0 ")), "the tests did not pass on `{device}`");
     Ok(())
 }
 
@@ -60,7 +59,7 @@ mod tests {
     }
 
     #[test]
-    fn unit_tests_that_fail_crash_or_do_not_run_are_no_pass() {
+    fn tests_that_fail_crash_or_do_not_run_are_no_pass() {
         for (from, to) in [("ok.", "FAILED."), ("test result", "Illegal instruction"), ("20 passed", "0 passed")] {
             assert!(verify(&PASSED.replace(from, to), "neon, 1 thread").is_err(), "{to}");
         }

@@ -122,7 +122,7 @@ impl WeightSource for Blocks<'_> {
 
 fn span(stream: usize, pages: usize, positions: Range<usize>) -> Span {
     let table = (stream * pages..(stream + 1) * pages).map(|page| PageId(page as u32)).collect();
-    let tokens = positions.clone().map(|position| (position * 31 + stream) as u32).collect();
+    let tokens = positions.clone().map(|position| ((position * 31 + stream) % VOCABULARY) as u32).collect();
     Span { tokens, start: positions.start, tables: vec![table], selected: 1 }
 }
 
@@ -137,7 +137,7 @@ fn time(what: &str, program: &mut dyn Program, batches: &[Batch], rounds: usize)
         }
     }
     let rows: usize = batches.iter().map(Batch::rows).sum();
-    println!("{what}: {:.1} tokens/s", rows as f64 / best.iter().sum::<f64>());
+    println!("{what}: {:.2} tokens/s", rows as f64 / best.iter().sum::<f64>());
     Ok(())
 }
 

@@ -21,8 +21,6 @@ mod routing;
 mod rowwise;
 mod simd;
 mod strips;
-#[cfg(test)]
-mod tests;
 
 use std::sync::{Arc, Mutex};
 
@@ -53,7 +51,12 @@ impl Cpu {
     }
 
     pub fn with_path(threads: usize, path: Path) -> Result<Cpu, BackendError> {
-        Cpu::with_kernels(threads, path.name(), path.kernels().ok_or_else(|| path.unavailable())?)
+        Cpu::with_kernels(threads, path.name(), path.kernels().pop().ok_or_else(|| path.unavailable())?)
+    }
+
+    /// For tests: what [`Cpu::with_path`] gives, after what it would give on older processors with that path.
+    pub fn forms(threads: usize, path: Path) -> Result<Vec<Cpu>, BackendError> {
+        path.kernels().into_iter().map(|kernels| Cpu::with_kernels(threads, path.name(), kernels)).collect()
     }
 
     fn with_kernels(threads: usize, name: &str, kernels: Arc<dyn Kernels>) -> Result<Cpu, BackendError> {
@@ -81,5 +84,17 @@ impl Backend for Cpu {
         let mut buffers = Buffers::allocate(graph, capacity, self.kernels.lanes())?;
         buffers.fill(weights, self.threads)?;
         Ok(Box::new(CpuProgram::new(self.kernels.clone(), self.team.clone(), buffers, capacity.clone())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// On any processor, this runs the layouts and tiles of AVX-512.
+    #[test]
+    fn sixteen_lanes_match_the_reference() {
+        let cpu = Cpu::with_kernels(1, "16 lanes", Arc::new(simd::portable::Portable::<16>)).unwrap();
+        baton_optable::check(&cpu).unwrap_or_else(|failures| panic!("{failures}"));
     }
 }

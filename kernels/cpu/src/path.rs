@@ -18,7 +18,7 @@ pub enum Path {
     Portable,
     /// With FMA and F16C.
     Avx2,
-    /// With BW, DQ, VL and VNNI.
+    /// With BW, DQ and VL, and VNNI where the processor has it.
     Avx512,
     Neon,
 }
@@ -29,7 +29,7 @@ impl Path {
 
     /// The paths that this processor can run, from slowest to fastest.
     pub fn available() -> Vec<Path> {
-        Path::ALL.into_iter().filter(|path| path.kernels().is_some()).collect()
+        Path::ALL.into_iter().filter(|path| !path.kernels().is_empty()).collect()
     }
 
     pub fn name(self) -> &'static str {
@@ -46,7 +46,8 @@ impl Path {
         Path::choose(&env::var_os(VARIABLE).unwrap_or_default().to_string_lossy())
     }
 
-    fn choose(name: &str) -> Result<Path, BackendError> {
+    /// The path with this name, or with none the fastest.
+    pub fn choose(name: &str) -> Result<Path, BackendError> {
         let name = name.trim();
         if name.is_empty() {
             return Ok(Path::available().pop().unwrap_or(Path::Portable));
@@ -59,18 +60,20 @@ impl Path {
         refusal(&format!("this processor cannot run the {self} path"))
     }
 
-    /// `None` if this processor cannot run them.
-    pub(crate) fn kernels(self) -> Option<Arc<dyn Kernels>> {
-        match self {
-            Path::Portable => Some(erase(Portable::<8>)),
+    /// The forms of its kernels that this processor can run, from slowest to fastest. Where there are two, the first
+    /// does without the instruction for dot products.
+    pub(crate) fn kernels(self) -> Vec<Arc<dyn Kernels>> {
+        let forms = match self {
+            Path::Portable => [Some(erase(Portable::<8>)), None],
             #[cfg(target_arch = "x86_64")]
-            Path::Avx2 => Avx2::detect().map(erase),
+            Path::Avx2 => [Avx2::detect().map(erase), None],
             #[cfg(target_arch = "x86_64")]
-            Path::Avx512 => Avx512::detect().map(erase),
+            Path::Avx512 => [Avx512::<false>::detect().map(erase), Avx512::<true>::detect().map(erase)],
             #[cfg(target_arch = "aarch64")]
-            Path::Neon => Neon::<true>::detect().map(erase).or_else(|| Neon::<false>::detect().map(erase)),
-            _ => None,
-        }
+            Path::Neon => [Neon::<false>::detect().map(erase), Neon::<true>::detect().map(erase)],
+            _ => [None, None],
+        };
+        forms.into_iter().flatten().collect()
     }
 }
 
@@ -86,18 +89,5 @@ fn refusal(cause: &str) -> BackendError {
 impl fmt::Display for Path {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_path_is_chosen_by_name_or_else_is_the_fastest() {
-        assert_eq!(Path::choose(" AVX512\r").unwrap(), Path::Avx512);
-        assert_eq!(Path::choose("").ok(), Path::available().pop());
-        let error = Path::choose("sse").unwrap_err().to_string();
-        assert!(error.starts_with("BATON_CPU_PATH is \"sse\"") && error.contains("one of: portable"), "{error}");
     }
 }

@@ -172,8 +172,12 @@ fn tile_height<S: Simd>(rows: usize) -> usize {
 /// # Safety
 /// Everything that `product` describes is valid, and no other thread touches its `out`.
 pub unsafe fn multiply<S: Simd, D: Decoder>(s: S, product: &Product) {
-    let tiles = product.rows.div_ceil(tile_height::<S>(product.rows));
-    let mut ahead = product.upcoming.map(|at| Lookahead { at, step: product.pace.div_ceil(tiles) });
+    // A decoding step has one tile, which is so short that dividing would show.
+    let step = match tile_height::<S>(product.rows) {
+        height if height == product.rows => product.pace,
+        height => product.pace.div_ceil(product.rows.div_ceil(height)),
+    };
+    let mut ahead = product.upcoming.map(|at| Lookahead { at, step });
     let mut row = 0;
     while row < product.rows {
         let height = tile_height::<S>(product.rows - row);
@@ -247,16 +251,16 @@ unsafe fn tile<S: Simd, D: Decoder, const R: usize>(s: S, product: &Product, fir
                     }
                 }
                 for (run, indices) in runs::<D>(depth) {
-                    for index in indices {
+                    let x = std::array::from_fn(|row| x.add(row * x_stride + run * D::RUN));
+                    let paired = indices.end / 2 * 2;
+                    for index in (0..paired).step_by(2) {
                         ahead[0].advance(const { D::DTYPE.bytes_for(STRIP) });
-                        ahead = [ahead[1], ahead[0]];
-                        for vector in 0..vectors {
-                            let elements = D::load(s, strips, run, index, vector);
-                            for row in 0..R {
-                                let factor = s.splat(*x.add(row * x_stride + run * D::RUN + index));
-                                sums[row][vector] = s.fma(elements, factor, sums[row][vector]);
-                            }
-                        }
+                        add_strip::<S, D, R>(s, strips, [run, index], x, &mut sums);
+                        ahead[1].advance(const { D::DTYPE.bytes_for(STRIP) });
+                        add_strip::<S, D, R>(s, strips, [run, index + 1], x, &mut sums);
+                    }
+                    if paired < indices.end {
+                        add_strip::<S, D, R>(s, strips, [run, paired], x, &mut sums);
                     }
                 }
                 for row in 0..R {
@@ -267,4 +271,24 @@ unsafe fn tile<S: Simd, D: Decoder, const R: usize>(s: S, product: &Product, fir
             }
         },
     );
+}
+
+/// `x` has where each row's factors for the run start.
+#[inline(always)]
+unsafe fn add_strip<S: Simd, D: Decoder, const R: usize>(
+    s: S,
+    strips: Strips,
+    [run, index]: [usize; 2],
+    x: [*const f32; R],
+    sums: &mut [[S::F32; VECTORS]; R],
+) {
+    for vector in 0..STRIP / S::LANES {
+        // SAFETY: the caller vouches for the strip, and for its factor in each row.
+        unsafe {
+            let elements = D::load(s, strips, run, index, vector);
+            for row in 0..R {
+                sums[row][vector] = s.fma(elements, s.splat(*x[row].add(index)), sums[row][vector]);
+            }
+        }
+    }
 }

@@ -1,27 +1,33 @@
-//! Sixteen lanes on AVX-512 with VNNI.
+//! Sixteen lanes on AVX-512. Without VNNI, as on Skylake, bytes are multiplied the way that AVX2 does it.
 
 use std::arch::{asm, x86_64::*};
 
 use super::{Simd, avx2::Avx2};
 
 #[derive(Clone, Copy)]
-pub struct Avx512(());
+pub struct Avx512<const VNNI: bool>(());
 
-impl Avx512 {
-    pub fn detect() -> Option<Avx512> {
+impl<const VNNI: bool> Avx512<VNNI> {
+    pub fn detect() -> Option<Self> {
         let found = Avx2::detect().is_some()
             && is_x86_feature_detected!("avx512f")
             && is_x86_feature_detected!("avx512bw")
             && is_x86_feature_detected!("avx512dq")
             && is_x86_feature_detected!("avx512vl")
-            && is_x86_feature_detected!("avx512vnni");
+            && (!VNNI || is_x86_feature_detected!("avx512vnni"));
         found.then_some(Avx512(()))
     }
 }
 
-#[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
+#[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
 #[inline(never)]
 fn enter<T>(kernel: impl FnOnce() -> T) -> T {
+    kernel()
+}
+
+#[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
+#[inline(never)]
+fn enter_with_vnni<T>(kernel: impl FnOnce() -> T) -> T {
     kernel()
 }
 
@@ -34,17 +40,18 @@ fn pinned(mut sums: __m512i) -> __m512i {
     sums
 }
 
-impl Simd for Avx512 {
+impl<const VNNI: bool> Simd for Avx512<VNNI> {
     type F32 = __m512;
     type I32 = __m512i;
 
     const LANES: usize = 16;
-    const UNSIGNED_BYTES: bool = true;
+    const NARROW_SUMS: bool = !VNNI;
+    const UNSIGNED_BYTES: bool = VNNI;
 
     #[inline(always)]
     fn enter<T>(self, kernel: impl FnOnce() -> T) -> T {
         // SAFETY: `self` exists only where the features were detected.
-        unsafe { enter(kernel) }
+        unsafe { if const { VNNI } { enter_with_vnni(kernel) } else { enter(kernel) } }
     }
 
     intrinsics! {
@@ -77,10 +84,25 @@ impl Simd for Avx512 {
             _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(table.as_ptr().cast())), bytes);
         fn odd_bytes(a: __m512i) -> __m512i = _mm512_srai_epi16::<8>(a);
 
-        fn dot(sums: __m512i, codes: __m512i, x: __m512i) -> __m512i = pinned(_mm512_dpbusd_epi32(sums, codes, x));
-        fn dot_halves(sums: __m512i, a: __m512i, b: __m512i) -> __m512i = pinned(_mm512_dpwssd_epi32(sums, a, b));
-        fn add_multiple(totals: __m512i, sums: __m512i, multiplier: __m512i) -> __m512i =
-            pinned(_mm512_add_epi32(totals, _mm512_mullo_epi32(sums, multiplier)));
+        fn dot(sums: __m512i, codes: __m512i, x: __m512i) -> __m512i = pinned(match const { VNNI } {
+            true => _mm512_dpbusd_epi32(sums, codes, x),
+            false => _mm512_add_epi16(sums, _mm512_maddubs_epi16(codes, x)),
+        });
+        fn dot_bytes(sums: __m512i, codes: __m512i, x: __m512i) -> __m512i = pinned(match const { VNNI } {
+            true => _mm512_dpbusd_epi32(sums, codes, x),
+            false => {
+                let signed_x = _mm512_mask_sub_epi8(x, _mm512_movepi8_mask(codes), _mm512_setzero_si512(), x);
+                _mm512_add_epi16(sums, _mm512_maddubs_epi16(_mm512_abs_epi8(codes), signed_x))
+            }
+        });
+        fn dot_halves(sums: __m512i, a: __m512i, b: __m512i) -> __m512i = pinned(match const { VNNI } {
+            true => _mm512_dpwssd_epi32(sums, a, b),
+            false => _mm512_add_epi32(sums, _mm512_madd_epi16(a, b)),
+        });
+        fn add_multiple(totals: __m512i, sums: __m512i, multiplier: __m512i) -> __m512i = pinned(match const { VNNI } {
+            true => _mm512_add_epi32(totals, _mm512_mullo_epi32(sums, multiplier)),
+            false => _mm512_add_epi32(totals, _mm512_madd_epi16(sums, multiplier)),
+        });
     }
 
     intrinsics! {

@@ -1,29 +1,24 @@
 //! The backend as a whole, on every path that this processor has.
+//!
+//! These are no unit tests, because those would have every kernel compiled a second time.
 
-use std::{sync::Arc, thread};
+use std::thread;
 
+use baton_cpu::{Cpu, Path};
 use baton_ir::{
     Backend, BackendError, Batch, Capacity, DType, DeltaHeads, Graph, GraphBuilder, GroupId, PAGE_TOKENS, PageId,
     Program, Routing, ScanHeads, Scoring, Sharing, Span, State, StateKind, Value, Weight,
 };
 use baton_optable::random_weight;
 
-use crate::{Cpu, Path, simd::portable::Portable};
-
 const WIDTH: usize = 256;
 
 fn paths(threads: usize) -> Vec<Cpu> {
-    Path::available().into_iter().map(|path| Cpu::with_path(threads, path).unwrap()).collect()
+    Path::available().into_iter().flat_map(|path| Cpu::forms(threads, path).unwrap()).collect()
 }
 
 fn fastest(threads: usize) -> Cpu {
     paths(threads).pop().unwrap()
-}
-
-fn assert_matches_reference(cpu: &Cpu) {
-    if let Err(failures) = baton_optable::check(cpu) {
-        panic!("{}: {failures}", cpu.device().description);
-    }
 }
 
 fn bits(values: &[f32]) -> Vec<u32> {
@@ -126,19 +121,22 @@ impl Model {
 
 #[test]
 fn every_path_matches_the_reference() {
-    paths(2).iter().for_each(assert_matches_reference);
+    for cpu in paths(2) {
+        baton_optable::check(&cpu).unwrap_or_else(|failures| panic!("{}: {failures}", cpu.device().description));
+    }
 }
 
 #[test]
-fn sixteen_lanes_match_the_reference() {
-    assert_matches_reference(&Cpu::with_kernels(1, "16 lanes", Arc::new(Portable::<16>)).unwrap());
+fn every_path_passes_the_self_test() {
+    paths(1).iter().for_each(|cpu| baton_optable::self_test(cpu).unwrap());
 }
 
-#[cfg(target_arch = "aarch64")]
 #[test]
-fn neon_without_sdot_matches_the_reference() {
-    let kernels = Arc::new(crate::simd::neon::Neon::<false>::detect().unwrap());
-    baton_optable::self_test(&Cpu::with_kernels(1, "neon", kernels).unwrap()).unwrap();
+fn a_path_is_chosen_by_name_or_else_is_the_fastest() {
+    assert_eq!(Path::choose(" AVX512\r").unwrap(), Path::Avx512);
+    assert_eq!(Path::choose("").ok(), Path::available().pop());
+    let error = Path::choose("sse").unwrap_err().to_string();
+    assert!(error.starts_with("BATON_CPU_PATH is \"sse\"") && error.contains("one of: portable"), "{error}");
 }
 
 #[test]
