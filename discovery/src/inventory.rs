@@ -90,9 +90,6 @@ impl Inventory {
 
     fn try_out(&mut self, nth: usize, prober: &Prober, wanted: &[DeviceName], purpose: Purpose) {
         let card = &self.cards[nth];
-        if card.is_software && purpose == Purpose::Start {
-            return;
-        }
         let is_due =
             |route: &Route| route.problem().is_none() && wanted.iter().any(|&name| self.names(name, card, route));
         let due: Vec<usize> = (0..card.routes.len()).filter(|&route| is_due(&card.routes[route])).collect();

@@ -27,6 +27,8 @@ pub struct LentDevice {
     pub memory: Option<Bytes>,
     /// What plans should say beside its description, such as that it is a fallback.
     pub remarks: Vec<String>,
+    /// Whether it is known to pass the self-test, which the worker runs otherwise.
+    pub has_passed: bool,
 }
 
 pub(crate) struct Device {
@@ -45,7 +47,7 @@ pub(crate) struct Device {
 
 impl LentDevice {
     pub fn new(id: String, backend: Arc<dyn Backend>) -> LentDevice {
-        LentDevice { id, backend, memory: None, remarks: Vec::new() }
+        LentDevice { id, backend, memory: None, remarks: Vec::new(), has_passed: false }
     }
 
     /// The product's name, and what was chosen at run time.
@@ -88,11 +90,11 @@ fn measure_into(file: &SpeedFile, backend: &dyn Backend, is_alone: bool) -> Resu
 }
 
 impl Device {
-    /// Runs the self-test.
     pub fn new(lent: LentDevice, cache_dir: &Path) -> Device {
         let (description, speed_file) = (lent.description(), lent.speed_file(cache_dir));
-        let LentDevice { id, backend, memory, remarks } = lent;
-        let unusable = baton_optable::self_test(backend.as_ref()).err().map(|failures| failures.to_string());
+        let LentDevice { id, backend, memory, remarks, has_passed } = lent;
+        let verdict = if has_passed { Ok(()) } else { baton_optable::self_test(backend.as_ref()) };
+        let unusable = verdict.err().map(|failures| failures.to_string());
         if let Some(reason) = &unusable {
             tracing::error!("{id} computes wrongly and will not be used: {reason}");
         }
