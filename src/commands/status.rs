@@ -1,7 +1,7 @@
 //! `baton status`.
 
 use anyhow::Result;
-use baton_engine::{DeviceStatus, ExpertsStatus, LinkSpeed, LinkStatus, ModelStatus, Status, WorkerStatus};
+use baton_engine::{DeviceStatus, ExpertsStatus, LinkSpeed, LinkStatus, ModelStatus, Reading, Status, WorkerStatus};
 use baton_ir::Bytes;
 use clap::Args;
 use serde_json::Value;
@@ -102,10 +102,13 @@ fn model(ModelStatus { name, state, reason, plan, measured, activity, .. }: &Mod
     speeds.row(&["tokens/s", "predicted", "measured"]);
     speeds.row(&["prefill", &rate(plan.predicted.prefill), &rate(measured.prefill)]);
     speeds.row(&["decode", &rate(plan.predicted.decode), &rate(measured.decode)]);
-    let title = format!(
+    let mut title = format!(
         "{name}: {state}, context {}, {} cache, {} running, {} waiting",
         plan.context, plan.kv, activity.running, activity.waiting
     );
+    if let Reading { done, total: total @ 1.. } = activity.reading {
+        title += &format!(", {done} of {total} prompt tokens read");
+    }
     format!("{}\n{body}{speeds}", plain(&title))
 }
 

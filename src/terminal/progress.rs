@@ -1,4 +1,4 @@
-//! Progress through some bytes: a bar on a terminal, and a line now and then elsewhere.
+//! Progress through some bytes or tokens: a bar on a terminal, and a line now and then elsewhere.
 
 use std::{
     io::{self, IsTerminal},
@@ -11,13 +11,20 @@ use indicatif::{HumanDuration, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::note;
 
-const TEMPLATE: &str = "{msg} [{wide_bar}] {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left";
 const BETWEEN_LINES: Duration = Duration::from_secs(3);
 
 /// Shows one task at a time, and clears itself when dropped.
 #[derive(Default)]
 pub struct Bar {
+    unit: Unit,
     current: Option<Task>,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Unit {
+    #[default]
+    Bytes,
+    Tokens,
 }
 
 struct Task {
@@ -28,21 +35,33 @@ struct Task {
 }
 
 impl Bar {
+    pub fn of_tokens() -> Bar {
+        Bar { unit: Unit::Tokens, current: None }
+    }
+
     pub fn show(&mut self, label: &str, done: u64, total: u64) {
         let same = self.current.take().filter(|task| task.label == label);
-        let task = self.current.insert(same.unwrap_or_else(|| Task::new(label, done, total)));
+        let task = self.current.insert(same.unwrap_or_else(|| Task::new(label, self.unit, done, total)));
         task.bar.set_length(total);
         task.bar.set_position(done);
         if !io::stderr().is_terminal() && task.last_line.elapsed() >= BETWEEN_LINES {
             task.last_line = Instant::now();
-            note(format_args!("{label}: {} of {}, {} left", Bytes(done), Bytes(total), HumanDuration(task.bar.eta())));
+            let left = HumanDuration(task.bar.eta());
+            match self.unit {
+                Unit::Bytes => note(format_args!("{label}: {} of {}, {left} left", Bytes(done), Bytes(total))),
+                Unit::Tokens => note(format_args!("{label}: {done} of {total} tokens, {left} left")),
+            }
         }
     }
 }
 
 impl Task {
-    fn new(label: &str, done: u64, total: u64) -> Task {
-        let style = ProgressStyle::with_template(TEMPLATE).unwrap_or_else(|_| ProgressStyle::default_bar());
+    fn new(label: &str, unit: Unit, done: u64, total: u64) -> Task {
+        let template = match unit {
+            Unit::Bytes => "{msg} [{wide_bar}] {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left",
+            Unit::Tokens => "{msg} [{wide_bar}] {pos}/{len} tokens, {eta} left",
+        };
+        let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
         let bar = ProgressBar::with_draw_target(Some(total), ProgressDrawTarget::stderr()).with_position(done);
         let bar = bar.with_style(style.progress_chars("=> ")).with_message(label.to_owned());
         // What a resumed download has already is not part of its speed.

@@ -233,7 +233,11 @@ impl Capture {
 
 impl Process {
     pub fn start(command: &mut Command) -> Process {
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        Process::start_with_input(command, Stdio::piped())
+    }
+
+    pub fn start_with_input(command: &mut Command, input: impl Into<Stdio>) -> Process {
+        let mut child = command.stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let (stdout, stderr) = (Capture::of(child.stdout.take().unwrap()), Capture::of(child.stderr.take().unwrap()));
         Process { child, stdout, stderr }
     }

@@ -1,6 +1,6 @@
 //! `baton run`, `tokenize` and `bench` in ordinary use.
 
-use crate::harness::{Home, SMOLLM, fixture};
+use crate::harness::{Home, Process, SMOLLM, eventually, fixture};
 
 fn answer(home: &Home, flags: &[&str]) -> String {
     home.run(&[&["run", &fixture("qwen3.gguf"), "Hello", "--max-tokens", "24"], flags].concat()).success()
@@ -92,4 +92,29 @@ fn the_readmes_command_explains_the_sky() {
         ["run", SMOLLM, "--spawn", "2", "Why is the sky blue?", "--temperature", "0", "--max-tokens", "120"];
     let answer = Home::with_smollm().run(&arguments).success();
     assert!(answer.contains("scatter"), "{answer}");
+}
+
+/// The `reference` backend is far too slow to reach the end of it.
+#[test]
+fn a_long_prompt_shows_how_far_it_has_been_read_here_and_on_a_server() {
+    let (home, model) = (Home::new(), fixture("nemotron_h_moe.gguf"));
+    let (flags, prompt) = (["--device", "reference", "--ctx", "131072"], home.write("prompt", "~ ".repeat(50_000)));
+    let watch = |arguments: &[&str]| {
+        let mut command = home.command(&[&["run", &model, "--raw", "-"], arguments].concat());
+        let run = Process::start_with_input(&mut command, std::fs::File::open(&prompt).unwrap());
+        let counts = eventually("some of it to be read", || {
+            let log = run.log();
+            let (done, rest) = log.rsplit_once("reading the prompt: ")?.1.split_once(" of ")?;
+            let total = rest.split_once(" tokens")?.0;
+            Some([done, total].map(|count| count.parse::<usize>().unwrap())).filter(|[done, _]| *done > 0)
+        });
+        assert!(counts[0] < counts[1] && counts[1] >= 50_000 && run.output().is_empty(), "{}", run.log());
+        (run, counts[1])
+    };
+    let (_, here) = watch(&flags);
+
+    let server = home.serve(&[&[model.as_str()], &flags[..]].concat());
+    let (_run, there) = watch(&["--http", &server.http]);
+    assert_eq!(here, there);
+    assert!(server.command(&home, &["status"]).success().contains(&format!(" of {there} prompt tokens read")));
 }

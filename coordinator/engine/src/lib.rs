@@ -44,7 +44,7 @@ pub use placement::{Draft, plan_for};
 pub use progress::{Phase, Progress};
 pub use reply::*;
 pub use request::*;
-pub use scheduler::{GuessCounts, PageCounts};
+pub use scheduler::{GuessCounts, PageCounts, Reading};
 pub use status::*;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{GuessCounts, PageCounts};
+use crate::{GuessCounts, PageCounts, Reading};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Status {
@@ -170,4 +170,6 @@ pub struct Activity {
     pub preemptions: u64,
     #[serde(default)]
     pub guesses: GuessCounts,
+    #[serde(default)]
+    pub reading: Reading,
 }

@@ -68,10 +68,11 @@ function drawModel(model, status, loads) {
 }
 
 /** @param {Model} model */
-function drawFacts({ running, waiting, pages, context, kv, measured, predicted }) {
+function drawFacts({ running, waiting, reading, pages, context, kv, measured, predicted }) {
   const facts = {
     Running: String(running),
     Waiting: String(waiting),
+    "Prompts read": reading.total > 0 ? percent(reading.done / reading.total) : "–",
     "Cache in use": percent(pages.used / pages.total),
     Context: `${figure(context)} in ${kv}`,
     Measured: measured.decode ? `${figure(measured.decode)} tokens/s` : "–",

@@ -36,6 +36,7 @@ export interface Model {
   left_out: { worker: string; device: string; reason: string }[];
   running: number;
   waiting: number;
+  reading: { done: number; total: number };
   pages: { total: number; used: number };
   measured: { decode: number | null };
   predicted: { decode: number | null };

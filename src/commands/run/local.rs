@@ -8,7 +8,7 @@ use std::{
 use anyhow::Result;
 use baton_engine::{Event, Handle, Request, Settings, Timings};
 
-use super::{Arguments, printer::Printer};
+use super::{Arguments, printer::Printer, reading};
 use crate::{
     cluster::{self, Coordinator},
     flags::read_text,
@@ -60,7 +60,9 @@ impl Local {
     pub async fn answer(&self, request: Request, printer: &mut Printer) -> Result<()> {
         let started = async { Ok(self.coordinator.engine.generate(request).await?) };
         let (mut generation, ()) = tokio::try_join!(started, self.ready())?;
-        while let Some(event) = generation.next().await.transpose()? {
+        let mut next =
+            reading::shown_until(generation.next(), async || Some(self.handle.status().activity.reading)).await;
+        while let Some(event) = next.transpose()? {
             match event {
                 Event::Output { deltas, .. } => deltas.iter().try_for_each(|delta| printer.show(delta))?,
                 Event::Finished { reason, .. } => {
@@ -68,6 +70,7 @@ impl Local {
                     printer.finish(&reason, generation.usage(), timings)?;
                 }
             }
+            next = generation.next().await;
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ mod chat;
 mod local;
 mod printer;
 mod prompt;
+mod reading;
 mod served;
 
 use std::path::PathBuf;

@@ -3,13 +3,13 @@
 use std::{path::Path, time::Duration};
 
 use anyhow::Result;
-use baton_engine::{Finish, Timings, Usage};
+use baton_engine::{Finish, Reading, Status, Timings, Usage};
 use baton_store::{Entry, Origin};
 use baton_text::{Delta, Message};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Arguments, printer::Printer};
+use super::{Arguments, printer::Printer, reading};
 use crate::{cluster, server::Client, terminal::note};
 
 pub struct Served {
@@ -71,14 +71,29 @@ impl Served {
             body["messages"] = arguments.messages(turns).iter().map(message).collect();
         }
         let mut lines = self.server.stream(if arguments.raw { "/api/generate" } else { "/api/chat" }, &body).await?;
+        let first = async {
+            loop {
+                let line: Line = lines.next().await?;
+                if line.done || line.deltas().next().is_some() {
+                    return anyhow::Ok(line);
+                }
+            }
+        };
+        let mut line = reading::shown_until(first, async || self.reading().await).await?;
         loop {
-            let line: Line = lines.next().await?;
             line.deltas().try_for_each(|delta| printer.show(&delta))?;
             if line.done {
                 let reason = if line.done_reason == "length" { Finish::Length } else { Finish::Stop };
                 return Ok(printer.finish(&reason, line.usage(), line.timings())?);
             }
+            line = lines.next().await?;
         }
+    }
+
+    /// A server tells only of all its prompts together, among which ours has to wait its turn.
+    async fn reading(&self) -> Option<Reading> {
+        let Status { models, .. } = self.server.get("/baton/status").await.ok()?;
+        Some(models.iter().map(|model| model.activity.reading).sum())
     }
 }
 

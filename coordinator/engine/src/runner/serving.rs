@@ -125,6 +125,7 @@ impl Runner {
             waiting: jobs.len().saturating_sub(running),
             pages: schedulers.clone().map(|scheduler| scheduler.pages()).sum(),
             guesses: schedulers.clone().map(|scheduler| scheduler.guesses()).sum(),
+            reading: schedulers.clone().map(|scheduler| scheduler.reading()).sum(),
             preemptions: schedulers.map(|scheduler| scheduler.preemptions()).sum(),
         };
         // During a change of plan, the old stages still hold what they have touched.

@@ -27,7 +27,7 @@ pub use cache::PageCounts;
 use cache::{Cache, Writer};
 use pace::Pace;
 use sequence::Sequence;
-pub use sequence::{History, SequenceId};
+pub use sequence::{History, Reading, SequenceId};
 use text::Digests;
 pub use venture::GuessCounts;
 use venture::Venture;
@@ -146,6 +146,10 @@ impl Scheduler {
 
     pub fn running(&self) -> usize {
         self.sequences.values().filter(|sequence| sequence.seat.is_some()).count()
+    }
+
+    pub fn reading(&self) -> Reading {
+        self.sequences.values().filter_map(Sequence::reading).sum()
     }
 
     pub fn sequences(&self) -> usize {

@@ -23,6 +23,19 @@ pub struct History {
     pub reusable: usize,
 }
 
+/// How far the prompts that are being read have come, in tokens. What the prefix cache had is left out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Reading {
+    pub done: usize,
+    pub total: usize,
+}
+
+impl std::iter::Sum for Reading {
+    fn sum<I: Iterator<Item = Reading>>(parts: I) -> Reading {
+        parts.fold(Reading::default(), |a, b| Reading { done: a.done + b.done, total: a.total + b.total })
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Sequence {
     pub history: History,
@@ -83,6 +96,12 @@ impl Sequence {
     /// The rows that its present seat has to compute in all.
     pub fn fresh(&self) -> usize {
         self.seat.as_ref().map_or(0, |seat| self.len() - seat.hit)
+    }
+
+    /// `None` while it waits, and once it decodes.
+    pub fn reading(&self) -> Option<Reading> {
+        let seat = self.seat.as_ref().filter(|_| !self.is_decoding())?;
+        Some(Reading { done: seat.confirmed.saturating_sub(seat.hit), total: self.fresh() })
     }
 
     pub fn is_decoding(&self) -> bool {

@@ -1,0 +1,27 @@
+//! Shows how far a long prompt has been read.
+
+use std::time::Duration;
+
+use baton_engine::Reading;
+
+use crate::terminal::Bar;
+
+/// Also how long a prompt must take to get a bar.
+const PERIOD: Duration = Duration::from_secs(1);
+
+/// Waits for the start of an answer. The bar is gone by the time that this returns.
+pub async fn shown_until<T>(start: impl Future<Output = T>, reading: impl AsyncFn() -> Option<Reading>) -> T {
+    let watch = async {
+        let mut bar = Bar::of_tokens();
+        loop {
+            tokio::time::sleep(PERIOD).await;
+            if let Some(Reading { done, total: total @ 1.. }) = reading().await {
+                bar.show("reading the prompt", done as u64, total as u64);
+            }
+        }
+    };
+    tokio::select! {
+        outcome = start => outcome,
+        never = watch => never,
+    }
+}
