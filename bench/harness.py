@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 PEERS = Path(os.environ.get("PEERS", Path.home() / ".cache/baton-peers"))
+TINY_MODELS = Path(__file__).parent.parent / "tests/models"
 PATIENCE = 600
 
 
@@ -81,9 +82,9 @@ class Server:
 
 
 @contextlib.contextmanager
-def serving(binary: str, model: str, *flags: str) -> Iterator[Server]:
+def serving(binary: str, model: str, *flags: str, **variables: str) -> Iterator[Server]:
     ports = [f"--{name}=127.0.0.1:0" for name in ("http", "grpc", "cluster-listen")]
-    with started([binary, "serve", model, *ports, *flags]) as process:
+    with started([binary, "serve", model, *ports, *flags], **variables) as process:
         yield Server(process, model)
 
 

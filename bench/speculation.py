@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """What guessing gains for one stream of SmolLM2, split over two workers with a delay between them."""
 
 import argparse
