@@ -1,14 +1,20 @@
 use baton_discovery::{
     Adapter,
     Api::{Hip, Vulkan},
-    Purpose,
+    Purpose, Trial,
 };
 use baton_ir::Bytes;
 
-use crate::rig::{Card, IGPU, RX_9070, Rig, TWIN, XTX, assert_has};
+use crate::rig::{Card, IGPU, RX_9070, Rig, TWIN, XTX, assert_has, says};
 
-fn lavapipe() -> Adapter {
-    Adapter { card: "6d657361".into(), name: "llvmpipe".into(), is_software: true, ..Adapter::default() }
+fn with_lavapipe(cards: &[Card]) -> Rig {
+    let (rig, card) = (Rig::new(cards), "6d657361");
+    rig.lists(
+        Vulkan,
+        vec![Adapter { card: card.into(), name: "llvmpipe".into(), is_software: true, ..Adapter::default() }],
+    );
+    rig.write(&format!("vulkan {card}"), &says(Ok(Trial::default())));
+    rig
 }
 
 #[test]
@@ -70,15 +76,15 @@ fn a_verdict_is_kept_until_the_driver_the_build_or_a_drivers_variable_changes() 
 
 #[test]
 fn gpu_never_means_a_software_device_and_vulkan_only_on_a_machine_with_no_card() {
-    let rig = Rig::new(&[]);
-    rig.lists(Vulkan, vec![lavapipe()]);
+    let rig = with_lavapipe(&[]);
     assert_eq!(rig.start("gpu,cpu").notices(), "");
     assert_has(&rig.start("gpu").refusal(), &["HIP: NotInstalled", "only a software device"]);
+    assert!(rig.trials().is_empty());
     assert_has(&rig.start("vulkan").notices(), &["vulkan:0 is a software device"]);
+    assert_eq!(rig.trials().len(), 1);
     assert_has(&rig.start("vulkan:7").refusal(), &["no vulkan:7", "vulkan:0  llvmpipe"]);
 
-    let rig = Rig::new(&[XTX]);
-    rig.lists(Vulkan, vec![lavapipe()]);
+    let rig = with_lavapipe(&[XTX]);
     assert_has(&rig.start("vulkan").refusal(), &["0000:2d:00.0", "no Vulkan driver offers", "mesa-vulkan-drivers"]);
     assert_eq!(rig.start("vulkan:0").devices().len(), 1);
 }
