@@ -46,6 +46,10 @@ template <Kind KIND, u32 ROWS_EACH, u32 TOKENS_EACH> DEVICE void matmul_dot(cons
             Piece x[TOKENS_EACH];
             UNROLL for (u32 t = 0; t < TOKENS_EACH; t++) x[t] = inputs.get(d, own_token + EDGE * t);
             UNROLL for (u32 r = 0; r < ROWS_EACH; r++) {
+#ifdef HAS_DOT
+                // With every row's piece read ahead, fewer waves would fit.
+                if (r % 2 == 0) keep_order();
+#endif
                 Piece w = weights.get(d, own_row + EDGE * r);
                 UNROLL for (u32 t = 0; t < TOKENS_EACH; t++) sums[t][r] = add_pieces<KIND>(sums[t][r], w, x[t]);
             }

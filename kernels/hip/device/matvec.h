@@ -66,10 +66,15 @@ template <Kind KIND> DEVICE void matvecs(const Matmul& matmul, Workgroup workgro
     ROLLED for (u32 nth = lane() % MATVEC_TEAM; nth < matmul.packing.pieces<KIND>(); nth += MATVEC_TEAM) {
         Piece w[ROWS] = {};
         matmul.packing.with_format<KIND>([&](auto format) INLINE {
-            UNROLL for (u32 r = 0; r < ROWS; r++) w[r] = first.below(r).piece(format, nth);
+            UNROLL for (u32 r = 0; r < ROWS; r++) {
+                if (r == ROWS / 2) keep_order();
+                w[r] = first.below(r).piece(format, nth);
+            }
         });
         UNROLL for (u32 t = 0; t < TOKENS; t++) {
             if (t >= share.tokens) continue;
+            // Or the compiler would keep an address for each token, and for each part of its piece.
+            HIDE(nth);
             Piece x = input_piece<KIND>(inputs[t], matmul.packing.cols, nth);
             UNROLL for (u32 r = 0; r < ROWS; r++) sums[t][r] = add_pieces<KIND>(sums[t][r], w[r], x);
         }

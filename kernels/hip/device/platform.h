@@ -16,6 +16,8 @@
         __VA_ARGS__(*(const Arguments*)__builtin_amdgcn_kernarg_segment_ptr(), workgroup_after(first)); \
     }
 #define UNROLL _Pragma("unroll")
+// The compiler forgets what it knew of a lane's variable.
+#define HIDE(variable) asm volatile("" : "+v"(variable))
 #endif
 
 #define BY_FOURS _Pragma("unroll 4")
@@ -52,6 +54,9 @@ constexpr u32 WAVE = 32;
     defined(__gfx1033__) || defined(__gfx1034__) || defined(__gfx1035__) || defined(__gfx1036__) || \
     defined(__gfx10_3_generic__)
 #define HAS_SIGNED_DOT
+#endif
+#if defined(__GFX11__) || defined(__GFX12__) || defined(HAS_SIGNED_DOT)
+#define HAS_DOT
 #endif
 
 template <class To, class From> DEVICE To bits_as(From from) { return __builtin_bit_cast(To, from); }
@@ -134,7 +139,7 @@ DEVICE int add_dot(int sum, u32 a, u32 b) {
 
 DEVICE float add_dot(float sum, f16x8 a, f16x8 b) {
     UNROLL for (u32 i = 0; i < 8; i += 2) {
-#if defined(__GFX11__) || defined(__GFX12__) || defined(HAS_SIGNED_DOT)
+#ifdef HAS_DOT
         sum = __builtin_amdgcn_fdot2(Vector<f16, 2>{a[i], a[i + 1]}, Vector<f16, 2>{b[i], b[i + 1]}, sum, false);
 #else
         sum = sum + float(a[i]) * float(b[i]) + float(a[i + 1]) * float(b[i + 1]);

@@ -5,6 +5,7 @@
 #define SHARED __attribute__((section("shared_memory"))) static
 #define GLOBAL
 #define UNROLL
+#define HIDE(variable)
 #define KERNEL(name, lane_count, Arguments, ...)                                                            \
     static void run_##name(const void* given, const unsigned first[3], const unsigned count[3]) {           \
         static Arguments arguments;                                                                         \
