@@ -54,18 +54,12 @@ impl Repository {
         if commit.is_empty() || !commit.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
             return Err(http.nonsense("no commit"));
         }
-        let mut page = http.url(&format!("api/models/{repository}/tree/{commit}"));
-        page.set_query(Some("recursive=true"));
-        let mut files = Vec::new();
-        for _ in 0..MOST_PAGES {
-            let (headers, items): (_, Vec<Item>) = http.json(&page)?;
-            files.extend(items.into_iter().filter(|item| item.kind == "file"));
-            match next_page(&page, &headers) {
-                Some(next) => page = next,
-                None => return Ok(Repository { http, commit, files }),
-            }
-        }
-        Err(http.nonsense("an endless list of files"))
+        let files = match list(&http, repository, &commit) {
+            // Some mirrors list only branches. Files still come from the commit, and must match the listed checksums.
+            Err(error) if error.kind() == ErrorKind::NotFound => list(&http, repository, "main")?,
+            files => files?,
+        };
+        Ok(Repository { http, commit, files })
     }
 
     pub fn choose(self, name: &Name) -> Result<Remote> {
@@ -88,6 +82,21 @@ impl Repository {
         let digest = Digest::try_from(digest).map_err(|_| self.http.nonsense("a file that has no checksum"))?;
         Ok(StoredFile { name: item.path.clone(), size: item.size, digest })
     }
+}
+
+fn list(http: &Http, repository: &str, revision: &str) -> Result<Vec<Item>> {
+    let mut page = http.url(&format!("api/models/{repository}/tree/{revision}"));
+    page.set_query(Some("recursive=true"));
+    let mut files = Vec::new();
+    for _ in 0..MOST_PAGES {
+        let (headers, items): (_, Vec<Item>) = http.json(&page)?;
+        files.extend(items.into_iter().filter(|item| item.kind == "file"));
+        match next_page(&page, &headers) {
+            Some(next) => page = next,
+            None => return Ok(files),
+        }
+    }
+    Err(http.nonsense("an endless list of files"))
 }
 
 /// Reads `Link: <URL>; rel="next"`.

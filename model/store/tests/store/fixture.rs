@@ -16,7 +16,7 @@ use tempfile::TempDir;
 use crate::server::{Reply, Request, Server};
 
 pub const REPO: &str = "Owner/Tiny-GGUF";
-const COMMIT: &str = "12fd25f77366fa6b3b4b768ec3050bf629380bac";
+pub const COMMIT: &str = "12fd25f77366fa6b3b4b768ec3050bf629380bac";
 const PAGE_LEN: usize = 3;
 
 pub struct Machine {

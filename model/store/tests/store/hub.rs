@@ -6,7 +6,7 @@ use baton_store::{ErrorKind, Origin, StoreOptions};
 use baton_weights::Model;
 
 use crate::{
-    fixture::{Machine, REPO, Repository, assert_fails, contents_below, quietly, sha256, tiny_model},
+    fixture::{COMMIT, Machine, REPO, Repository, assert_fails, contents_below, quietly, sha256, tiny_model},
     server::{Reply, Server},
 };
 
@@ -40,6 +40,22 @@ fn pulling_again_or_by_another_name_downloads_nothing() {
     assert_eq!(machine.pull(REPO).unwrap(), first);
     assert_eq!(machine.pull(&format!("hf.co/{REPO}:q4_k_m")).unwrap().path, first.path);
     assert_eq!(hub.requests("/resolve/").len(), 1);
+}
+
+#[test]
+fn a_mirror_that_lists_only_branches_serves_a_model() {
+    let repository = Repository::with_one_model();
+    let mirror = Server::start(move |request| match request.path.split_once("/tree/") {
+        Some((start, rest)) if rest.starts_with("main?") => {
+            let mut request = request.clone();
+            request.path = format!("{start}/tree/{COMMIT}?recursive=true");
+            repository.answer(&request)
+        }
+        Some(_) => Reply::status(404),
+        None => repository.answer(request),
+    });
+    let machine = Machine::using(&mirror);
+    assert_eq!(fs::read(machine.pull(REPO).unwrap().path).unwrap(), tiny_model("llama"));
 }
 
 #[test]
