@@ -20,12 +20,14 @@ pub enum Path {
     Avx2,
     /// With BW, DQ and VL, and VNNI where the processor has it.
     Avx512,
+    /// The same with VNNI, and Intel's matrix unit for prompts.
+    Amx,
     Neon,
 }
 
 impl Path {
     /// From slowest to fastest.
-    const ALL: [Path; 4] = [Path::Portable, Path::Neon, Path::Avx2, Path::Avx512];
+    const ALL: [Path; 5] = [Path::Portable, Path::Neon, Path::Avx2, Path::Avx512, Path::Amx];
 
     /// The paths that this processor can run, from slowest to fastest.
     pub fn available() -> Vec<Path> {
@@ -37,6 +39,7 @@ impl Path {
             Path::Portable => "portable",
             Path::Avx2 => "avx2",
             Path::Avx512 => "avx512",
+            Path::Amx => "avx512-amx",
             Path::Neon => "neon",
         }
     }
@@ -69,6 +72,8 @@ impl Path {
             Path::Avx2 => [Avx2::detect().map(erase), None],
             #[cfg(target_arch = "x86_64")]
             Path::Avx512 => [Avx512::<false>::detect().map(erase), Avx512::<true>::detect().map(erase)],
+            #[cfg(target_arch = "x86_64")]
+            Path::Amx => [Avx512::detect().and_then(Avx512::with_amx).map(erase), None],
             #[cfg(target_arch = "aarch64")]
             Path::Neon => [Neon::<false>::detect().map(erase), Neon::<true>::detect().map(erase)],
             _ => [None, None],

@@ -158,6 +158,24 @@ fn the_batch_around_a_row_changes_no_bit() {
     }
 }
 
+/// Widths of an odd number of blocks, of less than a stretch and of several, with a last band that is not whole.
+#[test]
+fn a_wide_matrix_gives_each_row_of_a_prompt_what_it_gives_that_row_alone() {
+    let (cpu, input) = (fastest(2), random_rows(37));
+    for (dtype, width) in DType::ALL.into_iter().flat_map(|dtype| [64, 96, 576, 1280].map(|width| (dtype, width))) {
+        if width % dtype.block_len() == 0 {
+            let model = Model::new(StateKind::FullAttention, |g, x| {
+                let x = project(g, x, width);
+                g.matmul(x, &weight("wide", dtype, 70, width), None)
+            });
+            assert!(
+                bits(&model.run(&cpu, &input, &[37])) == bits(&model.run(&cpu, &input, &[1; 37])),
+                "{dtype}, {width}"
+            );
+        }
+    }
+}
+
 #[test]
 fn a_row_that_is_not_finite_spoils_its_result_and_no_earlier_one() {
     for cpu in paths(1) {
@@ -205,6 +223,7 @@ fn extreme_codes_overflow_no_integer_sum() {
             let (found, expected) = (model.run(cpu, &[1.0; WIDTH], &[1])[0], row.iter().sum::<f32>());
             let magnitude: f32 = row.iter().map(|element| element.abs().max(1.0)).sum();
             assert!((found - expected).abs() < 1e-4 * magnitude, "{dtype}, {byte}: {found} is not {expected}");
+            assert_eq!(model.run(cpu, &[1.0; 17 * WIDTH], &[17])[0], found, "{dtype}, {byte}");
         }
     }
 }

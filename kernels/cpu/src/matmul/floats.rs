@@ -2,7 +2,7 @@
 
 use baton_ir::DType;
 
-use super::{PREFETCH_BYTES, ROW_TILE, Run};
+use super::{PREFETCH_BYTES, ROW_TILE, Run, groups::Use};
 use crate::{
     memory::Matrix,
     simd::Simd,
@@ -18,7 +18,7 @@ impl<S: Simd> Run<'_, S> {
     pub(super) fn floats(&self, x: Matrix, spare: &mut [f32]) {
         let (s, weight, rows) = (self.s, &self.weight, self.uses.len());
         let stride = weight.dtype().bytes_for(STRIP);
-        let lie_apart = self.uses[rows - 1].input - self.uses[0].input != rows - 1;
+        let lie_apart = Use::lie_apart(self.uses);
         let stretch = match rows {
             _ if lie_apart => GATHERED_COLUMNS,
             ..=FEW_ROWS => weight.cols,
@@ -60,7 +60,7 @@ impl<S: Simd> Run<'_, S> {
                     }
                 }
             }
-            self.finish(0..rows, 0, STRIP, tile * STRIP);
+            self.finish(self.uses, 0, STRIP, tile * STRIP);
         }
     }
 }

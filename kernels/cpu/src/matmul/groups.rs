@@ -15,6 +15,13 @@ pub struct Use {
     pub output: usize,
 }
 
+impl Use {
+    /// Whether other rows lie between the inputs of a group's uses.
+    pub fn lie_apart(uses: &[Use]) -> bool {
+        uses[uses.len() - 1].input - uses[0].input != uses.len() - 1
+    }
+}
+
 /// How a job's rows find their experts.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Routed {

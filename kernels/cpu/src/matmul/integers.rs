@@ -1,6 +1,6 @@
-//! The tasks of a matrix of blocks, which the integer kernel takes two panels at a time.
+//! The tasks of a matrix of blocks, which the integer kernels take two panels at a time.
 
-use std::array::from_fn;
+use std::marker::PhantomData;
 
 use super::{
     PREFETCH_BYTES, ROW_TILE, Run,
@@ -9,24 +9,30 @@ use super::{
         Format, Kind, WithFormat,
         unpacked::{Unpacked, unpack},
     },
-    tile::{self, BAND, PANELS, Pass, chunk_bytes},
+    groups::Use,
+    kernel::{Kernel, Stretch, Tiles},
+    tile::{BAND, PANELS, Pass, chunk_bytes},
 };
 use crate::{
     simd::{self, Simd},
     strips::FEW_ROWS,
 };
 
-/// The codes that are unpacked at a time, so that they stay in a core's own caches.
-const UNPACKED_CODES: usize = 32 << 10;
-/// The same for few rows, where memory should be read at an even pace.
+/// The codes that are unpacked at a time for few rows, where memory should be read at an even pace.
 const BRIEFLY_UNPACKED_CODES: usize = 8 << 10;
-
-type Unpack<S> = unsafe fn(S, *const u8, &mut [f32]);
 
 pub(super) struct Integers<'a, S> {
     pub run: &'a Run<'a, S>,
     pub x: Activations,
     pub spare: &'a mut [f32],
+}
+
+/// What unpacking needs of a format, so that the rest is compiled only once for each kind.
+#[derive(Clone, Copy)]
+struct Decoder<S> {
+    /// Of a panel's block.
+    block_bytes: usize,
+    unpack: unsafe fn(S, *const u8, &mut [f32]),
 }
 
 /// The two panels of a tile.
@@ -42,67 +48,79 @@ impl<S: Simd> WithFormat for Integers<'_, S> {
     type Output = ();
 
     fn call<F: Format>(mut self) {
-        let (run, per_tile) = (self.run, ROW_TILE / S::LANES / PANELS);
-        let (first, pairs) = (run.weight.panel(0).cast_const(), run.weight.tiles() * per_tile);
-        let (panel_bytes, few_rows) = (self.x.width / F::Kind::LEN * F::BYTES * S::LANES, run.uses.len() <= FEW_ROWS);
-        for pair in run.tiles.start * per_tile..run.tiles.end * per_tile {
-            // One from each half of the matrix, where memory is the limit: a core reads two streams faster than one.
-            let (indices, step) = if few_rows { ([pair, pairs + pair], 1) } else { ([2 * pair, 2 * pair + 1], 2) };
-            let pair = Pair {
-                panels: indices.map(|index| first.wrapping_add(index * panel_bytes)),
-                columns: indices.map(|index| index * S::LANES),
-                stride: step * panel_bytes,
-            };
-            // Paths that don't unroll gain nothing from a fused kernel.
-            if const { S::UNROLLS && F::FUSED_ROWS > 0 } && run.uses.len() <= F::FUSED_ROWS {
-                self.stream::<F>(&pair);
-            } else {
-                self.unpack_and_reuse::<F::Kind>(&pair, F::BYTES * S::LANES, unpack::<S, F>);
-            }
+        let (run, decoder) = (self.run, Decoder { block_bytes: F::BYTES * S::LANES, unpack: unpack::<S, F> });
+        let mut tiles = Tiles { s: run.s, x: self.x, uses: run.uses, kind: PhantomData };
+        // Paths that don't unroll gain nothing from a fused kernel.
+        if const { S::UNROLLS && F::FUSED_ROWS > 0 } && run.uses.len() <= F::FUSED_ROWS {
+            return run.pairs().for_each(|pair| self.stream::<F>(&tiles, &pair));
         }
+        #[cfg(target_arch = "x86_64")]
+        if const { S::MAY_HAVE_AMX }
+            && let Some(mut unit) = self.matrix_unit::<F::Kind>()
+        {
+            return run.pairs().for_each(|pair| self.unpack_and_reuse::<F::Kind, _>(&mut unit, &pair, decoder));
+        }
+        run.pairs().for_each(|pair| self.unpack_and_reuse::<F::Kind, _>(&mut tiles, &pair, decoder));
     }
 }
 
 impl<S: Simd> Integers<'_, S> {
+    #[cfg(target_arch = "x86_64")]
+    fn matrix_unit<K: Kind>(&mut self) -> Option<super::matrix_unit::MatrixUnit<S, K>> {
+        use super::matrix_unit::MatrixUnit;
+        let (s, uses) = (self.run.s, self.run.uses);
+        let room = &mut self.spare[unpacked_floats::<S, K>(MatrixUnit::<S, K>::UNPACKED_CODES / S::LANES)..];
+        // SAFETY: unpacking stops short of `room`, and the unit is dropped with the run.
+        unsafe { MatrixUnit::new(s, s.amx().filter(|_| uses.len() > FEW_ROWS)?, self.x, uses, room) }
+    }
+
     /// For decoding: reads the weights as they are packed. Several bands share the fetching of the next panels.
     #[inline]
-    fn stream<F: Format>(&self, pair: &Pair) {
+    fn stream<F: Format>(&self, tiles: &Tiles<S, F::Kind>, pair: &Pair) {
         let (chunks, bytes) = (self.x.width / CHUNK, chunk_bytes::<S, F>());
-        let bands = self.run.uses.len().div_ceil(BAND);
+        let (bands, blocks) = (self.run.uses.len().div_ceil(BAND), self.x.width / F::Kind::LEN);
         for band in 0..bands {
-            let mut pass = self.pass::<F::Kind>(pair.panels, self.x.width / F::Kind::LEN, band, 0);
-            (pass.lead, pass.pace) = match bands {
+            let (lead, pace) = match bands {
                 1 => (PREFETCH_BYTES, bytes),
                 _ => (chunks * (bytes + band * bytes / bands), bytes.div_ceil(bands)),
             };
+            let (x, sums) = (tiles.rows(band, 0), self.run.sums);
             // SAFETY: the panels are the matrix's.
-            unsafe { self.multiply::<F>(&pass, band) };
-            self.finish(pair, band);
+            unsafe {
+                tiles.run::<F>(&Pass { panels: pair.panels, blocks, x, sums, accumulate: false, lead, pace }, band)
+            };
+            self.finish(pair, self.run.band(band * BAND, BAND), 0);
         }
     }
 
     /// Unpacks a stretch of both panels, and runs every band past it. Each band asks for its share of the next stretch.
     #[inline(never)]
-    fn unpack_and_reuse<K: Kind>(&mut self, pair: &Pair, block_bytes: usize, unpack: Unpack<S>) {
-        let (rows, width) = (self.run.uses.len(), self.x.width);
-        let codes = if rows <= FEW_ROWS { BRIEFLY_UNPACKED_CODES } else { UNPACKED_CODES };
-        let (stretch, bands) = (width.min(codes / (PANELS * S::LANES)), rows.div_ceil(BAND));
+    fn unpack_and_reuse<K: Kind, T: Kernel>(&mut self, kernel: &mut T, pair: &Pair, decoder: Decoder<S>) {
+        let (run, rows, width, block_bytes) = (self.run, self.run.uses.len(), self.x.width, decoder.block_bytes);
+        let codes = if rows <= FEW_ROWS { BRIEFLY_UNPACKED_CODES } else { T::UNPACKED_CODES };
+        let (stretch, bands) = (width.min(codes / (PANELS * S::LANES)), rows.div_ceil(T::BAND));
         let share = if rows <= FEW_ROWS { 0 } else { (stretch / K::LEN * block_bytes).div_ceil(bands) };
         for column in (0..width).step_by(stretch) {
-            let (blocks, is_last) = (stretch.min(width - column) / K::LEN, column + stretch >= width);
-            let floats = blocks * Unpacked::<K>::BYTES * S::LANES / size_of::<f32>();
+            let (columns, is_last) = (stretch.min(width - column), column + stretch >= width);
+            let floats = unpacked_floats::<S, K>(columns);
             for (panel, to) in pair.panels.into_iter().zip(self.spare.chunks_mut(floats)) {
                 // SAFETY: the stretch is within the panel.
-                unsafe { unpack(self.run.s, panel.wrapping_add(column / K::LEN * block_bytes), to) };
+                unsafe { (decoder.unpack)(run.s, panel.wrapping_add(column / K::LEN * block_bytes), to) };
             }
-            let unpacked = [0, floats].map(|start| self.spare[start..].as_ptr().cast::<u8>());
+            let panels = [0, floats].map(|start| self.spare[start..].as_ptr().cast::<u8>());
             let next = if is_last { pair.stride } else { (column + stretch) / K::LEN * block_bytes };
             for band in 0..bands {
                 pair.panels.iter().for_each(|panel| simd::prefetch(panel.wrapping_add(next + band * share), share));
-                // SAFETY: the panels were just written.
-                unsafe { self.multiply::<Unpacked<K>>(&self.pass::<K>(unpacked, blocks, band, column), band) };
+                let (uses, sums) = (run.band(kernel.first_row(band), T::BAND), band * T::BAND * ROW_TILE);
                 if is_last {
-                    self.finish(pair, band);
+                    run.prefetch_output(uses, pair.columns[0], PANELS * S::LANES);
+                }
+                // SAFETY: the panels were just written, and the tallest group is whole bands.
+                unsafe {
+                    kernel.multiply(&Stretch { panels, column, blocks: columns / K::LEN }, band, run.sums.add(sums))
+                };
+                if is_last {
+                    self.finish(pair, uses, sums);
                 }
             }
         }
@@ -110,35 +128,37 @@ impl<S: Simd> Integers<'_, S> {
 
     /// Band by band, so that the next one's work hides the stores.
     #[inline]
-    fn finish(&self, pair: &Pair, band: usize) {
-        let uses = band * BAND..self.run.uses.len().min((band + 1) * BAND);
+    fn finish(&self, pair: &Pair, uses: &[Use], first_sum: usize) {
         for nth in 0..PANELS {
-            self.run.finish(uses.clone(), nth * S::LANES, S::LANES, pair.columns[nth]);
+            self.run.finish(uses, first_sum + nth * S::LANES, S::LANES, pair.columns[nth]);
         }
     }
+}
 
-    /// A band of three rows repeats its last.
-    #[inline]
-    fn pass<K: Kind>(&self, panels: [*const u8; PANELS], blocks: usize, band: usize, column: usize) -> Pass {
-        let uses = &self.run.uses[band * BAND..];
-        let x = from_fn(|row| self.x.at(K::LEN, uses[row.min(uses.len() - 1)].input, column).cast_const());
-        let sums = self.run.sums.wrapping_add(band * BAND * ROW_TILE);
-        Pass { panels, blocks, x, sums, accumulate: column > 0, lead: 0, pace: 0 }
-    }
+/// What these columns of one panel take.
+fn unpacked_floats<S: Simd, K: Kind>(columns: usize) -> usize {
+    columns / K::LEN * Unpacked::<K>::BYTES * S::LANES / size_of::<f32>()
+}
 
-    /// Only the tiles that a format can meet are compiled.
+impl<S: Simd> Run<'_, S> {
     #[inline]
-    unsafe fn multiply<F: Format>(&self, pass: &Pass, band: usize) {
-        let (s, rows) = (self.run.s, self.run.uses.len() - band * BAND);
-        // SAFETY: the caller vouches for the panels, and the pass has a whole band of rows.
-        unsafe {
-            if const { F::FUSED_ROWS == 1 } || rows == 1 {
-                tile::multiply::<S, F, 1>(s, pass);
-            } else if const { S::UNROLLS } && rows == 2 {
-                tile::multiply::<S, F, 2>(s, pass);
-            } else {
-                tile::multiply::<S, F, BAND>(s, pass);
+    fn pairs(&self) -> impl Iterator<Item = Pair> {
+        let (per_tile, panel_bytes) = (ROW_TILE / S::LANES / PANELS, self.weight.panel_bytes());
+        let (first, pairs) = (self.weight.panel(0).cast_const(), self.weight.tiles() * per_tile);
+        let few_rows = self.uses.len() <= FEW_ROWS;
+        (self.tiles.start * per_tile..self.tiles.end * per_tile).map(move |pair| {
+            // One from each half of the matrix, where memory is the limit: a core reads two streams faster than one.
+            let (indices, step) = if few_rows { ([pair, pairs + pair], 1) } else { ([2 * pair, 2 * pair + 1], 2) };
+            Pair {
+                panels: indices.map(|index| first.wrapping_add(index * panel_bytes)),
+                columns: indices.map(|index| index * S::LANES),
+                stride: step * panel_bytes,
             }
-        }
+        })
+    }
+
+    #[inline]
+    fn band(&self, first: usize, rows: usize) -> &[Use] {
+        &self.uses[first..self.uses.len().min(first + rows)]
     }
 }

@@ -22,6 +22,9 @@ mod floats;
 mod formats;
 pub mod groups;
 mod integers;
+mod kernel;
+#[cfg(target_arch = "x86_64")]
+mod matrix_unit;
 pub mod packed;
 mod tile;
 
@@ -37,7 +40,7 @@ use self::{
 use crate::{
     memory::{Address, Matrix},
     pool::Pool,
-    simd::Simd,
+    simd::{self, Simd},
     strips::STRIP,
 };
 
@@ -121,16 +124,25 @@ struct Run<'a, S> {
 }
 
 impl<S: Simd> Run<'_, S> {
-    /// Moves `len` of these uses' sums, from `first` on, to a column of the output, and adds the bias.
+    /// Rows of the output lie far apart, and stores that miss the caches would hold up the kernel's own.
+    #[inline(always)]
+    fn prefetch_output(&self, uses: &[Use], column: usize, len: usize) {
+        for used in uses {
+            let start = self.out.start.at::<f32>(used.output * self.out.width + column);
+            simd::prefetch(start.cast(), len * size_of::<f32>());
+        }
+    }
+
+    /// Moves `len` sums for each of these uses to a column of the output, and adds the bias. They start at `first`.
     /// Those of the matrix's padding are dropped.
     #[inline(always)]
-    fn finish(&self, uses: Range<usize>, first: usize, len: usize, column: usize) {
+    fn finish(&self, uses: &[Use], first: usize, len: usize, column: usize) {
         let kept = len.min(self.out.width.saturating_sub(column));
         if kept == 0 {
             return;
         }
         let bias = self.bias.map(|bias| &bias[column..][..kept]);
-        for (index, &Use { output, .. }) in uses.clone().zip(&self.uses[uses]) {
+        for (index, &Use { output, .. }) in uses.iter().enumerate() {
             // SAFETY: the sums have a row for each use, and these columns of these rows are this task's own.
             let (sums, out) = unsafe {
                 let sums = slice::from_raw_parts(self.sums.add(index * ROW_TILE + first), len);

@@ -185,19 +185,10 @@ impl<S: Simd, F: Format, const R: usize> Tile<S, F, R> {
     #[inline(always)]
     fn add_small(&self, totals: &Each<S::I32, R>, sums: &mut Each<S::F32, R>) {
         let (s, units) = (self.s, [F::units(self.blocks[0]), F::units(self.blocks[1])]);
-        let zero = if F::Kind::BITS == 8 { signed_levels::<S>() } else { F::Kind::ZERO };
         for row in 0..R {
-            let (scale, x_sum) = (s.splat(self.x[row].scale(0)), s.splat(self.x[row].sum()));
             for panel in 0..PANELS {
-                let (total, mut sum) = (s.to_float(totals[row][panel]), sums[row][panel]);
-                if F::Kind::ZERO == 0 {
-                    sum = s.fma(x_sum, units[panel][1], sum);
-                }
-                let term = match zero {
-                    0 => s.mul(total, scale),
-                    _ => s.fma(total, scale, s.mul(x_sum, s.splat(-f32::from(zero)))),
-                };
-                sums[row][panel] = s.fma(term, units[panel][0], sum);
+                let total = s.to_float(totals[row][panel]);
+                sums[row][panel] = with_small::<S, F::Kind>(s, sums[row][panel], total, units[panel], self.x[row]);
             }
         }
     }
@@ -220,10 +211,35 @@ impl<S: Simd, F: Format, const R: usize> Tile<S, F, R> {
         let units = [F::units(first), F::units(second)];
         for row in 0..R {
             for panel in 0..PANELS {
-                let offset = s.mul(s.to_float(offsets[row][panel]), units[panel][1]);
-                let sum = s.fma(offset, s.splat(self.x[row].sum()), sums[row][panel]);
-                sums[row][panel] = s.fma(scaled[row][panel], units[panel][0], sum);
+                let (scaled, offset) = (scaled[row][panel], offsets[row][panel]);
+                sums[row][panel] = with_large(s, sums[row][panel], scaled, offset, units[panel], self.x[row]);
             }
         }
     }
+}
+
+/// A sum after one more small block, given the total of its codes' products.
+#[inline(always)]
+pub fn with_small<S: Simd, K: Kind>(s: S, sum: S::F32, total: S::F32, units: [S::F32; 2], x: Rounded) -> S::F32 {
+    let (scale, x_sum) = (s.splat(x.scale(0)), s.splat(x.sum()));
+    let sum = if K::ZERO == 0 { s.fma(x_sum, units[1], sum) } else { sum };
+    let term = match if K::BITS == 8 { signed_levels::<S>() } else { K::ZERO } {
+        0 => s.mul(total, scale),
+        zero => s.fma(total, scale, s.mul(x_sum, s.splat(-f32::from(zero)))),
+    };
+    s.fma(term, units[0], sum)
+}
+
+/// A sum after one more large block, given its scaled totals and the products of its minimums.
+#[inline(always)]
+pub fn with_large<S: Simd>(
+    s: S,
+    sum: S::F32,
+    scaled: S::F32,
+    offset: S::I32,
+    units: [S::F32; 2],
+    x: Rounded,
+) -> S::F32 {
+    let sum = s.fma(s.mul(s.to_float(offset), units[1]), s.splat(x.sum()), sum);
+    s.fma(scaled, units[0], sum)
 }

@@ -2,10 +2,10 @@
 
 use std::arch::{asm, x86_64::*};
 
-use super::{Simd, avx2::Avx2};
+use super::{Simd, amx::Amx, avx2::Avx2};
 
 #[derive(Clone, Copy)]
-pub struct Avx512<const VNNI: bool>(());
+pub struct Avx512<const VNNI: bool>(Option<Amx>);
 
 impl<const VNNI: bool> Avx512<VNNI> {
     pub fn detect() -> Option<Self> {
@@ -15,7 +15,13 @@ impl<const VNNI: bool> Avx512<VNNI> {
             && is_x86_feature_detected!("avx512dq")
             && is_x86_feature_detected!("avx512vl")
             && (!VNNI || is_x86_feature_detected!("avx512vnni"));
-        found.then_some(Avx512(()))
+        found.then_some(Avx512(None))
+    }
+}
+
+impl Avx512<true> {
+    pub fn with_amx(self) -> Option<Self> {
+        Amx::detect().map(|amx| Avx512(Some(amx)))
     }
 }
 
@@ -47,6 +53,11 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     const LANES: usize = 16;
     const NARROW_SUMS: bool = !VNNI;
     const UNSIGNED_BYTES: bool = VNNI;
+    const MAY_HAVE_AMX: bool = VNNI;
+
+    fn amx(self) -> Option<Amx> {
+        self.0
+    }
 
     #[inline(always)]
     fn enter<T>(self, kernel: impl FnOnce() -> T) -> T {
@@ -55,6 +66,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     }
 
     intrinsics! {
+        fn pin(a: __m512) -> __m512 = _mm512_castsi512_ps(pinned(_mm512_castps_si512(a)));
         fn splat(value: f32) -> __m512 = _mm512_set1_ps(value);
         fn add(a: __m512, b: __m512) -> __m512 = _mm512_add_ps(a, b);
         fn sub(a: __m512, b: __m512) -> __m512 = _mm512_sub_ps(a, b);

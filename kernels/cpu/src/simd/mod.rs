@@ -23,6 +23,8 @@ macro_rules! intrinsics {
 }
 
 #[cfg(target_arch = "x86_64")]
+pub mod amx;
+#[cfg(target_arch = "x86_64")]
 pub mod avx2;
 #[cfg(target_arch = "x86_64")]
 pub mod avx512;
@@ -51,9 +53,23 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const NARROW_SUMS: bool = false;
     /// Whether [`Simd::dot_bytes`] takes its codes as unsigned.
     const UNSIGNED_BYTES: bool = false;
+    /// Whether [`Simd::amx`] can give the matrix unit.
+    #[cfg(target_arch = "x86_64")]
+    const MAY_HAVE_AMX: bool = false;
+
+    #[cfg(target_arch = "x86_64")]
+    fn amx(self) -> Option<amx::Amx> {
+        None
+    }
 
     /// Runs `kernel` in a function of its own, compiled for this path.
     fn enter<T>(self, kernel: impl FnOnce() -> T) -> T;
+
+    /// `a`, which the optimiser must have in a register at this point. It holds a kernel to its written order.
+    #[inline(always)]
+    fn pin(self, a: Self::F32) -> Self::F32 {
+        a
+    }
 
     fn splat(self, value: f32) -> Self::F32;
     fn add(self, a: Self::F32, b: Self::F32) -> Self::F32;

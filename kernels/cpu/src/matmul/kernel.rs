@@ -1,0 +1,84 @@
+//! What multiplies unpacked weights by a run's rows, a band of them at a time.
+
+use std::{array::from_fn, marker::PhantomData};
+
+use super::{
+    activations::Activations,
+    formats::{Format, Kind, unpacked::Unpacked},
+    groups::Use,
+    tile::{self, BAND, PANELS, Pass},
+};
+use crate::simd::Simd;
+
+/// Some columns of two panels, unpacked.
+#[derive(Clone, Copy)]
+pub struct Stretch {
+    pub panels: [*const u8; PANELS],
+    pub column: usize,
+    pub blocks: usize,
+}
+
+pub trait Kernel {
+    /// The rows in a band.
+    const BAND: usize;
+    /// The codes that are unpacked at a time, so that they stay in a core's own caches.
+    const UNPACKED_CODES: usize;
+
+    fn first_row(&self, band: usize) -> usize {
+        band * Self::BAND
+    }
+
+    /// Adds to a band's sums, or at column 0 sets them.
+    ///
+    /// # Safety
+    /// The stretch is of the run's matrix, and its bands come in order. `sums` has a row of a task for each of the band's.
+    unsafe fn multiply(&mut self, stretch: &Stretch, band: usize, sums: *mut f32);
+}
+
+/// The kernel that every path has.
+pub struct Tiles<'a, S, K> {
+    pub s: S,
+    pub x: Activations,
+    pub uses: &'a [Use],
+    pub kind: PhantomData<K>,
+}
+
+impl<S: Simd, K: Kind> Kernel for Tiles<'_, S, K> {
+    const BAND: usize = BAND;
+    const UNPACKED_CODES: usize = 32 << 10;
+
+    #[inline]
+    unsafe fn multiply(&mut self, &Stretch { panels, column, blocks }: &Stretch, band: usize, sums: *mut f32) {
+        let pass = Pass { panels, blocks, x: self.rows(band, column), sums, accumulate: column > 0, lead: 0, pace: 0 };
+        // SAFETY: the caller's promise.
+        unsafe { self.run::<Unpacked<K>>(&pass, band) };
+    }
+}
+
+impl<S: Simd, K: Kind> Tiles<'_, S, K> {
+    /// A band of three rows repeats its last.
+    #[inline]
+    pub fn rows(&self, band: usize, column: usize) -> [*const u8; BAND] {
+        let uses = &self.uses[band * BAND..];
+        from_fn(|row| self.x.at(K::LEN, uses[row.min(uses.len() - 1)].input, column).cast_const())
+    }
+
+    /// Only the tiles that a format can meet are compiled.
+    ///
+    /// # Safety
+    /// The pass is valid for a whole band.
+    #[inline]
+    pub unsafe fn run<F: Format>(&self, pass: &Pass, band: usize) {
+        let (s, rows) = (self.s, self.uses.len() - band * BAND);
+        // SAFETY: the caller's promise.
+        unsafe {
+            if const { F::FUSED_ROWS == 1 } || rows == 1 {
+                tile::multiply::<S, F, 1>(s, pass);
+            } else if const { S::UNROLLS } && rows == 2 {
+                tile::multiply::<S, F, 2>(s, pass);
+            } else {
+                tile::multiply::<S, F, BAND>(s, pass);
+            }
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! The integer kernel on AMX. The matrix unit multiplies a band of rows by an unpacked panel, one part at a time, and
+//! the vector unit scales the exact products. It rounds where a tile does, so the results have the same bits.
+
+mod pipeline;
+mod scaling;
+
+use std::{arch::asm, marker::PhantomData, ptr};
+
+use self::pipeline::{Pipeline, Progress};
+use super::{
+    activations::{Activations, block_bytes},
+    formats::Kind,
+    groups::Use,
+    kernel::{Kernel, Stretch},
+    tile::PANELS,
+};
+use crate::simd::{
+    Simd,
+    amx::{Amx, Products, ROWS, Registers},
+};
+
+/// Set up for the rows of one run.
+pub struct MatrixUnit<S, K> {
+    s: S,
+    registers: Registers,
+    x: Rows,
+    /// Where the last band starts. It ends with the last row, so it may repeat some of the band before.
+    last_band: usize,
+    products: [[Products; 2]; 2],
+    progress: Progress,
+    kind: PhantomData<K>,
+}
+
+impl<S: Simd, K: Kind> MatrixUnit<S, K> {
+    /// The unit needs evenly spaced rows, so an expert's are copied to `room`. `None` if they don't fit there, if they
+    /// are less than a band, or if their parts are odd in number.
+    ///
+    /// # Safety
+    /// Every use names a row of `x`. While the result lives, so do `x` and `room`, and the thread makes no other.
+    pub unsafe fn new(s: S, amx: Amx, x: Activations, uses: &[Use], room: &mut [f32]) -> Option<Self> {
+        let (last_band, stride) = (uses.len().checked_sub(ROWS)?, x.width / K::LEN * block_bytes(K::LEN));
+        if !x.width.is_multiple_of(2 * K::PART) {
+            return None;
+        }
+        let mut first = x.at(K::LEN, uses[0].input, 0);
+        if Use::lie_apart(uses) {
+            first = room.get_mut(..uses.len() * stride / size_of::<f32>())?.as_mut_ptr().cast();
+            for (row, used) in uses.iter().enumerate() {
+                // SAFETY: the caller's promise, and there is room for every row.
+                unsafe { ptr::copy_nonoverlapping(x.at(K::LEN, used.input, 0), first.add(row * stride), stride) };
+            }
+        }
+        // SAFETY: the caller's promise.
+        let registers = unsafe { Registers::new(amx, K::PART) };
+        let (x, (products, progress)) = (Rows { first: first.cast_const(), stride }, Default::default());
+        Some(MatrixUnit { s, registers, x, last_band, products, progress, kind: PhantomData })
+    }
+}
+
+impl<S: Simd, K: Kind> Kernel for MatrixUnit<S, K> {
+    const BAND: usize = ROWS;
+    /// Two bands of activations share the nearest cache with them.
+    const UNPACKED_CODES: usize = 16 << 10;
+
+    fn first_row(&self, band: usize) -> usize {
+        (band * ROWS).min(self.last_band)
+    }
+
+    unsafe fn multiply(&mut self, stretch: &Stretch, band: usize, sums: *mut f32) {
+        let s = self.s;
+        s.enter(
+            #[inline(always)]
+            move || {
+                let all_rows = self.x.skip(0, stretch.column / K::LEN * block_bytes(K::LEN));
+                let x = all_rows.skip(self.first_row(band), 0);
+                let mut pipeline = Pipeline::<S, K> {
+                    s,
+                    registers: &self.registers,
+                    x: all_rows,
+                    last_band: self.last_band,
+                    stretch: *stretch,
+                    products: &mut self.products,
+                    progress: self.progress,
+                    kind: PhantomData,
+                };
+                // SAFETY: the caller's promise.
+                unsafe {
+                    if band == 0 {
+                        pipeline.fill();
+                    }
+                    for nth in 0..PANELS {
+                        let upcoming = x.skip(ROWS + nth * ROWS / PANELS, 0);
+                        pipeline.add_panel(stretch.panels[nth], x, upcoming, sums.add(nth * S::LANES));
+                    }
+                }
+                self.progress = pipeline.progress;
+            },
+        );
+    }
+}
+
+/// One place in each of several rows of activations.
+#[derive(Clone, Copy)]
+struct Rows {
+    first: *const u8,
+    stride: usize,
+}
+
+impl Rows {
+    #[inline(always)]
+    fn skip(self, rows: usize, bytes: usize) -> Rows {
+        Rows { first: self.first.wrapping_add(rows * self.stride + bytes), ..self }
+    }
+
+    /// Takes the first. The optimiser is kept from working out a band's addresses beforehand, which it would spill.
+    #[inline(always)]
+    fn take(&mut self) -> *const u8 {
+        // SAFETY: there is no instruction.
+        unsafe { asm!("/* {0} */", inout(reg) self.first, options(nostack, readonly, preserves_flags)) };
+        let first = self.first;
+        *self = self.skip(1, 0);
+        first
+    }
+}
