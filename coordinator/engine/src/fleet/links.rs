@@ -46,6 +46,8 @@ const LAST_REDIAL: Duration = Duration::from_secs(120);
 struct Pair {
     ends: [Arc<Member>; 2],
     path: Arc<OnceCell<Path>>,
+    /// The link that was last given up. Both ends report it, one after the other.
+    broken: Option<LinkId>,
     redial_after: Duration,
 }
 
@@ -76,7 +78,7 @@ impl Links {
             return Path::Session;
         }
         let ends = if a.session < b.session { [a.clone(), b.clone()] } else { [b.clone(), a.clone()] };
-        let new = || Pair { ends, path: Arc::default(), redial_after: FIRST_REDIAL };
+        let new = || Pair { ends, path: Arc::default(), broken: None, redial_after: FIRST_REDIAL };
         let path = lock(&self.pairs).entry(key(a, b)).or_insert_with(new).path.clone();
         path.get_or_init(|| self.first_path(a, b)).await.clone()
     }
@@ -99,7 +101,8 @@ impl Links {
     }
 
     pub(super) fn ends(&self, link: LinkId) -> Option<[Arc<Member>; 2]> {
-        lock(&self.pairs).values().find(|pair| pair.uses(link)).map(|pair| pair.ends.clone())
+        let pairs = lock(&self.pairs);
+        pairs.values().find(|pair| pair.uses(link) || pair.broken == Some(link)).map(|pair| pair.ends.clone())
     }
 
     /// Relays in the place of a link that broke, so that the next plan need not wait for a dial to fail.
@@ -107,6 +110,7 @@ impl Links {
         if let Some((key, pair)) = lock(&self.pairs).iter_mut().find(|(_, pair)| pair.uses(link)) {
             pair.ends.iter().for_each(|end| end.send(to_worker::Kind::Unlink(Unlink { link: link.0 })));
             pair.set(Path::Relayed { reason: format!("their link broke; {}", advice([&pair.ends[0], &pair.ends[1]])) });
+            pair.broken = Some(link);
             tokio::spawn(self.clone().redial(*key));
         }
     }
