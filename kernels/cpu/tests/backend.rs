@@ -223,7 +223,7 @@ fn extreme_codes_overflow_no_integer_sum() {
             let (found, expected) = (model.run(cpu, &[1.0; WIDTH], &[1])[0], row.iter().sum::<f32>());
             let magnitude: f32 = row.iter().map(|element| element.abs().max(1.0)).sum();
             assert!((found - expected).abs() < 1e-4 * magnitude, "{dtype}, {byte}: {found} is not {expected}");
-            assert_eq!(model.run(cpu, &[1.0; 17 * WIDTH], &[17])[0], found, "{dtype}, {byte}");
+            assert_eq!(model.run(cpu, &[1.0; 32 * WIDTH], &[32])[0], found, "{dtype}, {byte}");
         }
     }
 }

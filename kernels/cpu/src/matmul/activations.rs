@@ -21,8 +21,8 @@ pub const LARGE: usize = 256;
 const LARGEST_CODE: f32 = 127.0;
 /// Two of these fit 16 bits.
 const LARGEST_SUM: f32 = 16_383.0;
-/// Below this the reciprocal could overflow, and the values count as zero.
-const NEGLIGIBLE: f32 = 1e-35;
+/// Below this the values count as zero. The reciprocal could overflow, and a product lose its last bits.
+const NEGLIGIBLE: f32 = 1e-33;
 
 pub const fn block_bytes(len: usize) -> usize {
     if len == CHUNK { 40 } else { 352 }

@@ -71,7 +71,7 @@ impl<S: Simd> Integers<'_, S> {
         let (s, uses) = (self.run.s, self.run.uses);
         let room = &mut self.spare[unpacked_floats::<S, K>(MatrixUnit::<S, K>::UNPACKED_CODES / S::LANES)..];
         // SAFETY: unpacking stops short of `room`, and the unit is dropped with the run.
-        unsafe { MatrixUnit::new(s, s.amx().filter(|_| uses.len() > FEW_ROWS)?, self.x, uses, room) }
+        unsafe { MatrixUnit::new(s, s.amx()?, self.x, uses, room) }
     }
 
     /// For decoding: reads the weights as they are packed. Several bands share the fetching of the next panels.

@@ -19,6 +19,9 @@ use crate::simd::{
     amx::{Amx, Products, ROWS, Registers},
 };
 
+/// With fewer, the repeated rows of the last band cost more than the unit gains.
+const FEWEST_ROWS: usize = ROWS + ROWS / 2;
+
 /// Set up for the rows of one run.
 pub struct MatrixUnit<S, K> {
     s: S,
@@ -33,15 +36,15 @@ pub struct MatrixUnit<S, K> {
 
 impl<S: Simd, K: Kind> MatrixUnit<S, K> {
     /// The unit needs evenly spaced rows, so an expert's are copied to `room`. `None` if they don't fit there, if they
-    /// are less than a band, or if their parts are odd in number.
+    /// are too few, or if their parts are odd in number.
     ///
     /// # Safety
     /// Every use names a row of `x`. While the result lives, so do `x` and `room`, and the thread makes no other.
     pub unsafe fn new(s: S, amx: Amx, x: Activations, uses: &[Use], room: &mut [f32]) -> Option<Self> {
-        let (last_band, stride) = (uses.len().checked_sub(ROWS)?, x.width / K::LEN * block_bytes(K::LEN));
-        if !x.width.is_multiple_of(2 * K::PART) {
+        if uses.len() < FEWEST_ROWS || !x.width.is_multiple_of(2 * K::PART) {
             return None;
         }
+        let (last_band, stride) = (uses.len() - ROWS, x.width / K::LEN * block_bytes(K::LEN));
         let mut first = x.at(K::LEN, uses[0].input, 0);
         if Use::lie_apart(uses) {
             first = room.get_mut(..uses.len() * stride / size_of::<f32>())?.as_mut_ptr().cast();

@@ -42,10 +42,22 @@ impl<S: Simd, K: Kind> Pipeline<'_, S, K> {
     }
 
     #[inline(always)]
-    fn raised(&self, part: usize, row: usize) -> S::F32 {
+    fn raised(&self, part: usize, row: usize, rounder: f32) -> S::F32 {
         // SAFETY: the products have a vector for each row.
         let product = unsafe { self.s.load_int(self.ready()[part].0[row].as_ptr().cast()) };
-        self.s.as_float(self.s.add_int(product, self.s.splat_int(ROUNDER.to_bits())))
+        self.s.as_float(self.s.add_int(product, self.s.splat_int(rounder.to_bits())))
+    }
+
+    /// The codes' zero is a power of two. With the total divided by it and the unit multiplied, the row's sum needs no
+    /// multiply of its own, and nothing rounds otherwise than in a tile.
+    #[inline(always)]
+    fn with_small(&self, sum: S::F32, part: usize, row: usize, units: [S::F32; 2], x: Rounded) -> S::F32 {
+        let (s, zero) = (self.s, f32::from(K::ZERO));
+        if K::ZERO == 0 {
+            return with_small::<S, K>(s, sum, s.sub(self.raised(part, row, ROUNDER), s.splat(ROUNDER)), units, x);
+        }
+        let total = s.sub(s.splat(ROUNDER / zero), self.raised(part, row, ROUNDER / zero));
+        s.fma(s.fma(total, s.splat(x.scale(0)), s.splat(x.sum())), s.mul(units[0], s.splat(-zero)), sum)
     }
 
     #[inline(always)]
@@ -67,9 +79,8 @@ impl<S: Simd, K: Kind> Pipeline<'_, S, K> {
                     let units = Unpacked::<K>::units(Block::new::<Unpacked<K>>(s, panel, index));
                     let mut x = x.skip(0, index * bytes);
                     each_row!(row below ROWS, {
-                        let total = s.sub(self.raised(half, row), s.splat(ROUNDER));
                         let x = Rounded::new(x.take(), CHUNK, 0);
-                        sums[row] = s.pin(with_small::<S, K>(s, sums[row], total, units, x));
+                        sums[row] = s.pin(self.with_small(sums[row], half, row, units, x));
                     });
                 });
             }
@@ -101,10 +112,10 @@ impl<S: Simd, K: Kind> Pipeline<'_, S, K> {
                     let mut x = x.skip(first, chunk * size_of::<f32>());
                     each_row!(nth below ROWS * K::PART / CHUNK, {
                         let row = first + nth;
-                        let mut total = s.fma(self.raised(half, row), factors[half][0], factors[half][1]);
+                        let mut total = s.fma(self.raised(half, row, ROUNDER), factors[half][0], factors[half][1]);
                         if K::PART < CHUNK {
                             let [multiplier, lowering] = factors[1 - half];
-                            total = s.add(total, s.fma(self.raised(1 - half, row), multiplier, lowering));
+                            total = s.add(total, s.fma(self.raised(1 - half, row, ROUNDER), multiplier, lowering));
                         }
                         let scale = s.splat(Rounded::new(x.take(), K::LEN, 0).scale(0));
                         scaled[row] = s.pin(s.fma(total, scale, scaled[row]));
