@@ -60,7 +60,7 @@ impl Path {
     }
 
     pub(crate) fn unavailable(self) -> BackendError {
-        refusal(&format!("this processor cannot run the {self} path"))
+        refusal(&format!("this processor or its operating system cannot run the {self} path"))
     }
 
     /// The forms of its kernels that this processor can run, from slowest to fastest. Where there are two, the first

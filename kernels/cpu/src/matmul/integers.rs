@@ -68,10 +68,13 @@ impl<S: Simd> Integers<'_, S> {
     #[cfg(target_arch = "x86_64")]
     fn matrix_unit<K: Kind>(&mut self) -> Option<super::matrix_unit::MatrixUnit<S, K>> {
         use super::matrix_unit::MatrixUnit;
-        let (s, uses) = (self.run.s, self.run.uses);
-        let room = &mut self.spare[unpacked_floats::<S, K>(MatrixUnit::<S, K>::UNPACKED_CODES / S::LANES)..];
-        // SAFETY: unpacking stops short of `room`, and the unit is dropped with the run.
-        unsafe { MatrixUnit::new(s, s.amx()?, self.x, uses, room) }
+        let (s, amx, uses) = (self.run.s, self.run.s.amx()?, self.run.uses);
+        // What stays is enough for either kernel, because the unit may yet decline.
+        let codes = Tiles::<S, K>::UNPACKED_CODES.max(MatrixUnit::<S, K>::UNPACKED_CODES);
+        let room;
+        (self.spare, room) = std::mem::take(&mut self.spare).split_at_mut(unpacked_floats::<S, K>(codes / S::LANES));
+        // SAFETY: nothing else reaches `room`, and the unit is dropped with the run.
+        unsafe { MatrixUnit::new(s, amx, self.x, uses, room) }
     }
 
     /// For decoding: reads the weights as they are packed. Several bands share the fetching of the next panels.
@@ -112,7 +115,8 @@ impl<S: Simd> Integers<'_, S> {
             for band in 0..bands {
                 pair.panels.iter().for_each(|panel| simd::prefetch(panel.wrapping_add(next + band * share), share));
                 let (uses, sums) = (run.band(kernel.first_row(band), T::BAND), band * T::BAND * ROW_TILE);
-                if is_last {
+                // For few rows the two panels are not neighbours, and the output is small.
+                if is_last && rows > FEW_ROWS {
                     run.prefetch_output(uses, pair.columns[0], PANELS * S::LANES);
                 }
                 // SAFETY: the panels were just written, and the tallest group is whole bands.

@@ -31,7 +31,8 @@ pub trait Kernel {
     /// Adds to a band's sums, or at column 0 sets them.
     ///
     /// # Safety
-    /// The stretch is of the run's matrix, and its bands come in order. `sums` has a row of a task for each of the band's.
+    /// The stretch is of the run's matrix, and its bands come in order from 0. `sums` has `BAND` rows of
+    /// [`ROW_TILE`](super::ROW_TILE).
     unsafe fn multiply(&mut self, stretch: &Stretch, band: usize, sums: *mut f32);
 }
 

@@ -1,4 +1,4 @@
-//! The integer kernel. A tile is two panels of weights by up to four rows of activations.
+//! The integer kernel of the vector unit. A tile is two panels of weights by up to four rows of activations.
 //!
 //! A lane holds one weight row, so nothing is summed across lanes. Each step multiplies four codes of every lane by
 //! the same four activations. A chunk's integer totals are exact and join the float sums in order, so a result is the

@@ -2,7 +2,10 @@
 //!
 //! Its intrinsics are not stable, so this is assembly. The compiler never uses the tile registers itself.
 
-use std::arch::{asm, x86_64::__cpuid_count};
+use std::{
+    arch::{asm, x86_64::__cpuid_count},
+    marker::PhantomData,
+};
 
 /// The rows that are multiplied at once. Fewer would take as long to store.
 pub const ROWS: usize = 16;
@@ -50,11 +53,11 @@ struct Shapes {
 
 /// This thread's tile registers, in two sets that take turns. Tiles 0 and 1 are their products, 2 and 3 their
 /// activations, and 4 and 5 their codes.
-pub struct Registers(());
+pub struct Registers(PhantomData<*const ()>);
 
 impl Registers {
     /// # Safety
-    /// `depth`, the columns of a product, is 16 or 32. The thread makes no other while this one lives.
+    /// `depth`, the columns of a product, is 16 or 32. The thread makes no other `Registers` while this one lives.
     pub unsafe fn new(_: Amx, depth: usize) -> Registers {
         let mut shapes = Shapes { palette: [0; 16], row_bytes: [0; 16], rows: [0; 16] };
         shapes.palette[0] = 1;
@@ -64,7 +67,7 @@ impl Registers {
         shapes.rows[4..6].fill(depth as u8 / 4);
         // SAFETY: the unit was detected, and these shapes fit it.
         unsafe { asm!("ldtilecfg [{}]", in(reg) &shapes, options(nostack, readonly, preserves_flags)) };
-        Registers(())
+        Registers(PhantomData)
     }
 
     /// Starts to multiply rows of signed bytes by a vector of unsigned codes for every four columns.

@@ -66,6 +66,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn enter<T>(self, kernel: impl FnOnce() -> T) -> T;
 
     /// `a`, which the optimiser must have in a register at this point. It holds a kernel to its written order.
+    #[cfg(target_arch = "x86_64")]
     #[inline(always)]
     fn pin(self, a: Self::F32) -> Self::F32 {
         a

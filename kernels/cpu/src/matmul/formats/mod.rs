@@ -38,9 +38,11 @@ pub trait Kind {
     const ZERO: u8 = 0;
 }
 
-/// An element is `units[0] * (code - ZERO)`, or with a `ZERO` of 0, `units[0] * code + units[1]`.
+/// An element is `units[0] * (code - ZERO)`, or with a `ZERO` of 0, `units[0] * code + units[1]`. Any other `ZERO` is a
+/// power of two, and with 8 bits it is 128.
 pub struct Small<const BITS: usize, const ZERO: u8>;
-/// An element is `units[0] * scale * code + units[1] * minimum`, with its part's scale and minimum.
+/// An element is `units[0] * scale * code + units[1] * minimum`, with its part's scale and minimum. In parts of 16, a
+/// scale times a code is at most 2^13, so that a part's scaled total is exact as a float.
 pub struct Large<const BITS: usize, const PART: usize>;
 
 impl<const BITS: usize, const ZERO: u8> Kind for Small<BITS, ZERO> {

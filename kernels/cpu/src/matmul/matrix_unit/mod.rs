@@ -1,5 +1,5 @@
 //! The integer kernel on AMX. The matrix unit multiplies a band of rows by an unpacked panel, one part at a time, and
-//! the vector unit scales the exact products. It rounds where a tile does, so the results have the same bits.
+//! the vector unit scales the exact products. It rounds where the VNNI kernel does, and so gives the same bits.
 
 mod pipeline;
 mod scaling;
@@ -39,7 +39,8 @@ impl<S: Simd, K: Kind> MatrixUnit<S, K> {
     /// are too few, or if their parts are odd in number.
     ///
     /// # Safety
-    /// Every use names a row of `x`. While the result lives, so do `x` and `room`, and the thread makes no other.
+    /// Every use names a row of `x`. While the result lives, so do `x` and `room`, and the thread makes no other
+    /// [`Registers`].
     pub unsafe fn new(s: S, amx: Amx, x: Activations, uses: &[Use], room: &mut [f32]) -> Option<Self> {
         if uses.len() < FEWEST_ROWS || !x.width.is_multiple_of(2 * K::PART) {
             return None;
@@ -62,7 +63,7 @@ impl<S: Simd, K: Kind> MatrixUnit<S, K> {
 
 impl<S: Simd, K: Kind> Kernel for MatrixUnit<S, K> {
     const BAND: usize = ROWS;
-    /// Two bands of activations share the nearest cache with them.
+    /// Two bands of activations share the nearest cache with these codes.
     const UNPACKED_CODES: usize = 16 << 10;
 
     fn first_row(&self, band: usize) -> usize {

@@ -41,6 +41,7 @@ impl<S: Simd, K: Kind> Pipeline<'_, S, K> {
         }
     }
 
+    /// A row's products as floats with `rounder` added. For a `rounder` below [`ROUNDER`], they shrink by as much.
     #[inline(always)]
     fn raised(&self, part: usize, row: usize, rounder: f32) -> S::F32 {
         // SAFETY: the products have a vector for each row.
@@ -48,10 +49,11 @@ impl<S: Simd, K: Kind> Pipeline<'_, S, K> {
         self.s.as_float(self.s.add_int(product, self.s.splat_int(rounder.to_bits())))
     }
 
-    /// The codes' zero is a power of two. With the total divided by it and the unit multiplied, the row's sum needs no
-    /// multiply of its own, and nothing rounds otherwise than in a tile.
+    /// With the total divided by the codes' zero and the unit multiplied by it, the row's sum needs no multiply of its
+    /// own. That rounds as the VNNI kernel does, unless the unit is so near the largest float that it overflows.
     #[inline(always)]
     fn with_small(&self, sum: S::F32, part: usize, row: usize, units: [S::F32; 2], x: Rounded) -> S::F32 {
+        const { assert!(K::ZERO == 0 || K::ZERO.is_power_of_two()) };
         let (s, zero) = (self.s, f32::from(K::ZERO));
         if K::ZERO == 0 {
             return with_small::<S, K>(s, sum, s.sub(self.raised(part, row, ROUNDER), s.splat(ROUNDER)), units, x);
