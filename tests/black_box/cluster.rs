@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::{
-    completion::{Stream, complete, post, request, text},
+    completion::{Stream, complete, post, request},
     harness::{Home, Process, Server, client, eventually, fixture},
 };
 
@@ -81,7 +81,7 @@ fn an_answer_outlives(departure: impl FnOnce(&Home, &Server, Process)) {
     assert_eq!(server.status()["models"][0]["running"], 1, "the answer must still be under way");
     b.signal("CONT");
     departure(&home, &server, a);
-    assert_eq!(stream.finish().unwrap(), text(&undisturbed));
+    assert_eq!(stream.finish().unwrap(), crate::completion::text(&undisturbed));
     eventually("the move", || (holders(&server) == ["b", "c"]).then_some(()));
 }
 

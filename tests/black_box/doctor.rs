@@ -1,10 +1,13 @@
 //! `baton doctor` and discovery, with the real probe process. `discovery/tests` has the machines with cards.
 
+#[cfg(unix)]
 use std::fs;
 
 use serde_json::Value;
 
-use crate::harness::{Home, Outcome, Process, fixture};
+#[cfg(unix)]
+use crate::harness::Process;
+use crate::harness::{Home, Outcome, fixture};
 
 /// Runs a command with this HIP runtime and no Vulkan driver.
 fn with_hip(home: &Home, library: &str, arguments: &[&str]) -> Outcome {

@@ -2,9 +2,12 @@
 
 use std::{fs, path::Path};
 
-use crate::harness::{Home, Process, eventually, fixture};
+#[cfg(unix)]
+use crate::harness::Process;
+use crate::harness::{Home, fixture};
 
 /// Keeps decoding for far longer than a test takes.
+#[cfg(unix)]
 fn endless_run(home: &Home, flags: &[&str]) -> Process {
     let arguments = ["bench", &fixture("llama.gguf"), "-p", "0", "-n", "400", "-r", "1000"];
     home.start(&[&arguments, flags].concat())
@@ -102,7 +105,10 @@ mod spawned {
     use std::{path::PathBuf, process::Command};
 
     use super::*;
-    use crate::completion::{complete, request};
+    use crate::{
+        completion::{complete, request},
+        harness::eventually,
+    };
 
     fn fact(process: &Path, name: &str) -> String {
         String::from_utf8_lossy(&fs::read(process.join(name)).unwrap_or_default()).into_owned()

@@ -27,6 +27,8 @@ const WINDOWS_PACKAGES: [&str; 2] = ["rust=1.94.0", "rust-src=1.94.0"];
 /// Wine 8 lacks the library from which the standard library takes random numbers.
 const RANDOM_NUMBERS: &str = "char SystemFunction036(void *, unsigned);
     int ProcessPrng(void *bytes, unsigned long long len) { return SystemFunction036(bytes, len); }";
+/// Wine 8 aborts a program that lists performance counters. This says that there are none, so the machine looks idle.
+const NO_COUNTERS: &str = "unsigned PdhOpenQueryA(void *source, void *data, void *query) { return 0xC0000BBB; }";
 
 /// The folder with the programs of the Arm toolchain and of qemu.
 pub fn arm_tools(cache: &Path) -> Result<PathBuf> {
@@ -53,16 +55,18 @@ pub fn windows_cargo(cache: &Path, subcommand: &str) -> Result<Command> {
 }
 
 pub fn test_windows(cache: &Path) -> Result<()> {
-    let libraries = cache.join("wine-libraries");
+    let prefix = cache.join("wine");
+    let libraries = prefix.join("drive_c/windows/system32");
     fs::create_dir_all(&libraries)?;
-    fs::write(libraries.join("random.c"), RANDOM_NUMBERS)?;
-    let compile = ["-shared", "random.c", "-o", "bcryptprimitives.dll", "-ladvapi32"];
-    run(Command::new("x86_64-w64-mingw32-gcc").args(compile).current_dir(&libraries))?;
+    for (library, source) in [("bcryptprimitives.dll", RANDOM_NUMBERS), ("pdh.dll", NO_COUNTERS)] {
+        fs::write(libraries.join("source.c"), source)?;
+        let compile = ["-shared", "source.c", "-o", library, "-ladvapi32"];
+        run(Command::new("x86_64-w64-mingw32-gcc").args(compile).current_dir(&libraries))?;
+    }
 
     let mut cargo = windows_cargo(cache, "test")?;
     cargo.env("CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER", "wine");
-    cargo.env("WINEPREFIX", cache.join("wine")).env("WINEPATH", libraries);
-    cargo.env("WINEDEBUG", "-all").env("WINEDLLOVERRIDES", "mscoree,mshtml=");
+    cargo.env("WINEPREFIX", prefix).env("WINEDEBUG", "-all").env("WINEDLLOVERRIDES", "mscoree,mshtml=;pdh=n");
     test_product(cargo)
 }
 
