@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Result, ensure};
 
 use crate::{
-    command::{run, shown_output_of},
+    command::{output_of, run, shown_output_of},
     packages, workspace,
 };
 
@@ -72,12 +72,18 @@ pub fn test_windows(cache: &Path) -> Result<()> {
 
 pub fn test_arm(cache: &Path) -> Result<()> {
     let tools = arm_tools(cache)?;
+    let root = tools.join("../aarch64-conda-linux-gnu/sysroot");
+    // The standard library needs this one, which is packaged with the compiler and not in the root.
+    let unwinder =
+        output_of(Command::new(tools.join("aarch64-conda-linux-gnu-gcc")).arg("-print-file-name=libgcc_s.so.1"))?;
+    fs::copy(unwinder.trim(), root.join("lib64/libgcc_s.so.1"))?;
+
     let mut cargo = arm_cargo(&tools)?;
     cargo.args(["test", "--locked", "--target", ARM, "--target-dir", "target/arm"]);
     // This qemu also runs the programs that the tests start.
     cargo.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER", tools.join("qemu-execve-aarch64"));
     cargo.env("QEMU_EXECVE", tools.join("qemu-execve-aarch64")).env("QEMU_CPU", "cortex-a76");
-    cargo.env("QEMU_LD_PREFIX", tools.join("../aarch64-conda-linux-gnu/sysroot"));
+    cargo.env("QEMU_LD_PREFIX", root);
     cargo.env("CARGO_PROFILE_DEV_DEBUG", "0").env("CARGO_INCREMENTAL", "0");
     test_product(cargo)
 }
