@@ -132,7 +132,7 @@ fn time(what: &str, program: &mut dyn Program, batches: &[Batch], rounds: usize)
     for _ in 0..rounds {
         for (batch, best) in batches.iter().zip(&mut best) {
             let start = Instant::now();
-            program.run(batch, &[])?;
+            program.run_for_last_rows(batch, &[])?;
             *best = best.min(start.elapsed().as_secs_f64());
         }
     }

@@ -28,6 +28,12 @@ pub enum Job {
     },
 }
 
+impl Job {
+    pub fn has_state(&self) -> bool {
+        matches!(self, Job::Attention(_) | Job::Convolution(_) | Job::Scan(_))
+    }
+}
+
 /// The jobs in order, each with the rows that it yields.
 pub fn jobs(buffers: &Buffers) -> Vec<(Rows, Job)> {
     let mut plan = Plan { buffers, jobs: Vec::new(), quantized: None };

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-use baton_ir::{BackendError, Batch, Bytes, Capacity, Program, RecurrenceId, Rows, StateId};
+use baton_ir::{BackendError, Batch, Bytes, Capacity, Program, RecurrenceId, Rows, Span, StateId};
 
 use crate::{
     attention::{self, Tile, pages::Pages},
@@ -46,9 +46,9 @@ pub trait Kernels: Send + Sync {
     fn lanes(&self) -> usize;
 
     /// # Safety
-    /// The job's buffers are alive and packed for these lanes, the batch was checked against them, `count` is the
-    /// number of the job's rows in it, and nothing else uses the buffers meanwhile.
-    unsafe fn run(&self, job: &Job, count: usize, step: &mut Step);
+    /// The job's buffers are alive and packed for these lanes, the batch was checked against them, and nothing else
+    /// uses the buffers meanwhile. `wanted` rises, and has all of the job's rows or each span's last ones.
+    unsafe fn run(&self, job: &Job, wanted: &[usize], step: &mut Step);
 }
 
 impl<S: Simd> Kernels for S {
@@ -56,16 +56,19 @@ impl<S: Simd> Kernels for S {
         S::LANES
     }
 
-    unsafe fn run(&self, job: &Job, count: usize, step: &mut Step) {
+    unsafe fn run(&self, job: &Job, wanted: &[usize], step: &mut Step) {
         let Step { team: Team { pool, partials, groups }, batch, rows, tiles } = step;
         // SAFETY: the caller's promise. Sizing keeps an op's output apart from its inputs.
         unsafe {
             match job {
-                Job::Rowwise(ops) => rowwise::run(*self, pool, ops, rows, count),
-                Job::Matmuls(matmuls) => matmuls.run(*self, pool, groups, count),
+                Job::Rowwise(ops) => rowwise::run(*self, pool, ops, rows, wanted),
+                Job::Matmuls(matmuls) => matmuls.run(*self, pool, groups, wanted),
                 Job::Convolution(job) => job.run(*self, pool, batch, rows),
                 Job::Scan(job) => job.run(*self, pool, batch, rows),
-                Job::Attention(job) => job.run(*self, pool, attention::Step { batch, rows, tiles, partials }),
+                Job::Attention(job) => {
+                    let only_last_rows = wanted.len() < rows.len();
+                    job.run(*self, pool, attention::Step { batch, rows, only_last_rows, tiles, partials })
+                }
                 Job::Select { x, out } => select(batch, *x, *out),
             }
         }
@@ -73,15 +76,19 @@ impl<S: Simd> Kernels for S {
 }
 
 unsafe fn select(batch: &Batch, x: Matrix, out: Matrix) {
-    let mut end = 0;
-    let kept = batch.spans.iter().flat_map(|span| {
-        end += span.tokens.len();
-        end - span.selected..end
-    });
-    for (to, from) in kept.enumerate() {
+    for (to, from) in ends_of_spans(batch, |span| span.selected).enumerate() {
         // SAFETY: the caller vouches for the rows of both, and that they are apart.
         unsafe { out.row_mut(to).copy_from_slice(x.row(from)) };
     }
+}
+
+/// The last `count` rows of each.
+fn ends_of_spans(batch: &Batch, count: fn(&Span) -> usize) -> impl Iterator<Item = usize> {
+    let mut end = 0;
+    batch.spans.iter().flat_map(move |span| {
+        end += span.tokens.len();
+        end - count(span)..end
+    })
 }
 
 pub struct CpuProgram {
@@ -94,8 +101,11 @@ pub struct CpuProgram {
     outputs: Vec<(Rows, Matrix)>,
     states: Vec<Pages>,
     summaries: Vec<Summaries>,
+    /// 0, 1, 2 and so on, for as many rows as a step can have.
+    every_row: Vec<usize>,
     /// Of the last step.
     rows: Vec<Row>,
+    last_rows: Vec<usize>,
     selected: usize,
     tiles: Vec<Tile>,
 }
@@ -113,7 +123,9 @@ impl CpuProgram {
             outputs: graph.outputs.iter().map(|&value| (graph.shape(value).rows, buffers.value(value))).collect(),
             states: (0..graph.states.len()).map(|index| buffers.pages(StateId(index))).collect(),
             summaries: (0..graph.recurrences.len()).map(|index| buffers.summaries(RecurrenceId(index))).collect(),
+            every_row: (0..capacity.rows).collect(),
             rows: Vec::with_capacity(capacity.rows),
+            last_rows: Vec::with_capacity(capacity.rows),
             selected: 0,
             tiles: Vec::with_capacity(tiles.max().unwrap_or(0)),
             kernels,
@@ -127,6 +139,8 @@ impl CpuProgram {
     /// Takes in a checked batch: its rows, its inputs and its page copies.
     fn prepare(&mut self, batch: &Batch, inputs: &[&[f32]]) {
         self.selected = batch.selected();
+        self.last_rows.clear();
+        self.last_rows.extend(ends_of_spans(batch, Span::last_rows));
         self.rows.clear();
         for (index, span) in batch.spans.iter().enumerate() {
             let positions = span.tokens.iter().zip(span.start..);
@@ -147,23 +161,37 @@ impl CpuProgram {
             }
         }
     }
-}
 
-impl Program for CpuProgram {
-    fn run(&mut self, batch: &Batch, inputs: &[&[f32]]) -> Result<(), BackendError> {
+    /// From the job `tail` on, only each span's last rows are computed.
+    fn run_jobs(&mut self, batch: &Batch, inputs: &[&[f32]], tail: usize) -> Result<(), BackendError> {
         batch.check(&self.buffers.graph, &self.capacity, inputs)?;
         self.prepare(batch, inputs);
         // A pool is whole again by the time that it passes a panic on.
         let mut team = self.team.lock().unwrap_or_else(PoisonError::into_inner);
         let mut step = Step { team: &mut team, batch, rows: &self.rows, tiles: &mut self.tiles };
-        for (rows, job) in &self.jobs {
-            let count = if *rows == Rows::All { self.rows.len() } else { self.selected };
-            if count > 0 {
+        for (index, (rows, job)) in self.jobs.iter().enumerate() {
+            let wanted = match rows {
+                Rows::Selected => &self.every_row[..self.selected],
+                Rows::All if index < tail => &self.every_row[..self.rows.len()],
+                Rows::All => &self.last_rows,
+            };
+            if !wanted.is_empty() {
                 // SAFETY: the jobs point into `self.buffers`, which `&mut self` keeps to this call.
-                unsafe { self.kernels.run(job, count, &mut step) };
+                unsafe { self.kernels.run(job, wanted, &mut step) };
             }
         }
         Ok(())
+    }
+}
+
+impl Program for CpuProgram {
+    fn run(&mut self, batch: &Batch, inputs: &[&[f32]]) -> Result<(), BackendError> {
+        self.run_jobs(batch, inputs, self.jobs.len())
+    }
+
+    /// A job that has a state puts every row into it, whichever are wanted.
+    fn run_for_last_rows(&mut self, batch: &Batch, inputs: &[&[f32]]) -> Result<(), BackendError> {
+        self.run_jobs(batch, inputs, self.jobs.iter().rposition(|(_, job)| job.has_state()).unwrap_or(0))
     }
 
     fn output(&self, index: usize) -> &[f32] {

@@ -38,17 +38,17 @@ pub enum RowOp {
     Quantize { x: Matrix, len: usize, out: Address },
 }
 
-/// Runs `ops` on `count` rows. Only ops on all rows of the batch look at `rows`.
+/// Runs `ops` on the `wanted` rows. Only ops on all rows of the batch look at `rows`.
 ///
 /// # Safety
-/// The buffers are alive and have that many rows, an op's output is none of its inputs, values that share memory have
+/// The buffers are alive and have those rows, an op's output is none of its inputs, values that share memory have
 /// the same width, and nothing else runs.
-pub unsafe fn run<S: Simd>(s: S, pool: &mut Pool, ops: &[RowOp], rows: &[Row], count: usize) {
-    pool.run(count.div_ceil(BAND), &|band, workspace| {
+pub unsafe fn run<S: Simd>(s: S, pool: &mut Pool, ops: &[RowOp], rows: &[Row], wanted: &[usize]) {
+    pool.run(wanted.len().div_ceil(BAND), &|band, workspace| {
         s.enter(
             #[inline(always)]
             || {
-                for row in band * BAND..count.min((band + 1) * BAND) {
+                for &row in wanted[band * BAND..].iter().take(BAND) {
                     for op in ops {
                         // SAFETY: the caller's promise, and this task alone has the row.
                         unsafe { op.apply(s, row, rows, workspace) };

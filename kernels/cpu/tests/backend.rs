@@ -158,6 +158,37 @@ fn the_batch_around_a_row_changes_no_bit() {
     }
 }
 
+/// The second step reads what all rows of the first left in the states.
+#[test]
+fn dropping_all_but_the_last_rows_changes_none_of_their_bits() {
+    let (cpu, input) = (fastest(2), random_rows(91));
+    let capacity = Capacity { rows: 91, selected: 91, context: 128, pages: vec![12] };
+    let lens_and_selected = [(60, 0), (1, 1), (30, 21)];
+    for (index, model) in Model::all().enumerate() {
+        let [mut whole, mut lean] =
+            [(); 2].map(|()| cpu.load(&model.0, &capacity, &(&model.0, model.1.as_slice())).unwrap());
+        for step in 0..2 {
+            let spans = (0..).zip(lens_and_selected).map(|(nth, (len, selected))| {
+                let tables = vec![(4 * nth..4 * nth + 4).map(PageId).collect()];
+                Span { tokens: vec![0; len], start: step * len, tables, selected }
+            });
+            let batch = Batch { copies: vec![], spans: spans.collect() };
+            whole.run(&batch, &[&input]).unwrap();
+            lean.run_for_last_rows(&batch, &[&input]).unwrap();
+            let width = whole.output(0).len() / 91;
+            for rows in [59..61, 70..91] {
+                let [whole, lean] =
+                    [&whole, &lean].map(|each| bits(&each.output(0)[rows.start * width..rows.end * width]));
+                assert!(whole == lean, "model {index}, step {step}");
+            }
+            assert!(
+                lean.output(0)[..width] != whole.output(0)[..width] || !model.0.recurrences.is_empty(),
+                "model {index}"
+            );
+        }
+    }
+}
+
 /// Widths of an odd number of blocks, of less than a stretch and of several, with a last band that is not whole.
 #[test]
 fn a_wide_matrix_gives_each_row_of_a_prompt_what_it_gives_that_row_alone() {

@@ -114,6 +114,12 @@ pub trait Program: Send {
     /// Runs one step. `inputs` has a row-major matrix for each of the graph's inputs.
     fn run(&mut self, batch: &Batch, inputs: &[&[f32]]) -> Result<(), BackendError>;
 
+    /// The same for a caller that reads only each span's [last rows](crate::Span::last_rows) of the outputs. The others
+    /// may hold anything, so a backend can drop them once they have reached the last state.
+    fn run_for_last_rows(&mut self, batch: &Batch, inputs: &[&[f32]]) -> Result<(), BackendError> {
+        self.run(batch, inputs)
+    }
+
     /// The last step's rows of `graph.outputs[index]`.
     fn output(&self, index: usize) -> &[f32];
 

@@ -40,6 +40,12 @@ impl Span {
     pub fn end(&self) -> usize {
         self.start + self.tokens.len()
     }
+
+    /// How many rows, counted from the end, are still computed to the end when the others matter only to the states.
+    /// The last one always is: a NaN in any earlier row's state shows there.
+    pub fn last_rows(&self) -> usize {
+        self.selected.max(1)
+    }
 }
 
 /// Copies one page to another in every state of a group.

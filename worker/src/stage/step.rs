@@ -26,7 +26,7 @@ impl Stage {
     /// The frame for the next stage.
     pub(super) fn advance(&mut self, mut frame: Frame) -> Result<Frame, Fault> {
         let start = Instant::now();
-        let batch = self.compute(&frame)?;
+        let batch = self.compute(&frame, true)?;
         let last = last_segment(&self.segments);
         let outputs: Vec<_> = (0..last.graph.outputs.len()).map(|index| last.output(index)).collect();
 
@@ -53,14 +53,19 @@ impl Stage {
     /// The step's result, from the last stage.
     pub(super) fn finish(&mut self, mut frame: Frame) -> Result<StepResult, Fault> {
         let start = Instant::now();
-        let batch = self.compute(&frame)?;
+        let wants_hidden = |span: &cluster::Span| matches!(span.want, Some(Want::Hidden(_)));
+        let reads_all_rows = frame.step.iter().flat_map(|step| &step.spans).any(wants_hidden);
+        let batch = self.compute(&frame, reads_all_rows)?;
         let step = frame.step.take().unwrap_or_default();
         let last = last_segment(&self.segments);
         let (hidden, logits) = (last.output(HIDDEN), last.output(LOGITS));
 
         let rows = ranges(&batch, |span| span.tokens.len()).zip(ranges(&batch, |span| span.selected));
         let mut spans = Vec::with_capacity(step.spans.len());
-        for ((index, span), (rows, selected)) in (0..).zip(&step.spans).zip(rows) {
+        for ((index, span), (mut rows, selected)) in (0..).zip(&step.spans).zip(rows) {
+            if !reads_all_rows {
+                rows.start = rows.end - batch.spans[index as usize].last_rows();
+            }
             let outcome = match earlier_failure(&frame, index) {
                 Some(failure) => Some(Outcome::Failure(failure.clone())),
                 None => answer(&mut self.sampler, span, hidden.rows(&rows), logits.rows(&selected))
@@ -73,7 +78,7 @@ impl Stage {
         Ok(StepResult { epoch: self.id.epoch, step: step.id, spans, busy_micros: frame.busy_micros })
     }
 
-    fn compute(&mut self, frame: &Frame) -> Result<Batch, Fault> {
+    fn compute(&mut self, frame: &Frame, reads_all_rows: bool) -> Result<Batch, Fault> {
         let step = frame.step.as_ref().ok_or(Fault::bad_request("a frame has no step"))?;
         if step.spans.is_empty() {
             return Err(Fault::bad_request("a step has no rows"));
@@ -82,8 +87,12 @@ impl Stage {
         let received = read_activations(frame)?;
         let mut inputs: Vec<&[f32]> = received.iter().map(Vec::as_slice).collect();
         batch.check(&self.segments[0].graph, &self.capacity, &inputs).map_err(BackendError::from)?;
-        for Segment { graph, program, .. } in &mut self.segments {
-            program.run(&batch, &inputs)?;
+        let last = self.segments.len() - 1;
+        for (index, Segment { graph, program, .. }) in self.segments.iter_mut().enumerate() {
+            match reads_all_rows || index < last {
+                true => program.run(&batch, &inputs)?,
+                false => program.run_for_last_rows(&batch, &inputs)?,
+            }
             inputs = (0..graph.outputs.len()).map(|index| program.output(index)).collect();
         }
         Ok(batch)
@@ -167,7 +176,7 @@ fn read_activations(frame: &Frame) -> Result<Vec<Vec<f32>>, Fault> {
     values.ok_or(Fault::bad_request("a frame's activations are not whole values of a known type"))
 }
 
-/// `hidden` has all of the span's rows, and `logits` its selected ones.
+/// `hidden` has the span's last rows, or all if it wants them, and `logits` its selected ones.
 fn answer(
     sampler: &mut Sampler,
     span: &cluster::Span,

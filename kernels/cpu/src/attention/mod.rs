@@ -52,6 +52,8 @@ pub struct Tile {
 pub struct Step<'a> {
     pub batch: &'a Batch,
     pub rows: &'a [Row],
+    /// Whether only each span's last rows attend. All are stored.
+    pub only_last_rows: bool,
     /// Room for [`Attention::most_tiles`].
     pub tiles: &'a mut Vec<Tile>,
     /// Holds the results of segments that are tasks of their own.
@@ -76,7 +78,7 @@ impl Attention {
     /// # Safety
     /// The buffers are alive, the batch was checked against them, and nothing else runs.
     pub unsafe fn run<S: Simd>(&self, s: S, pool: &mut Pool, step: Step) {
-        self.list_tiles(step.batch, step.tiles);
+        self.list_tiles(step.batch, step.only_last_rows, step.tiles);
         let job = Job { s, attention: self, batch: step.batch, tiles: step.tiles };
         job.store(pool, step.rows);
         let tasks = job.tiles.len() * self.pages.state.kv_heads;
@@ -91,12 +93,13 @@ impl Attention {
     }
 
     /// A span's later tiles take longest, and come first.
-    fn list_tiles(&self, batch: &Batch, tiles: &mut Vec<Tile>) {
+    fn list_tiles(&self, batch: &Batch, only_last_rows: bool, tiles: &mut Vec<Tile>) {
         tiles.clear();
         let mut first_row = 0;
         for (index, span) in batch.spans.iter().enumerate() {
             let count = span.tokens.len() * self.group();
-            tiles.extend((0..count).step_by(TILE_QUERIES).rev().map(|first| {
+            let skipped = if only_last_rows { count - span.last_rows() * self.group() } else { 0 };
+            tiles.extend((skipped..count).step_by(TILE_QUERIES).rev().map(|first| {
                 let queries = first..count.min(first + TILE_QUERIES);
                 let [top, bottom] = [first, queries.end - 1].map(|query| span.start + query / self.group());
                 let segments = self.kind.first_visible(top) / SEGMENT_TOKENS..bottom / SEGMENT_TOKENS + 1;

@@ -53,22 +53,22 @@ impl Groups {
     }
 
     /// For a plain matrix, which counts as expert 0.
-    pub fn in_order(&mut self, rows: usize) {
+    pub fn in_order(&mut self, rows: &[usize]) {
         self.uses.clear();
-        self.uses.extend((0..rows).map(|row| Use { input: row, output: row }));
+        self.uses.extend(rows.iter().map(|&row| Use { input: row, output: row }));
         self.groups.clear();
-        self.cut(0, 0..rows);
+        self.cut(0, 0..rows.len());
     }
 
     /// # Safety
     /// The route is alive and has these rows.
-    pub unsafe fn by_expert(&mut self, Routed { route, experts, is_shared }: Routed, rows: usize) {
+    pub unsafe fn by_expert(&mut self, Routed { route, experts, is_shared }: Routed, rows: &[usize]) {
         let chosen = route.width / 2;
         // SAFETY: the caller's promise.
         let choices = |row| unsafe { route.row(row) }[..chosen].iter().map(|&expert| expert as usize);
         self.next.clear();
         self.next.resize(experts, 0);
-        (0..rows).flat_map(choices).for_each(|expert| self.next[expert] += 1);
+        rows.iter().copied().flat_map(choices).for_each(|expert| self.next[expert] += 1);
         self.groups.clear();
         let mut start = 0;
         for expert in 0..experts {
@@ -78,8 +78,8 @@ impl Groups {
             }
             (self.next[expert], start) = (start, end);
         }
-        self.uses.resize(rows * chosen, Use::default());
-        for row in 0..rows {
+        self.uses.resize(rows.len() * chosen, Use::default());
+        for &row in rows {
             for (output, expert) in (row * chosen..).zip(choices(row)) {
                 self.uses[self.next[expert]] = Use { input: if is_shared { row } else { output }, output };
                 self.next[expert] += 1;

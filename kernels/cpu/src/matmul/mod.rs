@@ -69,8 +69,8 @@ pub struct Matmuls {
 
 impl Matmuls {
     /// # Safety
-    /// The buffers are alive and have `rows` rows, no output shares memory with another buffer, and nothing else runs.
-    pub unsafe fn run<S: Simd>(&self, s: S, pool: &mut Pool, groups: &mut Groups, rows: usize) {
+    /// The buffers are alive and have these rows, no output shares memory with another buffer, and nothing else runs.
+    pub unsafe fn run<S: Simd>(&self, s: S, pool: &mut Pool, groups: &mut Groups, rows: &[usize]) {
         match self.routed {
             // SAFETY: the caller's promise.
             Some(routed) => unsafe { groups.by_expert(routed, rows) },
