@@ -124,6 +124,12 @@ impl Rounded {
         Rounded { start: unsafe { first.add(index * block_bytes(len)) }.cast(), len }
     }
 
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    pub fn start(self) -> *const u8 {
+        self.start.cast()
+    }
+
     /// The codes of a step, or what follows them. The kernel asks for nothing past the block.
     #[inline(always)]
     pub fn word(self, index: usize) -> u32 {

@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
-use super::tile::BAND;
+use super::tile::{BAND, TALL_BAND};
 use crate::memory::Matrix;
 
 /// The most uses in a group.
 pub const TALLEST_GROUP: usize = 256;
+// A last band that is not whole still writes the sums of a whole tile.
+const _: () = assert!(TALLEST_GROUP.is_multiple_of(BAND) && TALLEST_GROUP % TALL_BAND == BAND);
 
 /// One input that meets one matrix. Where experts' inputs or results stand side by side, each counts as a row.
 #[derive(Clone, Copy, Default)]

@@ -50,8 +50,9 @@ impl<S: Simd> WithFormat for Integers<'_, S> {
     fn call<F: Format>(mut self) {
         let (run, decoder) = (self.run, Decoder { block_bytes: F::BYTES * S::LANES, unpack: unpack::<S, F> });
         let mut tiles = Tiles { s: run.s, x: self.x, uses: run.uses, kind: PhantomData };
-        // Paths that don't unroll gain nothing from a fused kernel.
-        if const { S::UNROLLS && F::FUSED_ROWS > 0 } && run.uses.len() <= F::FUSED_ROWS {
+        // Paths that don't unroll gain nothing from a fused kernel, and AVX2 has too few registers to gain for long.
+        let fused_rows = if S::IS_AVX2 { F::FUSED_ROWS.min(2 * BAND) } else { F::FUSED_ROWS };
+        if const { S::UNROLLS && F::FUSED_ROWS > 0 } && run.uses.len() <= fused_rows {
             return run.pairs().for_each(|pair| self.stream::<F>(&tiles, &pair));
         }
         #[cfg(target_arch = "x86_64")]
@@ -87,10 +88,13 @@ impl<S: Simd> Integers<'_, S> {
                 1 => (PREFETCH_BYTES, bytes),
                 _ => (chunks * (bytes + band * bytes / bands), bytes.div_ceil(bands)),
             };
-            let (x, sums) = (tiles.rows(band, 0), self.run.sums);
+            let (x, sums) = (tiles.rows(band * BAND, 0), self.run.sums);
             // SAFETY: the panels are the matrix's.
             unsafe {
-                tiles.run::<F>(&Pass { panels: pair.panels, blocks, x, sums, accumulate: false, lead, pace }, band)
+                tiles.run::<F>(
+                    &Pass { panels: pair.panels, blocks, x, sums, accumulate: false, lead, pace },
+                    band * BAND,
+                )
             };
             self.finish(pair, self.run.band(band * BAND, BAND), 0);
         }
@@ -111,6 +115,7 @@ impl<S: Simd> Integers<'_, S> {
                 unsafe { (decoder.unpack)(run.s, panel.wrapping_add(column / K::LEN * block_bytes), to) };
             }
             let panels = [0, floats].map(|start| self.spare[start..].as_ptr().cast::<u8>());
+            let unpacked = Stretch { panels, column, blocks: columns / K::LEN };
             let next = if is_last { pair.stride } else { (column + stretch) / K::LEN * block_bytes };
             for band in 0..bands {
                 pair.panels.iter().for_each(|panel| simd::prefetch(panel.wrapping_add(next + band * share), share));
@@ -119,10 +124,8 @@ impl<S: Simd> Integers<'_, S> {
                 if is_last && rows > FEW_ROWS {
                     run.prefetch_output(uses, pair.columns[0], PANELS * S::LANES);
                 }
-                // SAFETY: the panels were just written, and the tallest group is whole bands.
-                unsafe {
-                    kernel.multiply(&Stretch { panels, column, blocks: columns / K::LEN }, band, run.sums.add(sums))
-                };
+                // SAFETY: the panels were just written, and no tile reaches past the tallest group.
+                unsafe { kernel.multiply(&unpacked, band, run.sums.add(sums)) };
                 if is_last {
                     self.finish(pair, uses, sums);
                 }

@@ -6,7 +6,7 @@ use super::{
     activations::Activations,
     formats::{Format, Kind, unpacked::Unpacked},
     groups::Use,
-    tile::{self, BAND, PANELS, Pass},
+    tile::{self, BAND, PANELS, Pass, TALL_BAND},
 };
 use crate::simd::Simd;
 
@@ -45,22 +45,24 @@ pub struct Tiles<'a, S, K> {
 }
 
 impl<S: Simd, K: Kind> Kernel for Tiles<'_, S, K> {
-    const BAND: usize = BAND;
-    const UNPACKED_CODES: usize = 32 << 10;
+    const BAND: usize = tile::unpacked_band::<S, K>();
+    /// AVX2 is slow enough to read them from the second level, and gains more from long passes.
+    const UNPACKED_CODES: usize = if S::IS_AVX2 { 64 << 10 } else { 32 << 10 };
 
     #[inline]
     unsafe fn multiply(&mut self, &Stretch { panels, column, blocks }: &Stretch, band: usize, sums: *mut f32) {
-        let pass = Pass { panels, blocks, x: self.rows(band, column), sums, accumulate: column > 0, lead: 0, pace: 0 };
+        let first = band * Self::BAND;
+        let pass = Pass { panels, blocks, x: self.rows(first, column), sums, accumulate: column > 0, lead: 0, pace: 0 };
         // SAFETY: the caller's promise.
-        unsafe { self.run::<Unpacked<K>>(&pass, band) };
+        unsafe { self.run::<Unpacked<K>>(&pass, first) };
     }
 }
 
 impl<S: Simd, K: Kind> Tiles<'_, S, K> {
-    /// A band of three rows repeats its last.
+    /// The band that starts at the use `first`. One that is not whole repeats its last row.
     #[inline]
-    pub fn rows(&self, band: usize, column: usize) -> [*const u8; BAND] {
-        let uses = &self.uses[band * BAND..];
+    pub fn rows(&self, first: usize, column: usize) -> [*const u8; TALL_BAND] {
+        let uses = &self.uses[first..];
         from_fn(|row| self.x.at(K::LEN, uses[row.min(uses.len() - 1)].input, column).cast_const())
     }
 
@@ -69,14 +71,16 @@ impl<S: Simd, K: Kind> Tiles<'_, S, K> {
     /// # Safety
     /// The pass is valid for a whole band.
     #[inline]
-    pub unsafe fn run<F: Format>(&self, pass: &Pass, band: usize) {
-        let (s, rows) = (self.s, self.uses.len() - band * BAND);
+    pub unsafe fn run<F: Format>(&self, pass: &Pass, first: usize) {
+        let (s, rows) = (self.s, self.uses.len() - first);
         // SAFETY: the caller's promise.
         unsafe {
             if const { F::FUSED_ROWS == 1 } || rows == 1 {
                 tile::multiply::<S, F, 1>(s, pass);
             } else if const { S::UNROLLS } && rows == 2 {
                 tile::multiply::<S, F, 2>(s, pass);
+            } else if const { !F::STREAMED && Self::BAND == TALL_BAND } && rows > BAND {
+                tile::multiply::<S, F, TALL_BAND>(s, pass);
             } else {
                 tile::multiply::<S, F, BAND>(s, pass);
             }

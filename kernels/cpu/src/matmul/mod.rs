@@ -26,6 +26,8 @@ mod kernel;
 #[cfg(target_arch = "x86_64")]
 mod matrix_unit;
 pub mod packed;
+#[cfg(target_arch = "x86_64")]
+mod tall_tile;
 mod tile;
 
 use std::{ops::Range, slice};

@@ -1,21 +1,22 @@
-//! The integer kernel of the vector unit. A tile is two panels of weights by up to four rows of activations.
+//! The integer kernel of the vector unit. A tile is two panels of weights by a few rows of activations.
 //!
 //! A lane holds one weight row, so nothing is summed across lanes. Each step multiplies four codes of every lane by
 //! the same four activations. A chunk's integer totals are exact and join the float sums in order, so a result is the
 //! same from any tile, packed or unpacked.
 
-use std::{hint::black_box, marker::PhantomData};
+use std::{array::from_fn, hint::black_box, marker::PhantomData, ops::Range};
 
 use super::{
     ROW_TILE,
-    activations::{CHUNK, Rounded, block_bytes},
+    activations::{CHUNK, LARGE, Rounded, block_bytes},
     formats::{Block, Format, Kind, signed_levels},
 };
 use crate::simd::{self, Lookahead, Simd};
 
 pub const PANELS: usize = 2;
-/// The rows that the tallest tile takes.
+/// The rows of a whole tile, and of the one in `tall_tile`.
 pub const BAND: usize = 4;
+pub const TALL_BAND: usize = 6;
 /// How far ahead activations are prefetched, in elements.
 const INPUT_LEAD: usize = 256;
 
@@ -24,7 +25,7 @@ pub struct Pass {
     pub panels: [*const u8; PANELS],
     pub blocks: usize,
     /// Each row's first block.
-    pub x: [*const u8; BAND],
+    pub x: [*const u8; TALL_BAND],
     /// Takes a vector for each panel, in rows of [`ROW_TILE`].
     pub sums: *mut f32,
     /// Whether the sums start from what is there.
@@ -37,6 +38,11 @@ pub struct Pass {
 /// The bytes of a panel that go with one chunk, on average.
 pub const fn chunk_bytes<S: Simd, F: Format>() -> usize {
     F::BYTES * S::LANES * CHUNK / F::Kind::LEN
+}
+
+/// The rows of a whole tile on unpacked weights.
+pub const fn unpacked_band<S: Simd, K: Kind>() -> usize {
+    if S::IS_AVX2 && K::LEN == LARGE && K::BITS == 4 && K::PART == CHUNK { TALL_BAND } else { BAND }
 }
 
 /// Something for each row and panel.
@@ -62,12 +68,13 @@ pub unsafe fn multiply<S: Simd, F: Format, const R: usize>(s: S, pass: &Pass) {
                 }
                 for index in 0..blocks {
                     let blocks = [Block::new::<F>(s, panels[0], index), Block::new::<F>(s, panels[1], index)];
-                    for row in 0..if F::STREAMED { 0 } else { R } {
+                    // At AVX2's pace the processor's own prefetching keeps up.
+                    for row in 0..if F::STREAMED || S::IS_AVX2 { 0 } else { R } {
                         let later =
                             x[row].wrapping_add((index + INPUT_LEAD / F::Kind::LEN) * block_bytes(F::Kind::LEN));
                         simd::prefetch(later, block_bytes(F::Kind::LEN));
                     }
-                    let x = std::array::from_fn(|row| Rounded::new(x[row], F::Kind::LEN, index));
+                    let x = from_fn(|row| Rounded::new(x[row], F::Kind::LEN, index));
                     Tile::<S, F, R> { s, blocks, x, format: PhantomData }.add_to(&mut sums, &mut ahead);
                 }
                 for row in 0..R {
@@ -100,7 +107,7 @@ impl<S: Simd, F: Format, const R: usize> Tile<S, F, R> {
     };
     /// With 16 vectors, a tall tile has registers only for its innermost sums. The others are handed to `black_box`,
     /// which keeps them in memory: left to spill them, the optimiser moves them back and forth.
-    const IS_CROWDED: bool = S::LANES == 8 && R == BAND;
+    const IS_CROWDED: bool = S::LANES == 8 && R >= BAND;
     /// Chunks to unroll. Constant shifts make a decoder shorter, but a taller tile soon outgrows the instruction cache.
     const PERIOD: usize = match (F::Kind::PARTS, F::STREAMED, R) {
         (1, ..) | (_, false, _) => 1,
@@ -118,13 +125,21 @@ impl<S: Simd, F: Format, const R: usize> Tile<S, F, R> {
         if Self::IS_CROWDED {
             black_box(&mut scaled);
         }
+        #[cfg(target_arch = "x86_64")]
+        if const { R == TALL_BAND } {
+            let (panels, x) = (self.blocks.map(Block::start), from_fn(|row| self.x[row].start()));
+            // SAFETY: only AVX2 has tall tiles, and only of these blocks.
+            unsafe { super::tall_tile::add_scaled(panels, x, scaled.as_mut_ptr().cast()) };
+            unrolled!(S, row in [0 1 2 3 4 5] below R, self.add_large(row..row + 1, &scaled, sums));
+            return;
+        }
         for round in 0..Self::CHUNKS / Self::PERIOD {
             unrolled!(S, offset in [0 1 2 3 4 5 6 7] below Self::PERIOD, {
                 let chunk = round * Self::PERIOD + offset;
                 self.add_scaled(chunk, &self.totals(chunk, &mut scales, ahead), &mut scaled);
             });
         }
-        self.add_large(&scaled, sums);
+        self.add_large(0..R, &scaled, sums);
     }
 
     /// The products of a chunk's codes, times their parts' scales. `scales` is renewed at every fourth part.
@@ -194,12 +209,12 @@ impl<S: Simd, F: Format, const R: usize> Tile<S, F, R> {
     }
 
     #[inline(always)]
-    fn add_large(&self, scaled: &Each<S::F32, R>, sums: &mut Each<S::F32, R>) {
+    fn add_large(&self, rows: Range<usize>, scaled: &Each<S::F32, R>, sums: &mut Each<S::F32, R>) {
         let (s, [first, second]) = (self.s, self.blocks);
         let mut offsets = [[s.splat_int(0); PANELS]; R];
         for four in 0..F::Kind::PARTS / 4 {
             let minimums = [F::minimum_pairs(first, four), F::minimum_pairs(second, four)];
-            for row in 0..R {
+            for row in rows.clone() {
                 for pair in 0..2 {
                     let x_sums = s.splat_int(self.x[row].pair_of_sums(F::Kind::PART, 2 * four + pair));
                     for panel in 0..PANELS {
@@ -209,7 +224,7 @@ impl<S: Simd, F: Format, const R: usize> Tile<S, F, R> {
             }
         }
         let units = [F::units(first), F::units(second)];
-        for row in 0..R {
+        for row in rows {
             for panel in 0..PANELS {
                 let (scaled, offset) = (scaled[row][panel], offsets[row][panel]);
                 sums[row][panel] = with_large(s, sums[row][panel], scaled, offset, units[panel], self.x[row]);

@@ -35,6 +35,7 @@ impl Simd for Avx2 {
 
     const LANES: usize = 8;
     const NARROW_SUMS: bool = true;
+    const IS_AVX2: bool = true;
 
     #[inline(always)]
     fn enter<T>(self, kernel: impl FnOnce() -> T) -> T {

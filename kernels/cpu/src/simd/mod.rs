@@ -53,6 +53,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const NARROW_SUMS: bool = false;
     /// Whether [`Simd::dot_bytes`] takes its codes as unsigned.
     const UNSIGNED_BYTES: bool = false;
+    /// Whether code that is written for AVX2 alone serves this path.
+    const IS_AVX2: bool = false;
     /// Whether [`Simd::amx`] can give the matrix unit.
     #[cfg(target_arch = "x86_64")]
     const MAY_HAVE_AMX: bool = false;

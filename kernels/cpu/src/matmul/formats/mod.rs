@@ -185,6 +185,12 @@ impl<S: Simd> Block<S> {
         Block { s, start: unsafe { panel.add(index * F::BYTES * S::LANES) } }
     }
 
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    pub fn start(self) -> *const u8 {
+        self.start
+    }
+
     #[inline(always)]
     fn half(self, offset: usize) -> S::F32 {
         // SAFETY: within the block that `new` was promised.

@@ -14,7 +14,7 @@ pub struct Unpacked<K>(PhantomData<K>);
 /// Where the fields are, counted in vectors.
 impl<K: Kind> Unpacked<K> {
     const UNITS: usize = K::LEN / 4;
-    const MULTIPLIERS: usize = Self::UNITS + 2;
+    pub const MULTIPLIERS: usize = Self::UNITS + 2;
     const MINIMUMS: usize = Self::MULTIPLIERS + K::PARTS;
 }
 
