@@ -36,6 +36,8 @@ pub struct Buffers {
     arena: Arena,
     addresses: Vec<(Role, Address)>,
     slots: Slots,
+    /// Of each group.
+    pages: Vec<usize>,
     lanes: usize,
 }
 
@@ -49,7 +51,8 @@ impl Buffers {
             addresses.push((buffer.role, next));
             next = next.skip(buffer.bytes.0 as usize);
         }
-        Ok(Buffers { graph: graph.clone(), arena, addresses, slots: Slots::assign(graph, capacity), lanes })
+        let (slots, pages) = (Slots::assign(graph, capacity), capacity.pages.clone());
+        Ok(Buffers { graph: graph.clone(), arena, addresses, slots, pages, lanes })
     }
 
     pub fn size(&self) -> Bytes {
@@ -78,7 +81,8 @@ impl Buffers {
     }
 
     pub fn pages(&self, id: StateId) -> Pages {
-        Pages::new(self.graph.state(id), self.address(Role::State(id)))
+        let state = self.graph.state(id);
+        Pages::new(state, self.pages.get(state.group.0).copied().unwrap_or(0), self.address(Role::State(id)))
     }
 
     pub fn summaries(&self, id: RecurrenceId) -> Summaries {

@@ -1,8 +1,8 @@
 //! One layer's keys and values.
 //!
-//! A page holds its KV heads one after another. A head has its values first, a row for each position, and then its
-//! keys, interleaved so that a strip is one dimension of all 32 positions. A strip that runs past the last value so
-//! stays within the head.
+//! Pages lie in shelves, and a shelf holds its KV heads one after another, so a head of consecutive pages is one long
+//! read. In each page a head has its values first, a row for each position, and then its keys, interleaved so that a
+//! strip is one dimension of all 32 positions. A strip that runs past the last value so stays within the head.
 
 use std::ptr;
 
@@ -11,10 +11,13 @@ use baton_ir::{DType, PAGE_TOKENS, PageId, State};
 use crate::{interleave::Interleave, memory::Address, strips::STRIP};
 
 const _: () = assert!(PAGE_TOKENS == STRIP);
+/// The last shelf may have fewer.
+const SHELF_PAGES: usize = 16;
 
 #[derive(Clone)]
 pub struct Pages {
     start: Address,
+    count: usize,
     pub state: State,
     /// The bytes of one head's key and value at one position, and of a strip of either.
     pub key_bytes: usize,
@@ -23,16 +26,22 @@ pub struct Pages {
 }
 
 impl Pages {
-    pub fn new(state: &State, start: Address) -> Pages {
+    pub fn new(state: &State, count: usize, start: Address) -> Pages {
         let [key_bytes, value_bytes, strip_bytes] =
             [state.key_dim, state.value_dim, STRIP].map(|len| state.dtype.bytes_for(len));
-        Pages { start, state: state.clone(), key_bytes, value_bytes, strip_bytes }
+        Pages { start, count, state: state.clone(), key_bytes, value_bytes, strip_bytes }
+    }
+
+    fn head_bytes(&self) -> usize {
+        PAGE_TOKENS * (self.key_bytes + self.value_bytes)
     }
 
     /// Where a head's keys and its values start.
     #[inline]
     pub fn head(&self, page: PageId, head: usize) -> (*mut u8, *mut u8) {
-        let start = (page.0 as usize * self.state.kv_heads + head) * PAGE_TOKENS * (self.key_bytes + self.value_bytes);
+        let (page, place) = (page.0 as usize, page.0 as usize % SHELF_PAGES);
+        let shelved = SHELF_PAGES.min(self.count - (page - place));
+        let start = ((page - place) * self.state.kv_heads + head * shelved + place) * self.head_bytes();
         (self.start.at(start + PAGE_TOKENS * self.value_bytes), self.start.at(start))
     }
 
@@ -54,8 +63,10 @@ impl Pages {
     /// # Safety
     /// Both pages exist, and nothing else touches them meanwhile.
     pub unsafe fn copy(&self, from: PageId, to: PageId) {
-        // SAFETY: the caller's promise. The two may be the same page.
-        unsafe { ptr::copy(self.head(from, 0).1, self.head(to, 0).1, PAGE_TOKENS * self.state.token_bytes()) }
+        for head in 0..self.state.kv_heads {
+            // SAFETY: the caller's promise. The two may be the same page.
+            unsafe { ptr::copy(self.head(from, head).1, self.head(to, head).1, self.head_bytes()) };
+        }
     }
 }
 
