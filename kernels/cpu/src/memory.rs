@@ -5,6 +5,8 @@ use std::slice;
 use baton_ir::{BackendError, Bytes};
 use memmap2::MmapMut;
 
+use crate::simd;
+
 /// Zeroed memory that becomes resident only where it is touched.
 pub struct Arena(MmapMut);
 
@@ -67,6 +69,12 @@ pub struct Matrix {
 }
 
 impl Matrix {
+    /// The row need not exist.
+    #[inline(always)]
+    pub fn prefetch(self, row: usize, column: usize, len: usize) {
+        simd::prefetch(self.start.at::<f32>(row * self.width + column).cast(), len * size_of::<f32>());
+    }
+
     /// # Safety
     /// The row exists, and nothing writes it while the slice lives.
     #[inline(always)]

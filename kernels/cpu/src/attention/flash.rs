@@ -6,7 +6,7 @@ use std::{f32::consts::LOG2_E, ops::Range};
 
 use baton_ir::{DType, PAGE_TOKENS, PageId};
 
-use super::{Attention, SEGMENT_PAGES, TILE_QUERIES, Tile, pages::Pages, softmax::Partial};
+use super::{Attention, ROW_LEAD, SEGMENT_PAGES, TILE_QUERIES, Tile, pages::Pages, softmax::Partial};
 use crate::{
     simd::Simd,
     strips::{self, Decoder, Product, STRIP, Strips},
@@ -63,6 +63,7 @@ impl<'a, S: Simd> Flash<'a, S> {
             let (row, query_head) = attention.place(query, head);
             let position = tile.first_position + row;
             let scale = attention.scale * LOG2_E * attention.growth.map_or(1.0, |growth| growth.factor(position));
+            attention.q.prefetch(tile.first_row + row + ROW_LEAD, query_head * key_dim, key_dim);
             // SAFETY: the caller's promise.
             let from = unsafe { &attention.q.row(tile.first_row + row)[query_head * key_dim..] };
             to.iter_mut().zip(from).for_each(|(to, from)| *to = from * scale);

@@ -24,6 +24,8 @@ const SEGMENT_PAGES: usize = 16;
 const SEGMENT_TOKENS: usize = SEGMENT_PAGES * PAGE_TOKENS;
 /// With fewer tasks than this for each thread, the last to finish would keep the others waiting.
 const TASKS_PER_THREAD: usize = 4;
+/// A head's rows lie too far apart for the processor to see the next one coming, so they are asked for this far ahead.
+const ROW_LEAD: usize = 2;
 
 pub struct Attention {
     pub q: Matrix,
@@ -143,6 +145,8 @@ impl<S: Simd> Job<'_, S> {
             let (head, spare) = (task / runs, bytemuck::cast_slice_mut(workspace));
             for (index, row) in rows.iter().enumerate().skip(task % runs * PAGE_TOKENS).take(PAGE_TOKENS) {
                 let page = self.table(row.span)[row.position / PAGE_TOKENS];
+                k.prefetch(index + ROW_LEAD, head * pages.state.key_dim, pages.state.key_dim);
+                v.prefetch(index + ROW_LEAD, head * pages.state.value_dim, pages.state.value_dim);
                 // SAFETY: in a checked batch the page exists and no two rows have the same place in it.
                 unsafe { pages.store(page, head, row.position, [k.row(index), v.row(index)], spare) };
             }

@@ -136,6 +136,9 @@ impl<S: Simd> Integers<'_, S> {
     /// Band by band, so that the next one's work hides the stores.
     #[inline]
     fn finish(&self, pair: &Pair, uses: &[Use], first_sum: usize) {
+        if pair.columns[1] == pair.columns[0] + S::LANES {
+            return self.run.finish(uses, first_sum, PANELS * S::LANES, pair.columns[0]);
+        }
         for nth in 0..PANELS {
             self.run.finish(uses, first_sum + nth * S::LANES, S::LANES, pair.columns[nth]);
         }

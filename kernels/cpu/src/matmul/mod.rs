@@ -42,7 +42,7 @@ use self::{
 use crate::{
     memory::{Address, Matrix},
     pool::Pool,
-    simd::{self, Simd},
+    simd::Simd,
     strips::STRIP,
 };
 
@@ -129,10 +129,7 @@ impl<S: Simd> Run<'_, S> {
     /// Rows of the output lie far apart, and stores that miss the caches would hold up the kernel's own.
     #[inline(always)]
     fn prefetch_output(&self, uses: &[Use], column: usize, len: usize) {
-        for used in uses {
-            let start = self.out.start.at::<f32>(used.output * self.out.width + column);
-            simd::prefetch(start.cast(), len * size_of::<f32>());
-        }
+        uses.iter().for_each(|used| self.out.prefetch(used.output, column, len));
     }
 
     /// Moves `len` sums for each of these uses to a column of the output, and adds the bias. They start at `first`.
