@@ -4,24 +4,23 @@
 // a workgroup (x) of 128 lanes takes 32. It goes page by page: keys into shared memory, scores, a running softmax with
 // four lanes a query, values into shared memory, sums. Positions that no query sees are never read, and count as 0.
 //
-// The file that includes this one defines the two products, `start_sums` and `finish`.
+// The file that includes this one defines the two products, `start` and `finish`. Shared memory decides how many workgroups
+// fit a compute unit, so each part of it serves several purposes in turn.
 
 const uint QUERIES = 32;
 // Each row of shared memory has a word of padding, which spreads rows over the banks.
-const uint KEY_STRIDE = KEY_WORDS + 1, VALUE_STRIDE = VALUE_WORDS + 1, WEIGHT_STRIDE = PAGE_TOKENS / 8 + 1;
-const uint SCORE_STRIDE = PAGE_TOKENS + 4;
+const uint KEY_STRIDE = KEY_WORDS + 1, VALUE_STRIDE = VALUE_WORDS + 1;
+const uint SCORE_STRIDE = PAGE_TOKENS + 4, FACTORS = PAGE_TOKENS / 2;
 
-shared uvec4 queries[QUERIES * KEY_STRIDE];
-// The page's keys, and then its values.
+// The queries until `start` has taken them. Then a page's keys, and then its values.
 shared uvec4 page[PAGE_TOKENS * (KEY_STRIDE > VALUE_STRIDE ? KEY_STRIDE : VALUE_STRIDE)];
-shared float scores[QUERIES * SCORE_STRIDE];
-shared uvec4 weights[QUERIES * WEIGHT_STRIDE];
-// What each query's sums must be multiplied by: after a page to follow its highest score, and at the end to be a mean.
-shared float factors[QUERIES];
+// A row for each query, with its scores in f32. They give way to its weights in f16, and from FACTORS on to 16 copies of
+// what its sums must be multiplied by: after a page to follow its highest score, and at the end to be a mean.
+shared uint scores[QUERIES * SCORE_STRIDE];
 
 uint kv_head, first_row, first_query, query_count;
 
-void start_sums();
+void start();
 void score_page();
 void add_page();
 void finish();
@@ -40,7 +39,7 @@ void stage_queries() {
     for (uint i = lane_index(); i < QUERIES * KEY_WORDS; i += LANES) {
         uint query = i / KEY_WORDS, word = i % KEY_WORDS;
         Address from = float_row(args.q, head_of(min(query, query_count - 1)), KEY_DIM);
-        queries[query * KEY_STRIDE + word] = to_halves(load_floats(from, 8 * word, KEY_DIM));
+        page[query * KEY_STRIDE + word] = to_halves(load_floats(from, 8 * word, KEY_DIM));
     }
 }
 
@@ -56,13 +55,18 @@ void stage_page(Tile tile, uint words, ivec2 seen) {
     }
 }
 
+void put_factor(float factor) {
+    uint first = lane_index() / 4 * SCORE_STRIDE + FACTORS + lane_index() % 4 * 4;
+    [[unroll]] for (uint i = 0; i < 4; i++) scores[first + i] = floatBitsToUint(factor);
+}
+
 // A lane weighs 8 positions for one query. What it sums before it has seen any, the first that it sees wipes out.
 void weigh(ivec2 seen, float scale, inout float highest, inout float total) {
     uint query = lane_index() / 4, word = lane_index() % 4;
     Eight own;
     float peak = highest;
     [[unroll]] for (uint i = 0; i < 8; i++) {
-        float score = scale * scores[query * SCORE_STRIDE + 8 * word + i];
+        float score = scale * uintBitsToFloat(scores[query * SCORE_STRIDE + 8 * word + i]);
         own[i / 4][i % 4] = is_among(8 * word + i, seen) ? score : UNSEEN;
         peak = max(peak, own[i / 4][i % 4]);
     }
@@ -71,8 +75,9 @@ void weigh(ivec2 seen, float scale, inout float highest, inout float total) {
     float kept = exp(highest - peak);
     highest = peak;
     total = add_dot(total * kept, from_halves(halves), Eight(vec4(1.0), vec4(1.0)));
-    weights[query * WEIGHT_STRIDE + word] = halves;
-    if (word == 0) factors[query] = kept;
+    subgroupBarrier();
+    [[unroll]] for (uint i = 0; i < 4; i++) scores[query * SCORE_STRIDE + 4 * word + i] = halves[i];
+    put_factor(kept);
 }
 
 void main() {
@@ -86,7 +91,9 @@ void main() {
     query_count = min(QUERIES, queries_of_tile - first_query);
 
     stage_queries();
-    start_sums();
+    barrier();
+    start();
+    barrier();
     Address table = table_of(args.batch, first_row, args.state_group);
     uint query = lane_index() / 4, position = position_of_query(query);
     ivec2 own = ivec2(first_visible(position), position);
@@ -108,7 +115,7 @@ void main() {
     if (args.sinks != 0) {
         total += exp(load_float(args.sinks, kv_head * args.sharers + (first_query + query) % args.sharers) - highest);
     }
-    if (lane_index() % 4 == 0) factors[query] = 1.0 / total;
+    put_factor(1.0 / total);
     barrier();
     finish();
 }

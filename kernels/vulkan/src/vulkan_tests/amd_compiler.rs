@@ -25,28 +25,29 @@ const OCCUPANCY: &str = "Subgroups per SIMD:";
 #[test]
 #[ignore = "needs RADV"]
 fn vega20() {
-    check("vega20", false);
+    check("vega20", false, 2);
 }
 
 #[test]
 #[ignore = "needs RADV"]
 fn navi21() {
-    check("navi21", false);
+    check("navi21", false, 6);
 }
 
 #[test]
 #[ignore = "needs RADV"]
 fn navi31() {
-    check("navi31", true);
+    check("navi31", true, 6);
 }
 
 #[test]
 #[ignore = "needs RADV"]
 fn gfx1201() {
-    check("gfx1201", true);
+    check("gfx1201", true, 6);
 }
 
-fn check(chip: &str, has_wmma: bool) {
+/// `flash_subgroups` share a SIMD in the attention of prompts, on heads of 128.
+fn check(chip: &str, has_wmma: bool, flash_subgroups: u32) {
     if env::var_os(CHIP).is_some() {
         return compile_all();
     }
@@ -62,6 +63,10 @@ fn check(chip: &str, has_wmma: bool) {
         faults.extend((!code.contains(instruction)).then(|| format!("{name}: the instruction is missing")));
     }
     assert!(faults.is_empty(), "on {chip}:\n{}", faults.join("\n"));
+    let is_flash = |name: &str| name.contains("AttentionTiles") || name.contains("AttentionCooperative");
+    let flash = pipelines.iter().filter(|(name, _)| is_flash(name) && name.contains("[128, 128,"));
+    let fewest = flash.map(|(_, code)| figure(code, OCCUPANCY)).min().flatten();
+    assert!(fewest >= Some(flash_subgroups), "on {chip}, flash attention has {fewest:?} subgroups a SIMD");
     for shader in Shader::ALL {
         let is_expected = has_wmma || !is_cooperative(shader);
         assert_eq!(pipelines.iter().any(|(name, _)| name.contains(&format!("shader: {shader:?},"))), is_expected);
