@@ -5,8 +5,6 @@
 
 use baton_ir::DType;
 
-const HALF: usize = 2;
-
 /// How rows of one type are cut into fields.
 #[derive(Clone, Copy)]
 pub struct Interleave {
@@ -15,7 +13,7 @@ pub struct Interleave {
     pub dtype: DType,
     /// The bytes of f16 scales before and after a block's fields. A single byte is an exponent.
     pub scale_bytes: [usize; 2],
-    /// 1, 2 or 4.
+    /// 2 or 4.
     pub field_bytes: usize,
     /// The offset of a field that has a bit for each of 32 elements. It is stored with the bit of element `4i + j` as
     /// bit `i` of byte `j`, where the other bits of that element are.
@@ -23,10 +21,9 @@ pub struct Interleave {
 }
 
 impl Interleave {
-    /// Each element is a field, or for a block type each byte after the scale.
+    /// For a float type.
     pub fn by_element(dtype: DType, lanes: usize) -> Interleave {
-        let (scale_bytes, field_bytes) = if dtype.block_len() == 1 { (0, dtype.block_bytes()) } else { (HALF, 1) };
-        Interleave { lanes, dtype, scale_bytes: [scale_bytes, 0], field_bytes, bit_field: None }
+        Interleave { lanes, dtype, scale_bytes: [0; 2], field_bytes: dtype.block_bytes(), bit_field: None }
     }
 
     /// Writes whole blocks of a row into their lane.
@@ -59,7 +56,6 @@ impl Interleave {
                     bytes => weave.fields::<u16>(block, block + bytes, |field| field),
                 }
                 match self.field_bytes {
-                    1 => weave.fields::<u8>(block + fields_start, block + fields_end, |field| field),
                     2 => weave.fields::<u16>(block + fields_start, block + fields_end, |field| field),
                     _ => weave.fields::<u32>(block + fields_start, block + fields_end, |field| field),
                 }

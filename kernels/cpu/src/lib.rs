@@ -6,6 +6,23 @@
 // Tiles index several arrays by constant ranges, which is what lets the compiler keep them in registers.
 #![allow(clippy::needless_range_loop)]
 
+/// A loop over a constant count, written out so that the body sees its index as a constant. The list reaches the
+/// largest count. A function could not do this without compiling the copies that are never run.
+macro_rules! unrolled {
+    ($simd:ty, $index:ident in [$($value:literal)*] below $count:expr, $body:expr) => {
+        if const { <$simd>::UNROLLS } {
+            $(if const { $value < $count } {
+                let $index: usize = $value;
+                $body;
+            })*
+        } else {
+            for $index in 0..$count {
+                $body;
+            }
+        }
+    };
+}
+
 mod attention;
 mod buffers;
 mod elementwise;

@@ -1,9 +1,7 @@
 //! The float kernel: rows of f32 times a matrix that is 32 wide and decoded as it is read.
 //!
-//! It serves float weights, attention's scores and attention's values. A tile keeps 32 sums for each of up to 3 rows
+//! It serves float weights, attention's scores against float keys, and its values. A tile keeps 32 sums for each of up to 3 rows
 //! in registers (8 rows with 16 lanes). Each sum takes its terms in order, whatever tile its row falls in.
-
-use std::ops::Range;
 
 use baton_ir::DType;
 
@@ -22,19 +20,17 @@ const SCALE_BYTES: usize = 2;
 #[derive(Clone, Copy)]
 pub struct Strips {
     pub start: *const u8,
-    /// Bytes from one strip to the next. Block types that are stored by column have their own.
+    /// Bytes from one strip to the next.
     pub stride: usize,
 }
 
 /// A way of storing strips.
 pub trait Decoder {
     const DTYPE: DType;
-    /// Strips come in runs of this many that share their scales, which are then decoded once.
-    const RUN: usize = usize::MAX;
 
     /// # Safety
     /// The whole strip is readable.
-    unsafe fn load<S: Simd>(s: S, strips: Strips, run: usize, index: usize, vector: usize) -> S::F32;
+    unsafe fn load<S: Simd>(s: S, strips: Strips, index: usize, vector: usize) -> S::F32;
 }
 
 pub struct F32;
@@ -43,15 +39,12 @@ pub struct Bf16;
 /// Each strip is one block.
 pub struct Q8Rows;
 pub struct Q4Rows;
-/// Blocks run down the columns, interleaved by byte.
-pub struct Q8Columns;
-pub struct Q4Columns;
 
 impl Decoder for F32 {
     const DTYPE: DType = DType::F32;
 
     #[inline(always)]
-    unsafe fn load<S: Simd>(s: S, strips: Strips, _: usize, index: usize, vector: usize) -> S::F32 {
+    unsafe fn load<S: Simd>(s: S, strips: Strips, index: usize, vector: usize) -> S::F32 {
         // SAFETY: within the strip.
         unsafe { s.load(strips.start.add(index * strips.stride).cast::<f32>().add(vector * S::LANES)) }
     }
@@ -61,7 +54,7 @@ impl Decoder for F16 {
     const DTYPE: DType = DType::F16;
 
     #[inline(always)]
-    unsafe fn load<S: Simd>(s: S, strips: Strips, _: usize, index: usize, vector: usize) -> S::F32 {
+    unsafe fn load<S: Simd>(s: S, strips: Strips, index: usize, vector: usize) -> S::F32 {
         // SAFETY: within the strip.
         unsafe { s.load_f16(strips.start.add(index * strips.stride + 2 * vector * S::LANES)) }
     }
@@ -71,7 +64,7 @@ impl Decoder for Bf16 {
     const DTYPE: DType = DType::BF16;
 
     #[inline(always)]
-    unsafe fn load<S: Simd>(s: S, strips: Strips, _: usize, index: usize, vector: usize) -> S::F32 {
+    unsafe fn load<S: Simd>(s: S, strips: Strips, index: usize, vector: usize) -> S::F32 {
         // SAFETY: within the strip.
         unsafe { s.load_bf16(strips.start.add(index * strips.stride + 2 * vector * S::LANES)) }
     }
@@ -81,7 +74,7 @@ impl Decoder for Q8Rows {
     const DTYPE: DType = DType::Q8_0;
 
     #[inline(always)]
-    unsafe fn load<S: Simd>(s: S, strips: Strips, _: usize, index: usize, vector: usize) -> S::F32 {
+    unsafe fn load<S: Simd>(s: S, strips: Strips, index: usize, vector: usize) -> S::F32 {
         // SAFETY: within the strip's block.
         unsafe {
             let block = strips.start.add(index * strips.stride);
@@ -94,42 +87,12 @@ impl Decoder for Q4Rows {
     const DTYPE: DType = DType::Q4_0;
 
     #[inline(always)]
-    unsafe fn load<S: Simd>(s: S, strips: Strips, _: usize, index: usize, vector: usize) -> S::F32 {
+    unsafe fn load<S: Simd>(s: S, strips: Strips, index: usize, vector: usize) -> S::F32 {
         let element = vector * S::LANES;
         // SAFETY: within the strip's block.
         unsafe {
             let block = strips.start.add(index * strips.stride);
             nibbles(s, s.load_i8(block.add(SCALE_BYTES + element % 16)), element / 16, s.splat_f16(block))
-        }
-    }
-}
-
-impl Decoder for Q8Columns {
-    const DTYPE: DType = DType::Q8_0;
-    const RUN: usize = 32;
-
-    #[inline(always)]
-    unsafe fn load<S: Simd>(s: S, strips: Strips, run: usize, index: usize, vector: usize) -> S::F32 {
-        // SAFETY: within the blocks that the strip crosses.
-        unsafe {
-            let blocks = strips.start.add(run * const { Self::DTYPE.block_bytes() } * STRIP);
-            let codes = s.load_i8(blocks.add((SCALE_BYTES + index) * STRIP + vector * S::LANES));
-            s.mul(s.to_float(codes), s.load_f16(blocks.add(SCALE_BYTES * vector * S::LANES)))
-        }
-    }
-}
-
-impl Decoder for Q4Columns {
-    const DTYPE: DType = DType::Q4_0;
-    const RUN: usize = 16;
-
-    #[inline(always)]
-    unsafe fn load<S: Simd>(s: S, strips: Strips, run: usize, index: usize, vector: usize) -> S::F32 {
-        // SAFETY: within the blocks that the strip crosses.
-        unsafe {
-            let blocks = strips.start.add(run / 2 * const { Self::DTYPE.block_bytes() } * STRIP);
-            let bytes = s.load_i8(blocks.add((SCALE_BYTES + index) * STRIP + vector * S::LANES));
-            nibbles(s, bytes, run % 2, s.load_f16(blocks.add(SCALE_BYTES * vector * S::LANES)))
         }
     }
 }
@@ -210,13 +173,11 @@ pub unsafe fn multiply_decoded<S: Simd, D: Decoder>(s: S, product: &Product, spa
     s.enter(
         #[inline(always)]
         move || {
-            for (run, indices) in runs::<D>(depth) {
-                for index in indices {
-                    for vector in 0..STRIP / S::LANES {
-                        let to = (run * D::RUN + index) * STRIP + vector * S::LANES;
-                        // SAFETY: the caller vouches for the strips, and `decoded` has room for `depth` of them.
-                        unsafe { s.store(decoded.add(to), D::load(s, strips, run, index, vector)) };
-                    }
+            for index in 0..depth {
+                for vector in 0..STRIP / S::LANES {
+                    let to = index * STRIP + vector * S::LANES;
+                    // SAFETY: the caller vouches for the strips, and `decoded` has room for `depth` of them.
+                    unsafe { s.store(decoded.add(to), D::load(s, strips, index, vector)) };
                 }
             }
         },
@@ -224,13 +185,6 @@ pub unsafe fn multiply_decoded<S: Simd, D: Decoder>(s: S, product: &Product, spa
     let strips = Strips { start: decoded.cast(), stride: STRIP * size_of::<f32>() };
     // SAFETY: the caller's promise, with the strips just written.
     unsafe { multiply::<S, F32>(s, &Product { strips, ..*product }) }
-}
-
-/// Where a decoder has runs, `depth` is a whole number of them.
-#[inline(always)]
-fn runs<D: Decoder>(depth: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
-    let (count, len) = if D::RUN == usize::MAX { (1, depth) } else { (depth / D::RUN, D::RUN) };
-    (0..count).map(move |run| (run, 0..len))
 }
 
 unsafe fn tile<S: Simd, D: Decoder, const R: usize>(s: S, product: &Product, first_row: usize, ahead: [Lookahead; 2]) {
@@ -250,18 +204,15 @@ unsafe fn tile<S: Simd, D: Decoder, const R: usize>(s: S, product: &Product, fir
                         }
                     }
                 }
-                for (run, indices) in runs::<D>(depth) {
-                    let x = std::array::from_fn(|row| x.add(row * x_stride + run * D::RUN));
-                    let paired = indices.end / 2 * 2;
-                    for index in (0..paired).step_by(2) {
-                        ahead[0].advance(const { D::DTYPE.bytes_for(STRIP) });
-                        add_strip::<S, D, R>(s, strips, [run, index], x, &mut sums);
-                        ahead[1].advance(const { D::DTYPE.bytes_for(STRIP) });
-                        add_strip::<S, D, R>(s, strips, [run, index + 1], x, &mut sums);
-                    }
-                    if paired < indices.end {
-                        add_strip::<S, D, R>(s, strips, [run, paired], x, &mut sums);
-                    }
+                let (x, paired) = (std::array::from_fn(|row| x.add(row * x_stride)), depth / 2 * 2);
+                for index in (0..paired).step_by(2) {
+                    ahead[0].advance(const { D::DTYPE.bytes_for(STRIP) });
+                    add_strip::<S, D, R>(s, strips, index, x, &mut sums);
+                    ahead[1].advance(const { D::DTYPE.bytes_for(STRIP) });
+                    add_strip::<S, D, R>(s, strips, index + 1, x, &mut sums);
+                }
+                if paired < depth {
+                    add_strip::<S, D, R>(s, strips, paired, x, &mut sums);
                 }
                 for row in 0..R {
                     for vector in 0..vectors {
@@ -273,19 +224,19 @@ unsafe fn tile<S: Simd, D: Decoder, const R: usize>(s: S, product: &Product, fir
     );
 }
 
-/// `x` has where each row's factors for the run start.
+/// `x` has where each row's factors start.
 #[inline(always)]
 unsafe fn add_strip<S: Simd, D: Decoder, const R: usize>(
     s: S,
     strips: Strips,
-    [run, index]: [usize; 2],
+    index: usize,
     x: [*const f32; R],
     sums: &mut [[S::F32; VECTORS]; R],
 ) {
     for vector in 0..STRIP / S::LANES {
         // SAFETY: the caller vouches for the strip, and for its factor in each row.
         unsafe {
-            let elements = D::load(s, strips, run, index, vector);
+            let elements = D::load(s, strips, index, vector);
             for row in 0..R {
                 sums[row][vector] = s.fma(elements, s.splat(*x[row].add(index)), sums[row][vector]);
             }

@@ -6,7 +6,12 @@ use std::{f32::consts::LOG2_E, ops::Range};
 
 use baton_ir::{DType, PAGE_TOKENS, PageId};
 
-use super::{Attention, ROW_LEAD, SEGMENT_PAGES, TILE_QUERIES, Tile, pages::Pages, softmax::Partial};
+use super::{
+    Attention, ROW_LEAD, SEGMENT_PAGES, TILE_QUERIES, Tile,
+    block_keys::{self, Q4, Q8},
+    pages::Pages,
+    softmax::Partial,
+};
 use crate::{
     simd::Simd,
     strips::{self, Decoder, Product, STRIP, Strips},
@@ -16,15 +21,15 @@ type Multiply<S> = unsafe fn(S, &Product, &mut [f32]);
 
 /// The products with keys and with values.
 fn products<S: Simd>(dtype: DType) -> [Multiply<S>; 2] {
-    use strips::{F16, F32, Q4Columns, Q4Rows, Q8Columns, Q8Rows, multiply_decoded as decoded};
+    use strips::{F16, F32, Q4Rows, Q8Rows, multiply_decoded as decoded};
     unsafe fn direct<S: Simd, D: Decoder>(s: S, product: &Product, _: &mut [f32]) {
         // SAFETY: the caller's promise.
         unsafe { strips::multiply::<S, D>(s, product) }
     }
     match dtype {
         DType::F16 => [decoded::<S, F16>; 2],
-        DType::Q8_0 => [decoded::<S, Q8Columns>, decoded::<S, Q8Rows>],
-        DType::Q4_0 => [decoded::<S, Q4Columns>, decoded::<S, Q4Rows>],
+        DType::Q8_0 => [block_keys::multiply::<S, Q8>, decoded::<S, Q8Rows>],
+        DType::Q4_0 => [block_keys::multiply::<S, Q4>, decoded::<S, Q4Rows>],
         _ => [direct::<S, F32>; 2],
     }
 }
@@ -38,7 +43,7 @@ pub struct Flash<'a, S> {
     starts: [usize; TILE_QUERIES],
     ends: [usize; TILE_QUERIES],
     count: usize,
-    /// Already scaled.
+    /// Already scaled, and for keys in blocks also rounded.
     queries: &'a [f32],
     scores: &'a mut [[f32; STRIP]],
     spare: &'a mut [f32],
@@ -67,6 +72,9 @@ impl<'a, S: Simd> Flash<'a, S> {
             // SAFETY: the caller's promise.
             let from = unsafe { &attention.q.row(tile.first_row + row)[query_head * key_dim..] };
             to.iter_mut().zip(from).for_each(|(to, from)| *to = from * scale);
+            if attention.pages.state.dtype.block_len() > 1 {
+                block_keys::round(to, spare);
+            }
             (starts[index], ends[index]) = (attention.kind.first_visible(position), position + 1);
         }
         let table = &table[..ends[count - 1].div_ceil(PAGE_TOKENS)];
@@ -122,7 +130,7 @@ impl<'a, S: Simd> Flash<'a, S> {
             upcoming,
             pace: strip_bytes,
         };
-        // SAFETY: a head's keys are a strip for each dimension, and there are scores for every query.
+        // SAFETY: these are a head's keys, and there are scores for every query.
         unsafe { products::<S>(state.dtype)[0](self.s, &product, self.spare) };
     }
 

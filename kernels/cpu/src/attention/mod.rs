@@ -3,6 +3,7 @@
 //! Positions are summed in segments of a fixed length, whose results are merged in order. One thread may do all of a
 //! tile's segments or each may be a task of its own, and the bits are the same.
 
+mod block_keys;
 mod flash;
 pub mod pages;
 mod softmax;

@@ -2,12 +2,13 @@
 //!
 //! Pages lie in shelves, and a shelf holds its KV heads one after another, so a head of consecutive pages is one long
 //! read. In each page a head has its values first, a row for each position, and then its keys, interleaved so that a
-//! strip is one dimension of all 32 positions. A strip that runs past the last value so stays within the head.
+//! vector has the same dimensions of many positions. A strip that runs past the last value so stays within the head.
 
 use std::ptr;
 
 use baton_ir::{DType, PAGE_TOKENS, PageId, State};
 
+use super::block_keys;
 use crate::{interleave::Interleave, memory::Address, strips::STRIP};
 
 const _: () = assert!(PAGE_TOKENS == STRIP);
@@ -53,9 +54,11 @@ impl Pages {
         let (key, value) = spare[..self.key_bytes + self.value_bytes].split_at_mut(self.key_bytes);
         encode(dtype, &k[head * key_dim..][..key_dim], key);
         encode(dtype, &v[head * value_dim..][..value_dim], value);
+        let interleave =
+            if dtype.block_len() > 1 { block_keys::interleave(dtype) } else { Interleave::by_element(dtype, STRIP) };
         // SAFETY: the caller's promise.
         unsafe {
-            Interleave::by_element(dtype, PAGE_TOKENS).scatter(key, lane, keys);
+            interleave.scatter(key, lane, keys);
             ptr::copy_nonoverlapping(value.as_ptr(), values.add(lane * value.len()), value.len());
         }
     }

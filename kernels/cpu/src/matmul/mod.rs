@@ -1,22 +1,5 @@
 //! Matmuls, plain or with experts, cut into tasks of 32 weight rows by one group of the batch's rows.
 
-/// A loop over a constant count, written out so that the body sees its index as a constant. The list reaches the
-/// largest count. A function could not do this without compiling the copies that are never run.
-macro_rules! unrolled {
-    ($simd:ty, $index:ident in [$($value:literal)*] below $count:expr, $body:expr) => {
-        if const { <$simd>::UNROLLS } {
-            $(if const { $value < $count } {
-                let $index: usize = $value;
-                $body;
-            })*
-        } else {
-            for $index in 0..$count {
-                $body;
-            }
-        }
-    };
-}
-
 pub mod activations;
 mod floats;
 mod formats;

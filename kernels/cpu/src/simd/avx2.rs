@@ -96,6 +96,7 @@ impl Simd for Avx2 {
         unsafe fn load(from: *const f32) -> __m256 = _mm256_loadu_ps(from);
         unsafe fn load_int(from: *const u8) -> __m256i = _mm256_loadu_si256(from.cast());
         unsafe fn load_i8(from: *const u8) -> __m256i = _mm256_cvtepi8_epi32(_mm_loadu_si64(from));
+        unsafe fn load_i8_pairs(from: *const u8) -> __m256i = _mm256_cvtepi8_epi16(_mm_loadu_si128(from.cast()));
         unsafe fn load_f16(from: *const u8) -> __m256 = _mm256_cvtph_ps(_mm_loadu_si128(from.cast()));
         unsafe fn load_bf16(from: *const u8) -> __m256 =
             _mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast()))));

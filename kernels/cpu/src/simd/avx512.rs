@@ -121,6 +121,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         unsafe fn load(from: *const f32) -> __m512 = _mm512_loadu_ps(from);
         unsafe fn load_int(from: *const u8) -> __m512i = _mm512_loadu_si512(from.cast());
         unsafe fn load_i8(from: *const u8) -> __m512i = _mm512_cvtepi8_epi32(_mm_loadu_si128(from.cast()));
+        unsafe fn load_i8_pairs(from: *const u8) -> __m512i = _mm512_cvtepi8_epi16(_mm256_loadu_si256(from.cast()));
         unsafe fn load_f16(from: *const u8) -> __m512 = _mm512_cvtph_ps(_mm256_loadu_si256(from.cast()));
         unsafe fn load_bf16(from: *const u8) -> __m512 =
             _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast()))));

@@ -136,6 +136,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     unsafe fn load(self, from: *const f32) -> Self::F32;
     unsafe fn load_int(self, from: *const u8) -> Self::I32;
     unsafe fn load_i8(self, from: *const u8) -> Self::I32;
+    /// Two bytes for each lane, as signed halves.
+    unsafe fn load_i8_pairs(self, from: *const u8) -> Self::I32;
     unsafe fn load_f16(self, from: *const u8) -> Self::F32;
     unsafe fn load_bf16(self, from: *const u8) -> Self::F32;
     unsafe fn splat_f16(self, from: *const u8) -> Self::F32;

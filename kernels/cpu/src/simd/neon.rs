@@ -154,6 +154,10 @@ impl<const SDOT: bool> Simd for Neon<SDOT> {
             let shorts = vmovl_s8(vld1_s8(from.cast()));
             [vmovl_s16(vget_low_s16(shorts)), vmovl_high_s16(shorts)]
         };
+        unsafe fn load_i8_pairs(from: *const u8) -> Ints = {
+            let bytes = vld1q_s8(from.cast());
+            [vreinterpretq_s32_s16(vmovl_s8(vget_low_s8(bytes))), vreinterpretq_s32_s16(vmovl_high_s8(bytes))]
+        };
         unsafe fn load_f16(from: *const u8) -> Floats = from_halves(from.cast::<uint16x8_t>().read_unaligned());
         unsafe fn load_bf16(from: *const u8) -> Floats = {
             let halves = from.cast::<uint16x8_t>().read_unaligned();

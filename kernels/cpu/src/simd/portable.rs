@@ -212,6 +212,12 @@ impl<const N: usize> Simd for Portable<N> {
     }
 
     #[inline]
+    unsafe fn load_i8_pairs(self, from: *const u8) -> [u32; N] {
+        // SAFETY: the caller vouches for the pointer.
+        unsafe { from.cast::<[[i8; 2]; N]>().read() }.map(|pair| bytemuck::cast(pair.map(i16::from)))
+    }
+
+    #[inline]
     unsafe fn load_f16(self, from: *const u8) -> [f32; N] {
         // SAFETY: the caller vouches for the pointer.
         unsafe { from.cast::<[u16; N]>().read_unaligned() }.map(from_half)
