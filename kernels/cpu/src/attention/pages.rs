@@ -80,3 +80,23 @@ fn encode(dtype: DType, values: &[f32], out: &mut [u8]) {
         baton_quant::quantize(DType::F16, &[f32::NAN], &mut out[..DType::F16.block_bytes()]);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use baton_ir::GroupId;
+
+    use super::*;
+
+    #[test]
+    fn the_heads_of_all_pages_fill_the_pool_without_overlap() {
+        let state = State { group: GroupId(0), dtype: DType::F16, kv_heads: 3, key_dim: 4, value_dim: 2 };
+        let start = Address::of(&mut []);
+        for count in [1, SHELF_PAGES, 2 * SHELF_PAGES + 5] {
+            let pages = &Pages::new(&state, count, start);
+            let heads = (0..count as u32).flat_map(|page| (0..3).map(move |head| pages.head(PageId(page), head).1));
+            let mut heads: Vec<_> = heads.collect();
+            heads.sort_unstable();
+            assert!(heads.into_iter().eq((0..3 * count).map(|nth| start.at(nth * pages.head_bytes()))), "{count}");
+        }
+    }
+}
