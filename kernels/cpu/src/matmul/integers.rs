@@ -88,7 +88,8 @@ impl<S: Simd> Integers<'_, S> {
                 1 => (PREFETCH_BYTES, bytes),
                 _ => (chunks * (bytes + band * bytes / bands), bytes.div_ceil(bands)),
             };
-            let (x, sums) = (tiles.rows(band * BAND, 0), self.run.sums);
+            let (x, sums, uses) = (tiles.rows(band * BAND, 0), self.run.sums, self.run.band(band * BAND, BAND));
+            pair.columns.iter().for_each(|&column| self.run.prefetch_output(uses, column, S::LANES));
             // SAFETY: the panels are the matrix's.
             unsafe {
                 tiles.run::<F>(
@@ -96,7 +97,7 @@ impl<S: Simd> Integers<'_, S> {
                     band * BAND,
                 )
             };
-            self.finish(pair, self.run.band(band * BAND, BAND), 0);
+            self.finish(pair, uses, 0);
         }
     }
 
