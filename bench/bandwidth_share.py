@@ -9,11 +9,10 @@ The two are measured by turns, since bandwidth swings on a shared machine. Run i
 import argparse
 import json
 import statistics
-import subprocess
 from pathlib import Path
 
 import gguf
-from harness import PEERS
+from harness import PEERS, output
 
 STEPS = 32
 # The model, the depth and the cache's type.
@@ -45,10 +44,6 @@ def token_bytes(model: Path, depth: int, cache: str) -> float:
     head = number("attention.key_length") + number("attention.value_length")
     elements = number("block_count") * number("attention.head_count_kv") * head
     return weights + (depth + STEPS / 2) * elements * ELEMENT_BYTES[cache]
-
-
-def output(*command: str | Path) -> str:
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
 def main(binary: str, rounds: int) -> None:

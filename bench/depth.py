@@ -12,10 +12,9 @@ import argparse
 import os
 import re
 import statistics
-import subprocess
 from pathlib import Path
 
-from harness import PEERS
+from harness import PEERS, output
 
 CACHES = ["f16", "q8_0", "q4_0", "f32"]
 DEPTHS = [0, 4000, 16000]
@@ -29,8 +28,7 @@ def step_seconds(program: str, cache: str, depth: int) -> float:
     else:
         model = str(PEERS / "qwen3-0.6b-q4_k_m.gguf")
         arguments = ["bench", model, "-p0", f"-n{4 * STEPS}", f"-d{depth}", f"--kv={cache}", "--device=cpu"]
-    output = subprocess.run([program, *arguments], check=True, capture_output=True, text=True).stdout
-    return 1 / float(re.findall(r"decode:? +([\d.]+)", output)[0])
+    return 1 / float(re.findall(r"decode:? +([\d.]+)", output(program, *arguments))[0])
 
 
 def main(program: str, rounds: int) -> None:

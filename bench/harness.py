@@ -18,6 +18,11 @@ TINY_MODELS = Path(__file__).parent.parent / "tests/models"
 PATIENCE = 600
 
 
+def output(*command: str | Path, text: str = "") -> str:
+    """What a command prints, given `text` as its input."""
+    return subprocess.run(command, input=text, check=True, capture_output=True, text=True).stdout
+
+
 class Process:
     """A running `baton`, whose log goes to a file."""
 

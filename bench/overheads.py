@@ -11,13 +11,11 @@ import contextlib
 import http.server
 import json
 import statistics
-import subprocess
 import threading
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
-from harness import NO_END, PEERS, TINY_MODELS, Server, random_ids, serving, started
+from harness import NO_END, PEERS, TINY_MODELS, Server, output, random_ids, serving, started
 
 TOKENS = 400
 
@@ -57,10 +55,6 @@ def step_seconds(server: Server, seed: int) -> float:
     with server.post("/v1/completions", **request) as response:
         tokens: int = json.load(response)["usage"]["completion_tokens"]
     return (time.perf_counter() - began) / tokens
-
-
-def output(*command: str | Path) -> str:
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
 def main(binary: str, rounds: int) -> None:

@@ -7,19 +7,14 @@ Fails if they differ by more than 1%.
 """
 
 import json
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from harness import PEERS
+from harness import PEERS, output
 
 PEER = Path(__file__).parent / "peers/llama_peer.py"
-
-
-def output(*command: str | Path, text: str = "") -> str:
-    return subprocess.run(command, input=text, check=True, capture_output=True, text=True).stdout
 
 
 def llama_perplexity(model: Path, ids: list[int]) -> float:
