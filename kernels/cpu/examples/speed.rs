@@ -9,7 +9,7 @@ use std::{collections::HashMap, env, error::Error, io, ops::Range, time::Instant
 use baton_cpu::Cpu;
 use baton_ir::{
     Activation, Backend, Batch, Capacity, DType, Graph, GraphBuilder, GroupId, PAGE_TOKENS, PageCopy, PageId, Pairing,
-    Program, Rotary, Routing, Scoring, Span, State, StateKind, Value, Weight, WeightId, WeightSource,
+    Program, Readback, Rotary, Routing, Scoring, Span, State, StateKind, Value, Weight, WeightId, WeightSource,
 };
 
 const VOCABULARY: usize = 151_936;
@@ -132,7 +132,7 @@ fn time(what: &str, program: &mut dyn Program, batches: &[Batch], rounds: usize)
     for _ in 0..rounds {
         for (batch, best) in batches.iter().zip(&mut best) {
             let start = Instant::now();
-            program.run_for_last_rows(batch, &[])?;
+            program.submit(batch, &[], Readback::LastRows)?;
             *best = best.min(start.elapsed().as_secs_f64());
         }
     }

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-use baton_ir::{BackendError, Batch, Bytes, Capacity, Program, RecurrenceId, Rows, Span, StateId};
+use baton_ir::{BackendError, Batch, Bytes, Capacity, Program, Readback, RecurrenceId, Rows, Span, StateId};
 
 use crate::{
     attention::{self, Tile, pages::Pages},
@@ -185,19 +185,16 @@ impl CpuProgram {
 }
 
 impl Program for CpuProgram {
-    fn run(&mut self, batch: &Batch, inputs: &[&[f32]]) -> Result<(), BackendError> {
-        self.run_jobs(batch, inputs, self.jobs.len())
-    }
-
-    /// A job that has a state puts every row into it, whichever are wanted.
-    fn run_for_last_rows(&mut self, batch: &Batch, inputs: &[&[f32]]) -> Result<(), BackendError> {
-        self.run_jobs(batch, inputs, self.jobs.iter().rposition(|(_, job)| job.has_state()).unwrap_or(0))
+    fn submit(&mut self, batch: &Batch, inputs: &[&[f32]], readback: Readback) -> Result<(), BackendError> {
+        // A job that has a state puts every row into it, whichever are wanted.
+        let last_state = self.jobs.iter().rposition(|(_, job)| job.has_state()).unwrap_or(0);
+        self.run_jobs(batch, inputs, if readback == Readback::All { self.jobs.len() } else { last_state })
     }
 
     fn output(&self, index: usize) -> &[f32] {
         let (rows, matrix) = self.outputs[index];
         let count = if rows == Rows::All { self.rows.len() } else { self.selected };
-        // SAFETY: the slot has the last step's rows, and only `run` writes it.
+        // SAFETY: the slot has the last step's rows, and only a step writes it.
         unsafe { slice::from_raw_parts(matrix.start.at(0), count * matrix.width) }
     }
 

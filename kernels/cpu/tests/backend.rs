@@ -7,7 +7,7 @@ use std::thread;
 use baton_cpu::{Cpu, Path};
 use baton_ir::{
     Backend, BackendError, Batch, Capacity, DType, DeltaHeads, Graph, GraphBuilder, GroupId, PAGE_TOKENS, PageId,
-    Program, Routing, ScanHeads, Scoring, Sharing, Span, State, StateKind, Value, Weight,
+    Program, Readback, Routing, ScanHeads, Scoring, Sharing, Span, State, StateKind, Value, Weight,
 };
 use baton_optable::random_weight;
 
@@ -174,7 +174,7 @@ fn dropping_all_but_the_last_rows_changes_none_of_their_bits() {
             });
             let batch = Batch { copies: vec![], spans: spans.collect() };
             whole.run(&batch, &[&input]).unwrap();
-            lean.run_for_last_rows(&batch, &[&input]).unwrap();
+            lean.submit(&batch, &[&input], Readback::LastRows).unwrap();
             let width = whole.output(0).len() / 91;
             for rows in [59..61, 70..91] {
                 let [whole, lean] =

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use baton_gpu::{
     Bucket, Dispatch, Kernel, Places, Room, Slice, StepClass, Work, profile::Timed, residency::IDLE, upload,
 };
-use baton_ir::{BackendError, Batch, Bytes, Capacity, Graph, Program, WeightSource};
+use baton_ir::{BackendError, Batch, Bytes, Capacity, Graph, Program, Readback, WeightSource};
 
 use crate::{
     Hip,
@@ -103,7 +103,7 @@ impl Timed for Replayer {
 }
 
 impl Program for Replayer {
-    fn run(&mut self, batch: &Batch, inputs: &[&[f32]]) -> Result<(), BackendError> {
+    fn submit(&mut self, batch: &Batch, inputs: &[&[f32]], _: Readback) -> Result<(), BackendError> {
         batch.check(&self.graph, &self.capacity, inputs)?;
         if self.last_step.elapsed() > IDLE {
             timing::check_residency(&self.hip, &mut self.stream, &self.places);

@@ -109,19 +109,57 @@ pub trait Backend: Send + Sync {
     ) -> Result<Box<dyn Program>, BackendError>;
 }
 
+/// What the caller of a step will read of its outputs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Readback {
+    All,
+    /// Each span's [last rows](crate::Span::last_rows). The others may hold anything, so a backend can drop them once
+    /// they have reached the last state.
+    LastRows,
+    /// The same, but a backend that has [`Program::candidates`] holds the outputs back until [`Program::fetch`].
+    Candidates,
+}
+
+/// A token and its logit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Candidate {
+    pub token: u32,
+    pub logit: f32,
+}
+
 /// A loaded graph with its states.
 pub trait Program: Send {
-    /// Runs one step. `inputs` has a row-major matrix for each of the graph's inputs.
-    fn run(&mut self, batch: &Batch, inputs: &[&[f32]]) -> Result<(), BackendError>;
+    /// Starts one step. `inputs` has a row-major matrix for each of the graph's inputs.
+    ///
+    /// A card works while the caller goes on. A backend whose device is the calling thread has finished on return.
+    fn submit(&mut self, batch: &Batch, inputs: &[&[f32]], readback: Readback) -> Result<(), BackendError>;
 
-    /// The same for a caller that reads only each span's [last rows](crate::Span::last_rows) of the outputs. The others
-    /// may hold anything, so a backend can drop them once they have reached the last state.
-    fn run_for_last_rows(&mut self, batch: &Batch, inputs: &[&[f32]]) -> Result<(), BackendError> {
-        self.run(batch, inputs)
+    /// Returns once the submitted step has ended, and its outputs can be read.
+    fn wait(&mut self) -> Result<(), BackendError> {
+        Ok(())
+    }
+
+    /// One whole step, with all its outputs.
+    fn run(&mut self, batch: &Batch, inputs: &[&[f32]]) -> Result<(), BackendError> {
+        self.submit(batch, inputs, Readback::All)?;
+        self.wait()
     }
 
     /// The last step's rows of `graph.outputs[index]`.
     fn output(&self, index: usize) -> &[f32];
+
+    /// Fills `found` with the largest logits of a selected row of the last output, in no order, and gives a bound
+    /// that no other logit of the row exceeds.
+    ///
+    /// `None` if the outputs were not held back, and for a row with a logit that is not finite.
+    fn candidates(&self, _row: usize, _found: &mut Vec<Candidate>) -> Option<f32> {
+        None
+    }
+
+    /// Makes the outputs readable, if the last step held them back.
+    fn fetch(&mut self) -> Result<(), BackendError> {
+        Ok(())
+    }
 
     /// The total size of the buffers that it holds.
     fn allocated(&self) -> Bytes;

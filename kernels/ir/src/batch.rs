@@ -90,7 +90,7 @@ impl Batch {
         self.spans.iter().map(|span| span.selected).sum()
     }
 
-    /// Holds the batch to everything that a kernel assumes. Every `Program::run` starts with it.
+    /// Holds the batch to everything that a kernel assumes. Every `Program::submit` starts with it.
     pub fn check(&self, graph: &Graph, capacity: &Capacity, inputs: &[&[f32]]) -> Result<(), BatchError> {
         if self.spans.iter().any(|span| span.tokens.is_empty() || span.selected > span.tokens.len()) {
             return Err(BatchError::BadSpan);

@@ -13,7 +13,9 @@ mod settings;
 mod shape;
 pub mod sizing;
 
-pub use backend::{Backend, BackendError, Device, DeviceKind, DeviceMemory, Program, WeightSource};
+pub use backend::{
+    Backend, BackendError, Candidate, Device, DeviceKind, DeviceMemory, Program, Readback, WeightSource,
+};
 pub use batch::{Batch, BatchError, Capacity, PAGE_TOKENS, PageCopy, PageId, Span};
 pub use builder::GraphBuilder;
 pub use bytes::Bytes;

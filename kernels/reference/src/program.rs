@@ -3,7 +3,7 @@
 use std::{mem, ops::Range};
 
 use baton_ir::{
-    BackendError, Batch, Bytes, Capacity, Graph, Op, Program, Rows, Value, Weight, WeightId, sizing::Slots,
+    BackendError, Batch, Bytes, Capacity, Graph, Op, Program, Readback, Rows, Value, Weight, WeightId, sizing::Slots,
 };
 
 use crate::{
@@ -120,7 +120,7 @@ impl Interpreter {
 }
 
 impl Program for Interpreter {
-    fn run(&mut self, batch: &Batch, inputs: &[&[f32]]) -> Result<(), BackendError> {
+    fn submit(&mut self, batch: &Batch, inputs: &[&[f32]], _: Readback) -> Result<(), BackendError> {
         batch.check(&self.graph, &self.capacity, inputs)?;
         self.measure_values(batch);
         self.copy_pages(batch);

@@ -6,7 +6,7 @@ use std::{
 };
 
 use baton_gpu::{Bucket, Kernel, Work, profile::Timed, residency::IDLE};
-use baton_ir::{BackendError, Batch, Bytes, Capacity, Graph, Program, WeightSource};
+use baton_ir::{BackendError, Batch, Bytes, Capacity, Graph, Program, Readback, WeightSource};
 
 use crate::{
     Vulkan,
@@ -78,7 +78,7 @@ impl Timed for Replayer {
 }
 
 impl Program for Replayer {
-    fn run(&mut self, batch: &Batch, inputs: &[&[f32]]) -> Result<(), BackendError> {
+    fn submit(&mut self, batch: &Batch, inputs: &[&[f32]], _: Readback) -> Result<(), BackendError> {
         batch.check(&self.graph, &self.capacity, inputs)?;
         self.vulkan.gpu.check()?;
         if self.last_step.elapsed() > IDLE {

@@ -8,7 +8,7 @@ use std::{
     thread,
 };
 
-use baton_ir::{Backend, BackendError, Batch, Bytes, Capacity, Device, Graph, Program, WeightSource};
+use baton_ir::{Backend, BackendError, Batch, Bytes, Capacity, Device, Graph, Program, Readback, WeightSource};
 use baton_proto::{
     PROTOCOL,
     cluster::{Hello, from_worker, to_worker},
@@ -43,7 +43,7 @@ impl Backend for Flawed {
 }
 
 impl Program for FlawedProgram {
-    fn run(&mut self, batch: &Batch, inputs: &[&[f32]]) -> Result<(), BackendError> {
+    fn submit(&mut self, batch: &Batch, inputs: &[&[f32]], _: Readback) -> Result<(), BackendError> {
         self.1(batch).and_then(|()| self.0.run(batch, inputs))
     }
 

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, ops::Range, time::Instant};
 
-use baton_ir::{BackendError, Batch, GroupId, PageCopy, PageId, Span};
+use baton_ir::{BackendError, Batch, GroupId, PageCopy, PageId, Readback, Span};
 use baton_proto::{
     cluster::{
         self, Frame, SpanFailure, SpanResult, StageId, Step, StepResult, Wire, span::Want, span_result::Outcome,
@@ -89,10 +89,9 @@ impl Stage {
         batch.check(&self.segments[0].graph, &self.capacity, &inputs).map_err(BackendError::from)?;
         let last = self.segments.len() - 1;
         for (index, Segment { graph, program, .. }) in self.segments.iter_mut().enumerate() {
-            match reads_all_rows || index < last {
-                true => program.run(&batch, &inputs)?,
-                false => program.run_for_last_rows(&batch, &inputs)?,
-            }
+            let readback = if reads_all_rows || index < last { Readback::All } else { Readback::LastRows };
+            program.submit(&batch, &inputs, readback)?;
+            program.wait()?;
             inputs = (0..graph.outputs.len()).map(|index| program.output(index)).collect();
         }
         Ok(batch)

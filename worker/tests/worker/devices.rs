@@ -7,7 +7,7 @@ use std::{
 };
 
 use baton_ir::{
-    Backend, BackendError, Batch, Bytes, Capacity, DType, Device, DeviceMemory, Graph, Program, WeightSource,
+    Backend, BackendError, Batch, Bytes, Capacity, DType, Device, DeviceMemory, Graph, Program, Readback, WeightSource,
     sizing::{self, Footprint, Layout},
 };
 use baton_proto::cluster::Speed;
@@ -70,7 +70,7 @@ impl Backend for Flawed {
 }
 
 impl Program for FlawedProgram {
-    fn run(&mut self, batch: &Batch, inputs: &[&[f32]]) -> Result<(), BackendError> {
+    fn submit(&mut self, batch: &Batch, inputs: &[&[f32]], _: Readback) -> Result<(), BackendError> {
         assert!(!self.panics, "the kernel fell over");
         WATCHED_STEPS.fetch_add(self.is_watched.into(), Ordering::Relaxed);
         self.sound.run(batch, inputs)

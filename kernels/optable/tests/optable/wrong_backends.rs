@@ -1,5 +1,6 @@
 use baton_ir::{
-    Backend, BackendError, Batch, Bytes, Capacity, DType, Device, Graph, GraphParts, Op, Pairing, Program, WeightSource,
+    Backend, BackendError, Batch, Bytes, Capacity, DType, Device, Graph, GraphParts, Op, Pairing, Program, Readback,
+    WeightSource,
 };
 use baton_optable::{Fault, cases, self_test};
 use baton_reference::Reference;
@@ -37,7 +38,7 @@ impl Backend for Flawed {
 }
 
 impl Program for FlawedProgram {
-    fn run(&mut self, batch: &Batch, inputs: &[&[f32]]) -> Result<(), BackendError> {
+    fn submit(&mut self, batch: &Batch, inputs: &[&[f32]], _: Readback) -> Result<(), BackendError> {
         let mut batch = batch.clone();
         (self.flaw.batch)(&mut batch);
         self.right.run(&batch, inputs)?;
