@@ -23,7 +23,7 @@ pub use net::{Incoming, Listener, attach, forward, join, link};
 pub use tunnel::splice;
 
 /// Releases with the same number work together. It goes up when a message's meaning changes, not when one is added.
-pub const PROTOCOL: u32 = 2;
+pub const PROTOCOL: u32 = 3;
 
 /// The messages of `baton.cluster.v1`.
 #[allow(clippy::all)]

@@ -158,34 +158,19 @@ impl StageCost {
         }
     }
 
+    /// An op costs what its matrix and its states do. The rest touches a few rows, which the layer's overhead covers.
     fn add(&mut self, graph: &Graph, value: Value, op: &Op, speed: &Speed) {
-        match *op {
-            Op::Matmul { weight, .. } => self.add_matmul(graph.weight(weight), graph.shape(value).rows, 1.0, speed),
-            Op::ExpertMatmul { weight, .. } => {
-                let (shape, weight) = (graph.shape(value), graph.weight(weight));
-                self.add_matmul(weight, shape.rows, shape.width as f64 / weight.rows as f64, speed);
-            }
-            Op::Attention { q, state, .. } => {
-                let (state, ops) = (graph.state(state), 2 * (graph.shape(q).width + graph.shape(value).width));
-                self.add_state(state.group, read_bytes(state), ops, speed);
-            }
-            Op::Convolve { state, .. } | Op::DeltaRule { state, .. } | Op::Scan { state, .. } => {
-                let state = graph.recurrence(state);
-                let read_and_written = 2 * state.len * size_of::<f32>();
-                self.add_state(state.group, read_and_written, RECURRENT_OPS * state.len, speed);
-            }
-            // These touch a few rows, which the layer's overhead covers. No wildcard: a new op must be priced.
-            Op::Input { .. }
-            | Op::Embed { .. }
-            | Op::RmsNorm { .. }
-            | Op::Rotary { .. }
-            | Op::Gated { .. }
-            | Op::Add { .. }
-            | Op::SelectRows { .. }
-            | Op::Map { .. }
-            | Op::Slice { .. }
-            | Op::Route { .. }
-            | Op::Combine { .. } => {}
+        let result = graph.shape(value);
+        if let Some(weight) = op.multiplier().map(|id| graph.weight(id)) {
+            self.add_matmul(weight, result.rows, result.width as f64 / weight.rows as f64, speed);
+        }
+        if let Some(state) = op.state().map(|id| graph.state(id)) {
+            let queries = graph.shape(op.operands()[0]);
+            self.add_state(state.group, read_bytes(state), 2 * (queries.width + result.width), speed);
+        }
+        if let Some(state) = op.recurrence().map(|id| graph.recurrence(id)) {
+            let read_and_written = 2 * state.len * size_of::<f32>();
+            self.add_state(state.group, read_and_written, RECURRENT_OPS * state.len, speed);
         }
     }
 

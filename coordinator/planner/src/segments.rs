@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use baton_ir::{Graph, GraphError, GraphParts, Op, RecurrenceId, RotaryId, StateId, Value, WeightId};
+use baton_ir::{Graph, GraphError, GraphParts, Op, Reference, Value};
 
 /// Each run of ops from a route to the last op that reads it.
 pub(crate) fn expert_blocks(graph: &Graph) -> Vec<Range<usize>> {
@@ -53,17 +53,15 @@ fn segment(whole: &Graph, inputs: &[Value], ops: Range<usize>, outputs: &[Value]
     };
     let (mut weights, mut states, mut recurrences, mut rotaries) = Default::default();
     for mut op in whole.ops[ops.clone()].iter().cloned() {
-        let (operands, read) = references(&mut op);
-        operands.into_iter().for_each(|value| *value = own(*value));
-        read.into_iter().for_each(|id| *id = WeightId(place(&mut weights, id.0)));
-        match &mut op {
-            Op::Rotary { rotary, .. } => *rotary = RotaryId(place(&mut rotaries, rotary.0)),
-            Op::Attention { state, .. } => *state = StateId(place(&mut states, state.0)),
-            Op::Convolve { state, .. } | Op::DeltaRule { state, .. } | Op::Scan { state, .. } => {
-                *state = RecurrenceId(place(&mut recurrences, state.0));
-            }
-            _ => {}
-        }
+        op.visit_ids(|reference, id| {
+            *id = match reference {
+                Reference::Operand => own(Value(*id)).0,
+                Reference::Matrix | Reference::Table | Reference::Vector => place(&mut weights, *id),
+                Reference::State => place(&mut states, *id),
+                Reference::Recurrence => place(&mut recurrences, *id),
+                Reference::Rotary => place(&mut rotaries, *id),
+            };
+        });
         parts.ops.push(op);
     }
     parts.weights = picked(&whole.weights, &weights);
@@ -83,23 +81,4 @@ fn place(used: &mut Vec<usize>, id: usize) -> usize {
 
 fn picked<T: Clone>(all: &[T], used: &[usize]) -> Vec<T> {
     used.iter().map(|&id| all[id].clone()).collect()
-}
-
-/// The values and the weights that an op reads.
-fn references(op: &mut Op) -> (Vec<&mut Value>, Vec<&mut WeightId>) {
-    match op {
-        Op::Input { .. } => (vec![], vec![]),
-        Op::Embed { table } => (vec![], vec![table]),
-        Op::Matmul { x, weight, bias } | Op::Convolve { x, weight, bias, .. } => {
-            (vec![x], [weight].into_iter().chain(bias).collect())
-        }
-        Op::RmsNorm { x, weight, .. } => (vec![x], vec![weight]),
-        Op::Rotary { x, .. } | Op::SelectRows { x } | Op::Map { x, .. } | Op::Slice { x, .. } => (vec![x], vec![]),
-        Op::Attention { q, k, v, sinks, .. } => (vec![q, k, v], Vec::from_iter(sinks)),
-        Op::Gated { gate: a, up: b, .. } | Op::Add { a, b } | Op::Combine { x: a, route: b } => (vec![a, b], vec![]),
-        Op::Route { logits, bias, .. } => (vec![logits], Vec::from_iter(bias)),
-        Op::ExpertMatmul { x, route, weight, bias } => (vec![x, route], [weight].into_iter().chain(bias).collect()),
-        Op::DeltaRule { x, beta, step, step_bias, rate, .. } => (vec![x, beta, step], vec![step_bias, rate]),
-        Op::Scan { x, step, step_bias, rate, skip, .. } => (vec![x, step], vec![step_bias, rate, skip]),
-    }
 }

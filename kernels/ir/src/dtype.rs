@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-/// How a row of numbers is stored. The discriminant is the type's number in GGUF and on the wire.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// How a row of numbers is stored. The discriminant is the type's number in GGUF.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub enum DType {
     F32 = 0,
     F16 = 1,

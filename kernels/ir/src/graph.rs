@@ -1,29 +1,32 @@
 //! The graph: what one device computes for a batch.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Bytes, DType, GraphError, Op, PAGE_TOKENS, Rotary, Shape, shape};
 
 /// The result of the op with this index.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Value(pub usize);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct WeightId(pub usize);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct StateId(pub usize);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct RotaryId(pub usize);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct RecurrenceId(pub usize);
 
 /// A group of states that share one pool of page ids. Every stage of a model numbers the groups alike.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct GroupId(pub usize);
 
 /// A row-major tensor in GGUF's layout. A vector is one row.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Weight {
     pub name: String,
     pub dtype: DType,
@@ -47,7 +50,8 @@ impl Weight {
 }
 
 /// How the states of a group grow.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub enum StateKind {
     /// Keys and values of every position: entry `i` of a table holds positions from `i * PAGE_TOKENS`.
     FullAttention,
@@ -78,7 +82,8 @@ impl StateKind {
 }
 
 /// One layer's paged keys and values. The order of bytes within a page is the backend's own.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct State {
     pub group: GroupId,
     pub dtype: DType,
@@ -94,14 +99,16 @@ impl State {
 }
 
 /// What one recurrent op remembers of a sequence: `len` f32 in each page, in the backend's own order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Recurrence {
     pub group: GroupId,
     pub len: usize,
 }
 
 /// What a graph is made of, before anything is checked.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct GraphParts {
     pub weights: Vec<Weight>,
     pub groups: Vec<StateKind>,

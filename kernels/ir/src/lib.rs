@@ -23,7 +23,7 @@ pub use dtype::DType;
 pub use graph::{
     Graph, GraphParts, GroupId, Recurrence, RecurrenceId, RotaryId, State, StateId, StateKind, Value, Weight, WeightId,
 };
-pub use op::Op;
+pub use op::{Op, Reference};
 pub use settings::{
     Activation, Columns, DeltaHeads, Function, Pairing, Rotary, Routing, ScaleGrowth, ScanHeads, Scoring, Sharing,
 };

@@ -1,7 +1,10 @@
 //! What sets one use of an op apart from another: activations, rotary tables, routing rules and head counts.
 
+use serde::{Deserialize, Serialize};
+
 /// The function of a gated activation.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub enum Activation {
     /// `gate * sigmoid(gate) * up`.
     Silu,
@@ -14,7 +17,7 @@ pub enum Activation {
 }
 
 /// A function of one element.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Function {
     /// `factor * x`.
     Scale(f32),
@@ -25,7 +28,8 @@ pub enum Function {
 }
 
 /// The elements `start..start + len` of each run of `period`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Columns {
     pub period: usize,
     pub start: usize,
@@ -33,7 +37,8 @@ pub struct Columns {
 }
 
 /// Sharpens attention at far positions.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct ScaleGrowth {
     pub rate: f32,
     pub period: usize,
@@ -47,7 +52,8 @@ impl ScaleGrowth {
 }
 
 /// How a router's logits choose experts and weigh them.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Routing {
     /// Experts for each row.
     pub chosen: usize,
@@ -63,7 +69,7 @@ impl Routing {
     pub const MOST_CHOSEN: usize = 32;
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Scoring {
     /// Over all the experts.
     Softmax,
@@ -71,7 +77,8 @@ pub enum Scoring {
 }
 
 /// The heads of a gated delta rule. Each value head has a state of `key_dim` by `value_dim`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct DeltaHeads {
     pub key_heads: usize,
     pub value_heads: usize,
@@ -95,14 +102,15 @@ impl DeltaHeads {
 }
 
 /// Which value heads share a key head.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Sharing {
     Consecutive,
     Cyclic,
 }
 
 /// The heads of a selective scan. Each has a state of `head_dim` by `state_dim`, and consecutive ones share a group.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct ScanHeads {
     pub heads: usize,
     pub head_dim: usize,
@@ -117,7 +125,8 @@ impl ScanHeads {
 }
 
 /// A rotary embedding, which the layers of a graph share.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Rotary {
     pub head_dim: usize,
     pub pairing: Pairing,
@@ -128,7 +137,7 @@ pub struct Rotary {
 }
 
 /// Which two elements of a head form pair `i` of `n`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Pairing {
     /// `2i` and `2i + 1`.
     Adjacent,

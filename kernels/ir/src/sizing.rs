@@ -201,17 +201,19 @@ impl Widest {
         let mut widest = Widest::default();
         let width = |value| graph.shape(value).width;
         for (value, op) in graph.nodes() {
-            match *op {
-                Op::Matmul { x, .. } | Op::ExpertMatmul { x, .. } => widest.matmul = widest.matmul.max(width(x)),
-                Op::Attention { q, .. } => widest.attention = widest.attention.max(width(q)).max(width(value)),
-                Op::Route { logits, routing, .. } => {
-                    widest.chosen = widest.chosen.max(routing.chosen);
-                    widest.experts = widest.experts.max(width(logits));
-                }
-                Op::Convolve { x, .. } | Op::DeltaRule { x, .. } | Op::Scan { x, .. } => {
-                    widest.recurrent = widest.recurrent.max(width(x));
-                }
-                _ => {}
+            let Some(input) = op.operands().first().copied().map(width) else { continue };
+            if op.multiplier().is_some() {
+                widest.matmul = widest.matmul.max(input);
+            }
+            if op.state().is_some() {
+                widest.attention = widest.attention.max(input).max(width(value));
+            }
+            if op.recurrence().is_some() {
+                widest.recurrent = widest.recurrent.max(input);
+            }
+            if let Op::Route { routing, .. } = op {
+                widest.chosen = widest.chosen.max(routing.chosen);
+                widest.experts = widest.experts.max(input);
             }
         }
         widest

@@ -46,11 +46,48 @@ fn every_op_survives_the_wire() {
     assert_eq!(Capacity::try_from(&cluster::Capacity::from(&capacity)), Ok(capacity));
 }
 
+fn read(parts: Vec<u8>) -> Result<Graph, String> {
+    Graph::try_from(&cluster::Graph { parts: parts.into() }).map_err(|error| error.to_string())
+}
+
+fn written() -> Vec<u8> {
+    cluster::Graph::from(&graph_of_every_op()).parts.to_vec()
+}
+
 #[test]
-fn a_graph_from_a_newer_version_is_refused() {
-    let mut graph = cluster::Graph::from(&graph_of_every_op());
-    graph.ops[2].kind = None;
-    assert!(Graph::try_from(&graph).unwrap_err().to_string().contains("an op that this version"));
+fn what_only_a_newer_version_knows_is_refused_by_name() {
+    for (known, unknown) in [("rms_norm", "new_norm"), ("sinks", "taint"), ("MXFP4", "NVFP4"), ("Halves", "Thirds")] {
+        let mut parts = written();
+        // The last `sinks` is the op's field, and the first a weight's name.
+        let place = parts.windows(known.len()).rposition(|bytes| bytes == known.as_bytes()).unwrap();
+        parts[place..place + known.len()].copy_from_slice(unknown.as_bytes());
+        let error = read(parts).unwrap_err();
+        assert!(error.contains("this version of Baton does not know") && error.contains(unknown), "{error}");
+    }
+}
+
+#[test]
+fn a_graph_that_is_cut_short_padded_or_too_large_is_refused() {
+    let whole = written();
+    assert!((0..whole.len()).all(|len| read(whole[..len].to_vec()).is_err()));
+    assert!(read([&whole[..], &[0]].concat()).unwrap_err().contains("1 stray bytes"));
+    assert!(read(vec![0x91; (16 << 20) + 1]).unwrap_err().contains("the limit is 16"));
+    // Arrays in arrays without end, and a list and a name that claim four billion entries.
+    assert!(read(vec![0x91; 1 << 20]).is_err());
+    assert!(read(b"\x81\xa3ops\xdd\xff\xff\xff\xff".to_vec()).is_err());
+    assert!(read(b"\x81\xdb\xff\xff\xff\xff".to_vec()).is_err());
+}
+
+#[test]
+fn no_number_in_a_graph_is_large_enough_to_overflow_its_checks() {
+    const LARGEST_NUMBER: [u8; 9] = [0xcf, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff];
+    let whole = written();
+    // Small numbers take one byte. Ids, sizes and counts are all bounded, so none of them may be replaced.
+    for place in (0..whole.len()).filter(|&place| whole[place] < 0x80) {
+        if let Ok(graph) = read([&whole[..place], &LARGEST_NUMBER, &whole[place + 1..]].concat()) {
+            assert!(!format!("{graph:?}").contains(&usize::MAX.to_string()), "byte {place}");
+        }
+    }
 }
 
 #[test]

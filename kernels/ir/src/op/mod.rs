@@ -1,43 +1,50 @@
 //! The ops. `baton-reference` defines each one's arithmetic; this file defines what it means.
+//!
+//! An op is declared here and nowhere else. The types of its fields say what it reads, and its wire form, sizing, costs
+//! and barriers follow from them. Its main input comes first. A weight is read as f32, unless it is marked with another
+//! [`Reference`].
+
+mod declaration;
+mod references;
+
+pub use references::Reference;
 
 use crate::{
     Activation, Columns, DeltaHeads, Function, RecurrenceId, RotaryId, Routing, ScaleGrowth, ScanHeads, StateId, Value,
     WeightId,
 };
 
-/// One step of a graph. It yields one value: a row-major matrix of f32 with a row for each row of the batch.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Op {
+declaration::ops! {
     /// Activations from the segment before. Inputs are fed in the order in which they stand in the graph.
-    Input {
+    Input = "input" {
         width: usize,
     },
     /// The table's row for each token.
-    Embed {
-        table: WeightId,
+    Embed = "embed" {
+        table: WeightId as Table,
     },
     /// `x * transpose(weight) + bias`.
-    Matmul {
+    Matmul = "matmul" {
         x: Value,
-        weight: WeightId,
+        weight: WeightId as Matrix,
         bias: Option<WeightId>,
     },
     /// `x / sqrt(mean(x^2) + eps) * weight`, over each run of the weight's row length: a whole row, or one head.
     /// A weight of several rows gives them to the runs by turns.
-    RmsNorm {
+    RmsNorm = "rms_norm" {
         x: Value,
         weight: WeightId,
         eps: f32,
     },
     /// Rotates each head by the row's position.
-    Rotary {
+    Rotary = "rotary" {
         x: Value,
         rotary: RotaryId,
     },
     /// Writes each row's `k` and `v` to the state's pages, then attends causally over the stored (rounded) values,
     /// the row's own included, as far back as the state's group keeps. Consecutive query heads share a KV head.
     /// Scores are `scale * dot(q, k)`.
-    Attention {
+    Attention = "attention" {
         q: Value,
         k: Value,
         v: Value,
@@ -48,25 +55,25 @@ pub enum Op {
         sinks: Option<WeightId>,
     },
     /// Combines `gate` and `up` element by element. A gate of width 1 serves the whole row.
-    Gated {
+    Gated = "gated" {
         gate: Value,
         up: Value,
         activation: Activation,
     },
-    Add {
+    Add = "add" {
         a: Value,
         b: Value,
     },
     /// Keeps the last [`Span::selected`](crate::Span::selected) rows of each span, which may be none at all.
-    SelectRows {
+    SelectRows = "select_rows" {
         x: Value,
     },
-    Map {
+    Map = "map" {
         x: Value,
         function: Function,
     },
     /// Keeps some of each row's elements, in order.
-    Slice {
+    Slice = "slice" {
         x: Value,
         columns: Columns,
     },
@@ -74,7 +81,7 @@ pub enum Op {
     ///
     /// They are ranked by score plus `bias`, or with no bias by logit, and the lower number wins a tie. The bias is no
     /// part of a weight. Whatever the logits hold, NaN too, the numbers are distinct and name experts that exist.
-    Route {
+    Route = "route" {
         logits: Value,
         bias: Option<WeightId>,
         routing: Routing,
@@ -83,21 +90,21 @@ pub enum Op {
     ///
     /// `weight` holds the experts' matrices one below another, and `bias` a row for each. `x` is one input for all
     /// of a row's experts, or one for each, side by side.
-    ExpertMatmul {
+    ExpertMatmul = "expert_matmul" {
         x: Value,
         route: Value,
-        weight: WeightId,
+        weight: WeightId as Matrix,
         bias: Option<WeightId>,
     },
     /// The sum of the experts' results, which stand side by side in `x`, each times its weight in `route`.
-    Combine {
+    Combine = "combine" {
         x: Value,
         route: Value,
     },
     /// SiLU of a causal convolution of each element with its own past, which is zero before position 0.
     ///
     /// `weight` has a row of taps for each element, the oldest first. The state keeps all inputs but one.
-    Convolve {
+    Convolve = "convolve" {
         x: Value,
         weight: WeightId,
         bias: Option<WeightId>,
@@ -112,7 +119,7 @@ pub enum Op {
     /// S = S + outer(k, sigmoid(beta) * (v - k S))
     /// y = q S
     /// ```
-    DeltaRule {
+    DeltaRule = "delta_rule" {
         x: Value,
         beta: Value,
         step: Value,
@@ -130,7 +137,7 @@ pub enum Op {
     /// S = S * exp(rate * dt) + outer(dt * u, B)
     /// y = S C + skip * u
     /// ```
-    Scan {
+    Scan = "scan" {
         x: Value,
         step: Value,
         step_bias: WeightId,
@@ -139,85 +146,4 @@ pub enum Op {
         state: RecurrenceId,
         heads: ScanHeads,
     },
-}
-
-impl Op {
-    /// Every name that [`Op::name`] gives. A worker lists them in its handshake.
-    pub const NAMES: [&str; 17] = [
-        "input",
-        "embed",
-        "matmul",
-        "rms_norm",
-        "rotary",
-        "attention",
-        "gated",
-        "add",
-        "select_rows",
-        "map",
-        "slice",
-        "route",
-        "expert_matmul",
-        "combine",
-        "convolve",
-        "delta_rule",
-        "scan",
-    ];
-
-    pub fn name(&self) -> &'static str {
-        match self {
-            Op::Input { .. } => "input",
-            Op::Embed { .. } => "embed",
-            Op::Matmul { .. } => "matmul",
-            Op::RmsNorm { .. } => "rms_norm",
-            Op::Rotary { .. } => "rotary",
-            Op::Attention { .. } => "attention",
-            Op::Gated { .. } => "gated",
-            Op::Add { .. } => "add",
-            Op::SelectRows { .. } => "select_rows",
-            Op::Map { .. } => "map",
-            Op::Slice { .. } => "slice",
-            Op::Route { .. } => "route",
-            Op::ExpertMatmul { .. } => "expert_matmul",
-            Op::Combine { .. } => "combine",
-            Op::Convolve { .. } => "convolve",
-            Op::DeltaRule { .. } => "delta_rule",
-            Op::Scan { .. } => "scan",
-        }
-    }
-
-    /// The values that the op reads.
-    pub fn operands(&self) -> Vec<Value> {
-        match *self {
-            Op::Input { .. } | Op::Embed { .. } => vec![],
-            Op::Matmul { x, .. } | Op::RmsNorm { x, .. } | Op::Rotary { x, .. } | Op::SelectRows { x } => vec![x],
-            Op::Attention { q, k, v, .. } => vec![q, k, v],
-            Op::Gated { gate, up, .. } => vec![gate, up],
-            Op::Add { a, b } => vec![a, b],
-            Op::Map { x, .. } | Op::Slice { x, .. } | Op::Convolve { x, .. } | Op::Route { logits: x, .. } => vec![x],
-            Op::ExpertMatmul { x, route, .. } | Op::Combine { x, route } => vec![x, route],
-            Op::DeltaRule { x, beta, step, .. } => vec![x, beta, step],
-            Op::Scan { x, step, .. } => vec![x, step],
-        }
-    }
-
-    /// The weight that the op reads packed.
-    pub fn matrix(&self) -> Option<WeightId> {
-        match *self {
-            Op::Embed { table: weight } | Op::Matmul { weight, .. } | Op::ExpertMatmul { weight, .. } => Some(weight),
-            _ => None,
-        }
-    }
-
-    /// The weights that the op reads as f32.
-    pub fn vectors(&self) -> Vec<WeightId> {
-        match *self {
-            Op::Matmul { bias, .. } | Op::ExpertMatmul { bias, .. } | Op::Route { bias, .. } => Vec::from_iter(bias),
-            Op::Attention { sinks, .. } => Vec::from_iter(sinks),
-            Op::RmsNorm { weight, .. } => vec![weight],
-            Op::Convolve { weight, bias, .. } => [weight].into_iter().chain(bias).collect(),
-            Op::DeltaRule { step_bias, rate, .. } => vec![step_bias, rate],
-            Op::Scan { step_bias, rate, skip, .. } => vec![step_bias, rate, skip],
-            _ => vec![],
-        }
-    }
 }
