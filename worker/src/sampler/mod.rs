@@ -16,6 +16,7 @@ const MASK_BITS: usize = u32::BITS as usize;
 pub(crate) struct Sampler {
     adjusted: Vec<f32>,
     weights: Vec<f32>,
+    filtered: Vec<f32>,
     top_k: Vec<Ranked>,
     nucleus: Vec<Ranked>,
 }
@@ -56,13 +57,20 @@ impl Sampler {
         } else {
             self.weights.extend_from_slice(logits);
         }
-        lanes::exponentiate(&mut self.weights, logits[likeliest], sampling.temperature.recip().min(f32::MAX));
-        if sampling.top_p < 1.0 {
-            ranking::keep_nucleus(&mut self.weights, sampling.top_p.into(), &mut self.nucleus);
+        let largest = logits[likeliest];
+        if sampling.top_p < 1.0 || sampling.min_p > 0.0 {
+            // The filters see the model's own probabilities, so the temperature can't change which tokens are left.
+            self.filtered.clone_from(&self.weights);
+            lanes::exponentiate(&mut self.filtered, largest, 1.0);
+            if sampling.top_p < 1.0 {
+                ranking::keep_nucleus(&mut self.filtered, sampling.top_p.into(), &mut self.nucleus);
+            }
+            ranking::keep_from(&mut self.filtered, sampling.min_p.min(1.0));
+            for (logit, &kept) in self.weights.iter_mut().zip(&self.filtered) {
+                *logit = if kept > 0.0 { *logit } else { f32::NEG_INFINITY };
+            }
         }
-        if sampling.min_p > 0.0 {
-            ranking::keep_from(&mut self.weights, sampling.min_p.min(1.0));
-        }
+        lanes::exponentiate(&mut self.weights, largest, sampling.temperature.recip().min(f32::MAX));
         let index = locate(&self.weights, point)?;
         Some(if has_top_k { self.top_k[index].index } else { index })
     }

@@ -42,11 +42,18 @@ fn each_filter_keeps_the_likeliest() {
 }
 
 #[test]
-fn top_p_sees_what_top_k_and_temperature_left() {
+fn top_p_sees_what_top_k_left() {
     // 7/9 of the top three reaches 0.75, where 7/10 of all would not.
     assert_shares(logits(), Sampling { top_k: 3, top_p: 0.75, ..plain() }, [0.0, 4.0, 0.0, 3.0]);
-    // So does 25/30.
-    assert_shares(logits(), Sampling { temperature: 0.5, top_p: 0.75, ..plain() }, [0.0, 16.0, 0.0, 9.0]);
+}
+
+#[test]
+fn the_temperature_comes_after_the_filters() {
+    // Sharpened first, the top two would have 25/30, and the third a quarter of the first.
+    assert_shares(logits(), Sampling { temperature: 0.5, top_p: 0.75, ..plain() }, [0.0, 16.0, 4.0, 9.0]);
+    assert_shares(logits(), Sampling { temperature: 0.5, min_p: 0.4, ..plain() }, [0.0, 16.0, 4.0, 9.0]);
+    // Flattened first, all four would pass.
+    assert_shares(logits(), Sampling { temperature: 2.0, min_p: 0.4, ..plain() }, [0.0, 4.0, 2.0, 3.0].map(f64::sqrt));
 }
 
 #[test]
@@ -104,13 +111,14 @@ fn pick_by_sorting(logits: &[f32], sampling: &Sampling, point: f64) -> usize {
     let mut kept: Vec<(usize, f64)> = logits.iter().map(|&logit| f64::from(logit)).enumerate().collect();
     kept.sort_by(|a, b| b.1.total_cmp(&a.1));
     kept.truncate(if sampling.top_k == 0 { logits.len() } else { sampling.top_k as usize });
-    kept.iter_mut().for_each(|(_, logit)| *logit = (*logit / f64::from(sampling.temperature)).exp());
+    kept.iter_mut().for_each(|(_, logit)| *logit = logit.exp());
     let total = |kept: &[(usize, f64)]| kept.iter().map(|(_, weight)| weight).sum::<f64>();
     let (mut lacking, least) = (f64::from(sampling.top_p) * total(&kept), f64::from(sampling.min_p) * kept[0].1);
     kept.retain(|&(_, weight)| {
         lacking -= weight;
         lacking + weight > 0.0 && weight >= least
     });
+    kept.iter_mut().for_each(|(_, weight)| *weight = weight.powf(f64::from(sampling.temperature).recip()));
     kept.sort_by_key(|&(token, _)| token);
     let mut rest = point * total(&kept);
     let covers = |&&(_, weight): &&(usize, f64)| {
