@@ -36,7 +36,7 @@ pub struct Arguments {
     /// Print this text's perplexity, scoring every token but the first of each window of --ctx tokens [default: 2048]
     #[arg(long, value_name = "FILE")]
     text: Option<PathBuf>,
-    /// Tokens in a step [default: 128]
+    /// Tokens in a step [default: 128, or --batch-size if that is less]
     #[arg(long, value_name = "N", value_parser = count::<{ 1 << 30 }>)]
     chunk: Option<usize>,
     #[command(flatten)]
@@ -68,7 +68,8 @@ pub async fn run(Arguments { model, ids, logits, text, chunk, placement }: Argum
         tokens.len()
     );
     let context = *config.settings.context.get_or_insert(tokens.len().min(window));
-    config.settings.chunk = Some(chunk.unwrap_or(USUAL_CHUNK).min(tokens.len()).min(context));
+    let usual_chunk = USUAL_CHUNK.min(config.settings.batch_size.unwrap_or(usize::MAX));
+    config.settings.chunk = Some(chunk.unwrap_or(usual_chunk).min(tokens.len()).min(context));
     let (_coordinator, handle) = load(config, &placement, entry).await?;
     match logits {
         Some(path) => write_logits(&handle, tokens, &path).await,

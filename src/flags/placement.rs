@@ -11,6 +11,8 @@ use crate::address::{self, WORKER_PORT};
 
 pub const MOST_TOKENS: usize = 1 << 30;
 pub const MOST_STREAMS: usize = 1024;
+/// The activations of so many rows of the widest models still fit one message between workers.
+const MOST_BATCH_SIZE: usize = 8192;
 
 #[derive(Args, Clone, Default)]
 pub struct PlacementFlags {
@@ -55,6 +57,9 @@ pub struct ShapeFlags {
     /// The size of the cache that all streams share [default: the context, and up to as much again]
     #[arg(long, env = "BATON_CACHE_TOKENS", value_name = "N", value_parser = count::<MOST_TOKENS>)]
     pub cache_tokens: Option<usize>,
+    /// The most tokens of prompts in one step [default: 256, and up to 2048 on cards with memory to spare]
+    #[arg(long, env = "BATON_BATCH_SIZE", value_name = "N", value_parser = count::<MOST_BATCH_SIZE>)]
+    pub batch_size: Option<usize>,
     /// The cache's type: f32, f16, q8_0 or q4_0 [default: f16]
     #[arg(long, env = "BATON_KV", value_name = "TYPE", value_parser = cache_type)]
     pub kv: Option<DType>,
@@ -111,6 +116,7 @@ impl PlacementFlags {
             context: shape.ctx.or(defaults.context),
             streams: shape.streams.unwrap_or(defaults.streams),
             cache_tokens: shape.cache_tokens.or(defaults.cache_tokens),
+            batch_size: shape.batch_size.or(defaults.batch_size),
             named_workers_memory: self.devices.memory.as_ref().and_then(|caps| caps.of_any()),
             kv: shape.kv.unwrap_or(defaults.kv),
             wire_f16: shape.wire == Some(DType::F16),

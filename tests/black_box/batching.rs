@@ -114,3 +114,14 @@ fn a_conversation_returns_to_the_replica_that_holds_it() {
     eventually("both to be idle", || (server.status()["models"][0]["running"] == 0).then_some(()));
     assert_eq!(cached(&complete(&server, &request(&prompt, 1))), 99);
 }
+
+#[test]
+fn on_reference_an_answer_is_the_same_at_any_batch_size_even_one_below_the_streams() {
+    let home = Home::new();
+    let replies = |size: &str| {
+        let server = serve(&home, &["--device", "reference", "--cache-tokens", "4096", "--batch-size", size]);
+        assert_eq!(server.status()["models"][0]["batch_size"].to_string(), size);
+        Vec::from_iter(together(&server, &requests()).into_iter().map(|reply| reply["choices"].clone()))
+    };
+    assert_eq!(replies("3"), replies("1024"));
+}

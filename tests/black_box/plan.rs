@@ -32,3 +32,16 @@ fn a_slip_in_a_cluster_file_is_named_with_its_line_and_the_nearest_match() {
     let file = home.write("cluster.toml", "[[device]]\nworker = \"desk\"\nmemroy = \"24GiB\"\n");
     home.run(&["plan", &fixture("llama.gguf"), "--cluster", &file]).fails(1, &["cluster.toml", "line 3", "memory"]);
 }
+
+#[test]
+fn a_mixture_on_a_card_gets_large_steps_unless_a_batch_size_is_given() {
+    let (home, model) = (Home::new(), fixture("qwen3moe.gguf"));
+    let card = home.write("cluster.toml", "[[device]]\ncard = \"RX 7900 XTX\"\n");
+    let plan = |flags: &[&str]| home.run(&[&["plan", &model, "--json"], flags].concat());
+    assert_eq!(plan(&["--cluster", &card]).json()["batch_size"], 2048);
+    assert_eq!(plan(&["--cluster", &card, "--batch-size", "100"]).json()["batch_size"], 100);
+    assert_eq!(plan(&["--device", "cpu"]).json()["batch_size"], 256);
+    for size in ["0", "8193"] {
+        plan(&["--batch-size", size]).fails(2, &["--batch-size", "8192"]);
+    }
+}

@@ -9,8 +9,6 @@ use baton_store::{Home, KeepAlive, ModelSettings, Store};
 
 use crate::{Drafting, draft};
 
-/// Rows in a step. More would gain prompts little, and each costs memory on every stage.
-const STEP_ROWS: usize = 256;
 const MOST_REPLICAS: usize = 64;
 
 #[derive(Clone, Debug)]
@@ -42,7 +40,9 @@ pub struct Settings {
     /// Requests that may wait beyond those.
     pub queue: usize,
     pub cache_tokens: Option<usize>,
-    /// Whether a pool of no given size may grow beyond one context.
+    /// The most rows of prompts in a step.
+    pub batch_size: Option<usize>,
+    /// Whether spare memory may go to larger steps, and to a pool beyond one context, where their sizes are not given.
     pub spare_cache: bool,
     /// The most to use of each device of the workers that `--workers` names.
     pub named_workers_memory: Option<Bytes>,
@@ -73,6 +73,7 @@ impl Default for Settings {
             streams: 1,
             queue: 128,
             cache_tokens: None,
+            batch_size: None,
             spare_cache: true,
             named_workers_memory: None,
             kv: DType::F16,
@@ -105,7 +106,7 @@ impl Settings {
             spare_cache: self.spare_cache,
             kv: model.cache_type.unwrap_or(self.kv),
             wire_f16: self.wire_f16,
-            rows: self.chunk.unwrap_or(STEP_ROWS.max(2 * self.streams)),
+            batch_size: self.chunk.or(self.batch_size),
             selected: self.chunk.unwrap_or(self.streams.max(guessed_rows)),
             split: self.split.clone(),
             experts: self.experts,

@@ -102,6 +102,7 @@ pub(crate) fn plan_status(Draft { plan, cluster }: &Draft, loads: &[Loaded]) -> 
     PlanStatus {
         context: plan.capacity.context,
         kv: plan.kv.name().into(),
+        batch_size: plan.batch_size,
         stages: stages.collect(),
         predicted: Rates { prefill: predicted.map(|rates| rates.prefill), decode: predicted.map(|rates| rates.decode) },
         left_out: left_out.collect(),

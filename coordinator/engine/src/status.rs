@@ -78,6 +78,9 @@ pub struct ModelStatus {
 pub struct PlanStatus {
     pub context: usize,
     pub kv: String,
+    /// The most rows of prompts in a step.
+    #[serde(default)]
+    pub batch_size: usize,
     /// Of all replicas, in order.
     pub stages: Vec<StageStatus>,
     pub predicted: Rates,

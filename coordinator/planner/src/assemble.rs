@@ -16,6 +16,7 @@ pub(crate) struct Assembly<'a> {
     pub wish: &'a Wish,
     pub chains: &'a [Chain],
     pub context: usize,
+    pub batch_size: usize,
 }
 
 impl Assembly<'_> {
@@ -34,7 +35,8 @@ impl Assembly<'_> {
     }
 
     pub fn objective(&self, chain: &Chain) -> Objective {
-        Objective::new(self.wish, self.context, self.chains.len(), chain.len())
+        let chunk = self.wish.turn_chunk(self.batch_size, chain);
+        Objective::new(self.wish, self.context, chunk, self.chains.len(), chain.len())
     }
 
     fn replica(&self, chain: &Chain, capacity: &Capacity) -> Result<Replica, PlanError> {

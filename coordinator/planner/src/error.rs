@@ -31,6 +31,8 @@ pub struct Shortfall {
     pub kv: Option<(DType, Bytes)>,
     /// A shorter context that fits.
     pub context: Option<usize>,
+    /// A smaller batch size that fits.
+    pub batch_size: Option<usize>,
     /// The user set the pool's size, so that is the flag to lower.
     pub(crate) pool_was_given: bool,
     /// How much more memory would make it fit.
@@ -49,6 +51,9 @@ impl fmt::Display for Shortfall {
             Some(tokens) if self.pool_was_given => write!(f, "with --ctx {tokens} --cache-tokens {tokens}, or ")?,
             Some(tokens) => write!(f, "with --ctx {tokens}, or ")?,
             None => {}
+        }
+        if let Some(rows) = self.batch_size {
+            write!(f, "with --batch-size {rows}, or ")?;
         }
         write!(f, "with {} more on {}; or add a worker", self.more, self.more_on)
     }

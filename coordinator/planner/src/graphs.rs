@@ -32,6 +32,10 @@ impl<'a> Graphs<'a> {
         Ok(graph)
     }
 
+    pub fn has_experts(&self, layers: Range<usize>) -> Result<bool, PlanError> {
+        Ok(!expert_blocks(&*self.of(layers)?).is_empty())
+    }
+
     /// The blocks of experts in these layers.
     pub fn blocks(&self, layers: Range<usize>) -> Result<usize, PlanError> {
         layers.map(|layer| Ok(expert_blocks(&*self.of(layer..layer + 1)?).len())).sum()

@@ -3,6 +3,7 @@
 //! Internal to Baton: nothing here is a stable interface.
 
 mod assemble;
+mod batch_size;
 mod bisect;
 mod cluster;
 mod cluster_file;
@@ -29,12 +30,12 @@ mod search;
 mod segments;
 mod wish;
 
+pub use batch_size::{pipeline_chunk, usual_batch_size};
 pub use cluster::{Cluster, Device, Link, MatmulSpeed, Pool, Speed};
 pub use cluster_file::{ClusterFile, ClusterFileError};
 pub use cost::{StageCost, Step};
 pub use drift::Drift;
 pub use error::{PlanError, Shortfall};
-pub use objective::SMALLEST_CHUNK;
 pub use outline::{Outline, revive};
 pub use plan::{Bottleneck, Hosted, LeftOut, Plan, Rates, Replica, Stage};
 pub use planning::{plan, recost};

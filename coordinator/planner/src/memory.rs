@@ -30,7 +30,7 @@ fn obstacle(graph: &Graph, buffers: &[Buffer], layout: &Layout) -> Option<String
             Role::Matrix(id) | Role::Vector(id) => (graph.weight(id).name.as_str(), ""),
             Role::State(_) => ("a layer's cache", ", unless --ctx or --cache-tokens is lower"),
             Role::Recurrence(_) => ("a layer's recurrent state", ", unless --streams is lower"),
-            Role::Slot(_) | Role::Scratch => ("a step's scratch space", ""),
+            Role::Slot(_) | Role::Scratch => ("a step's scratch space", ", unless --batch-size is lower"),
         };
         (buffer.bytes > layout.largest_buffer).then(|| {
             format!("its largest buffer is {}, and {what} takes {}{way_out}", layout.largest_buffer, buffer.bytes)

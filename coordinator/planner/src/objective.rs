@@ -1,13 +1,11 @@
 //! What a goal makes of the times of stages and links.
 
-use crate::{Goal, Link, Rates, StageCost, Step, Wish};
+use crate::{Goal, Link, Rates, StageCost, Step, Wish, batch_size::SMALLEST_CHUNK};
 
 pub(crate) const TURN_PROMPT: f64 = 4000.0;
 pub(crate) const TURN_REPLY: f64 = 500.0;
 /// The depth at which decode speed is quoted: the middle of a short reply to an empty prompt.
 const SHALLOW_DEPTH: f64 = 64.0;
-/// A pipeline's chunks stay large enough for the matmuls' tiles.
-pub const SMALLEST_CHUNK: usize = 64;
 
 /// What a stage, a link or a whole chain of them adds to the cost, in seconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -59,12 +57,13 @@ pub(crate) struct Objective {
 }
 
 impl Objective {
-    pub fn new(wish: &Wish, context: usize, replicas: usize, stages: usize) -> Objective {
+    /// `chunk` is the rows of a step of the whole turn's prompt.
+    pub fn new(wish: &Wish, context: usize, chunk: usize, replicas: usize, stages: usize) -> Objective {
         let shrink = (context as f64 / (TURN_PROMPT + TURN_REPLY)).min(1.0);
         let (prompt, reply) = (TURN_PROMPT * shrink, TURN_REPLY * shrink);
         // The scheduler cuts a shorter prompt into smaller chunks, so that it too keeps a pipeline full.
-        let most_rows = prompt.min(wish.rows as f64);
-        let rows = (wish.rows as f64 * shrink).max(SMALLEST_CHUNK as f64).min(most_rows);
+        let most_rows = prompt.min(chunk as f64);
+        let rows = (chunk as f64 * shrink).max(SMALLEST_CHUNK as f64).min(most_rows);
         let streams = match wish.goal {
             Goal::Latency => 1.0,
             Goal::Throughput => (wish.streams as f64 / replicas as f64).max(1.0),

@@ -9,13 +9,14 @@ use crate::{
     placer::Placer,
     plan::{Chain, Piece},
     planning::{check, finish},
-    pools::CacheSize,
+    pools::PlanSize,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outline {
     context: usize,
     cache_tokens: usize,
+    batch_size: Option<usize>,
     replicas: Vec<Vec<NamedPiece>>,
 }
 
@@ -42,7 +43,12 @@ impl Plan {
         };
         let chain = |replica: &Replica| replica.stages.iter().map(piece).collect();
         let replicas = self.replicas.iter().map(chain).collect();
-        Outline { context: self.capacity.context, cache_tokens: self.cache_tokens, replicas }
+        Outline {
+            context: self.capacity.context,
+            cache_tokens: self.cache_tokens,
+            batch_size: Some(self.batch_size),
+            replicas,
+        }
     }
 }
 
@@ -55,8 +61,14 @@ pub fn revive(model: &Model, cluster: &Cluster, wish: &Wish, outline: &Outline) 
 }
 
 fn rebuild(model: &Model, cluster: &Cluster, wish: &Wish, outline: &Outline) -> Option<Plan> {
-    let size = CacheSize { context: outline.context, tokens: outline.cache_tokens };
-    let sized = Wish { context: Some(size.context), cache_tokens: Some(size.tokens), ..wish.clone() };
+    let batch_size = outline.batch_size.unwrap_or(wish.least_batch_size());
+    let size = PlanSize { context: outline.context, tokens: outline.cache_tokens, batch_size };
+    let sized = Wish {
+        context: Some(size.context),
+        cache_tokens: Some(size.tokens),
+        batch_size: Some(batch_size),
+        ..wish.clone()
+    };
     check(model, cluster, &sized).ok()?;
     let chains = outline.replicas.iter().map(|pieces| chain(model, cluster, pieces)).collect::<Option<Vec<_>>>()?;
     let placer = Placer::new(model, cluster, wish, wish.kv).ok()?;

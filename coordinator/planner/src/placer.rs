@@ -10,7 +10,7 @@ use crate::{
     hosting::Hosting,
     memory::{Memory, footprints},
     plan::{Chain, Piece},
-    pools::CacheSize,
+    pools::PlanSize,
     profile::Profile,
     replicas,
     search::{EXACT_DEVICES, FINE_DEVICES, Problem},
@@ -39,7 +39,7 @@ impl<'a> Placer<'a> {
         Ok(Placer { graphs, wish, choice })
     }
 
-    pub fn capacity(&self, size: CacheSize) -> Result<Capacity, PlanError> {
+    pub fn capacity(&self, size: PlanSize) -> Result<Capacity, PlanError> {
         Ok(size.capacity(self.wish, &self.groups()?))
     }
 
@@ -53,7 +53,7 @@ impl<'a> Placer<'a> {
     }
 
     /// The best replicas, or `None` if nothing fits.
-    pub fn place(&self, cluster: &Cluster, size: CacheSize) -> Result<Option<Vec<Chain>>, PlanError> {
+    pub fn place(&self, cluster: &Cluster, size: PlanSize) -> Result<Option<Vec<Chain>>, PlanError> {
         let profile = match &self.choice {
             Choice::Fixed(chain) => return self.settle(cluster, vec![chain.clone()], size),
             Choice::Open(profile) => profile,
@@ -62,7 +62,7 @@ impl<'a> Placer<'a> {
         for hosting in self.hostings(profile, cluster) {
             if let Some(found) = self.search(profile, cluster, &hosting, size, replicas::arrange)?
                 && let Some(chains) = self.settle(cluster, found, size)?
-                && let cost = self.cost(cluster, &chains, size.context)?
+                && let cost = self.cost(cluster, &chains, size)?
                 // The simpler plan wins a near tie, and always where the experts must go to the CPU.
                 && best.as_ref().is_none_or(|(_, least)| cost * hosting.margin() < *least && self.wish.experts != Experts::Cpu)
             {
@@ -73,19 +73,24 @@ impl<'a> Placer<'a> {
     }
 
     /// Whether anything fits, which is quicker to tell than what is best.
-    pub fn fits(&self, cluster: &Cluster, size: CacheSize) -> Result<bool, PlanError> {
+    pub fn fits(&self, cluster: &Cluster, size: PlanSize) -> Result<bool, PlanError> {
         let Choice::Open(profile) = &self.choice else { return Ok(self.place(cluster, size)?.is_some()) };
         self.hostings(profile, cluster).iter().try_fold(false, |fits, hosting| {
             Ok(fits || self.search(profile, cluster, hosting, size, |problem| problem.is_feasible())?)
         })
     }
 
-    pub fn cost(&self, cluster: &Cluster, chains: &[Chain], context: usize) -> Result<f64, PlanError> {
-        Assembly { graphs: &self.graphs, cluster, wish: self.wish, chains, context }.cost()
+    pub fn cost(&self, cluster: &Cluster, chains: &[Chain], size: PlanSize) -> Result<f64, PlanError> {
+        self.assembly(cluster, chains, size).cost()
+    }
+
+    pub fn assembly<'b>(&'b self, cluster: &'b Cluster, chains: &'b [Chain], size: PlanSize) -> Assembly<'b> {
+        let PlanSize { context, batch_size, .. } = size;
+        Assembly { graphs: &self.graphs, cluster, wish: self.wish, chains, context, batch_size }
     }
 
     /// Whether these replicas fit, by their stages' real graphs.
-    pub fn holds(&self, cluster: &Cluster, chains: &[Chain], size: CacheSize) -> Result<bool, PlanError> {
+    pub fn holds(&self, cluster: &Cluster, chains: &[Chain], size: PlanSize) -> Result<bool, PlanError> {
         let capacity = self.capacity(size)?;
         let mut amounts = Vec::new();
         for piece in chains.iter().flatten() {
@@ -101,7 +106,7 @@ impl<'a> Placer<'a> {
         &self,
         cluster: &Cluster,
         mut chains: Vec<Chain>,
-        size: CacheSize,
+        size: PlanSize,
     ) -> Result<Option<Vec<Chain>>, PlanError> {
         let capacity = self.capacity(size)?;
         for piece in chains.iter_mut().flatten() {
@@ -160,7 +165,7 @@ impl<'a> Placer<'a> {
         profile: &Profile,
         cluster: &Cluster,
         hosting: &Hosting,
-        size: CacheSize,
+        size: PlanSize,
         solve: impl FnOnce(&Problem) -> T,
     ) -> Result<T, PlanError> {
         let memory = Memory::new(&self.graphs, profile, cluster, self.capacity(size)?);
@@ -171,6 +176,7 @@ impl<'a> Placer<'a> {
             memory: &memory,
             wish: self.wish,
             context: size.context,
+            batch_size: size.batch_size,
             replicas: 1,
             devices: &hosting.devices,
             // A card with a host makes each sweep dearer.

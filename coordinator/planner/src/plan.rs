@@ -17,6 +17,8 @@ pub struct Plan {
     pub groups: Vec<StateKind>,
     /// The positions that a replica's sequences may have together.
     pub cache_tokens: usize,
+    /// The most rows of prompts in a step.
+    pub batch_size: usize,
     pub kv: DType,
     pub replicas: Vec<Replica>,
     pub left_out: Vec<LeftOut>,

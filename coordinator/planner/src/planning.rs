@@ -1,16 +1,17 @@
-//! The planner's entry: checks the wish, and settles the context and the size of the pool.
+//! The planner's entry: checks the wish, and settles the context, the size of a step and that of the pool.
 
 use baton_ir::{DeviceKind, PAGE_TOKENS};
 
 use crate::{
     Cluster, Experts, Model, Plan, PlanError, Replica, Stage, Wish,
     assemble::Assembly,
+    batch_size::grow_steps,
     figures::counted,
     graphs::Graphs,
     left_out::left_out,
     placer::Placer,
     plan::{Chain, Host, Piece},
-    pools::CacheSize,
+    pools::PlanSize,
     refusal::refusal,
     search::ROUNDING,
 };
@@ -30,6 +31,9 @@ pub fn plan(model: &Model, cluster: &Cluster, wish: &Wish) -> Result<Plan, PlanE
     let placer = Placer::new(model, cluster, wish, wish.kv)?;
     check_hosts(&placer, cluster)?;
     let (mut size, mut chains) = settle_context(&placer, cluster)?;
+    if wish.batch_size.is_none() && wish.spare_cache {
+        size = grow_steps(&placer, cluster, size, &chains)?;
+    }
     if wish.cache_tokens.is_none() && wish.spare_cache {
         (size, chains) = grow_pool(&placer, cluster, size, chains)?;
     }
@@ -40,17 +44,18 @@ pub fn plan(model: &Model, cluster: &Cluster, wish: &Wish) -> Result<Plan, PlanE
 pub(crate) fn finish(
     placer: &Placer,
     cluster: &Cluster,
-    size: CacheSize,
+    size: PlanSize,
     chains: Vec<Chain>,
 ) -> Result<Plan, PlanError> {
     let (model, wish) = (&placer.graphs.model, placer.wish);
     let capacity = placer.capacity(size)?;
-    let assembly = Assembly { graphs: &placer.graphs, cluster, wish, chains: &chains, context: size.context };
+    let assembly = placer.assembly(cluster, &chains, size);
     Ok(Plan {
         model: model.name.to_owned(),
         goal: wish.goal,
         groups: placer.groups()?,
         cache_tokens: size.tokens.next_multiple_of(PAGE_TOKENS),
+        batch_size: size.batch_size,
         kv: wish.kv,
         replicas: assembly.replicas(&capacity)?,
         left_out: left_out(placer, &assembly, &capacity)?,
@@ -74,7 +79,15 @@ pub fn recost(model: &Model, cluster: &Cluster, wish: &Wish, plan: &Plan) -> Res
     };
     let chains: Vec<Chain> = plan.replicas.iter().map(chain).collect();
     let graphs = Graphs::new(model, plan.kv);
-    Assembly { graphs: &graphs, cluster, wish, chains: &chains, context: plan.capacity.context }.cost()
+    Assembly {
+        graphs: &graphs,
+        cluster,
+        wish,
+        chains: &chains,
+        context: plan.capacity.context,
+        batch_size: plan.batch_size,
+    }
+    .cost()
 }
 
 impl Wish {
@@ -86,11 +99,12 @@ impl Wish {
 }
 
 /// The wished context, or else the default one halved until it fits.
-fn settle_context(placer: &Placer, cluster: &Cluster) -> Result<(CacheSize, Vec<Chain>), PlanError> {
+fn settle_context(placer: &Placer, cluster: &Cluster) -> Result<(PlanSize, Vec<Chain>), PlanError> {
     let wish = placer.wish;
     let mut context = wish.longest_context(placer.graphs.model.trained_context);
     loop {
-        let size = CacheSize { context, tokens: wish.cache_tokens.unwrap_or(context) };
+        let size =
+            PlanSize { context, tokens: wish.cache_tokens.unwrap_or(context), batch_size: wish.least_batch_size() };
         if let Some(chains) = placer.place(cluster, size)? {
             return Ok((size, chains));
         }
@@ -105,18 +119,19 @@ fn settle_context(placer: &Placer, cluster: &Cluster) -> Result<(CacheSize, Vec<
 fn grow_pool(
     placer: &Placer,
     cluster: &Cluster,
-    size: CacheSize,
+    size: PlanSize,
     chains: Vec<Chain>,
-) -> Result<(CacheSize, Vec<Chain>), PlanError> {
+) -> Result<(PlanSize, Vec<Chain>), PlanError> {
     let context = size.context;
     let spare = context.min(LARGEST_GROWN_POOL.saturating_sub(context));
-    let grown = |steps: usize| CacheSize { context, tokens: context + spare * steps / POOL_STEPS };
-    let cost = |chains| placer.cost(cluster, chains, context);
+    let grown = |steps: usize| PlanSize { tokens: context + spare * steps / POOL_STEPS, ..size };
+    let cost = |chains| placer.cost(cluster, chains, size);
     let double = grown(POOL_STEPS);
     if placer.holds(cluster, &chains, double)? {
         return Ok((double, chains));
     }
-    let other = placer.place(cluster, double)?;
+    // Steps that have grown were chosen for these very chains.
+    let other = if size.batch_size == placer.wish.least_batch_size() { placer.place(cluster, double)? } else { None };
     if let Some(other) = &other
         && cost(other)? <= cost(&chains)? * (1.0 + ROUNDING)
     {
@@ -145,7 +160,7 @@ pub(crate) fn check(model: &Model, cluster: &Cluster, wish: &Wish) -> Result<(),
         ("--ctx", wish.context),
         ("--cache-tokens", wish.cache_tokens),
         ("--streams", Some(wish.streams)),
-        ("the rows of a step", Some(wish.rows)),
+        ("--batch-size", wish.batch_size),
     ] {
         if let Some(value) = value.filter(|value| !(1..=MOST_TOKENS).contains(value)) {
             return invalid(format!("{what} is {value}, and must be from 1 to {MOST_TOKENS}"));

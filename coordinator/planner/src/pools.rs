@@ -1,4 +1,4 @@
-//! How many pages each state group's pool has.
+//! What a plan has room for: the rows of a step, and the pages in each state group's pool.
 
 use baton_ir::{Capacity, PAGE_TOKENS, StateKind};
 
@@ -13,25 +13,27 @@ const FEWEST_WINDOWS: usize = 4;
 const CHECKPOINTS: usize = 4;
 const TOKENS_PER_CHECKPOINT: usize = 16_384;
 
-/// The longest sequence, and the tokens in the pool.
+/// The longest sequence, the tokens in the pool, and the rows of prompts in a step.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct CacheSize {
+pub(crate) struct PlanSize {
     pub context: usize,
     pub tokens: usize,
+    pub batch_size: usize,
 }
 
-impl CacheSize {
+impl PlanSize {
     pub fn capacity(self, wish: &Wish, groups: &[StateKind]) -> Capacity {
+        let rows = self.batch_size.max(wish.selected);
         let whole = self.tokens.div_ceil(PAGE_TOKENS);
         let pages = |kind: &StateKind| match *kind {
             StateKind::FullAttention => whole,
-            StateKind::Window { tokens } => (self.window_pool(wish, window_pages(tokens, self.context))
-                + wish.rows.div_ceil(PAGE_TOKENS))
-            .min(whole),
+            StateKind::Window { tokens } => {
+                (self.window_pool(wish, window_pages(tokens, self.context)) + rows.div_ceil(PAGE_TOKENS)).min(whole)
+            }
             StateKind::Recurrent => wish.streams + CHECKPOINTS + self.tokens / TOKENS_PER_CHECKPOINT,
         };
         let pages = groups.iter().map(pages).collect();
-        Capacity { rows: wish.rows, selected: wish.selected, context: self.context, pages }
+        Capacity { rows, selected: wish.selected, context: self.context, pages }
     }
 
     fn window_pool(self, wish: &Wish, window: usize) -> usize {

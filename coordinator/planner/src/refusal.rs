@@ -4,11 +4,12 @@ use baton_ir::{Bytes, DType, sizing};
 
 use crate::{
     Cluster, PlanError, Shortfall,
+    batch_size::{SMALLEST_CHUNK, powers_of_two},
     bisect::first_of,
     figures::{columns, layer_range},
     placer::{Choice, Placer},
     plan::{Chain, Piece},
-    pools::CacheSize,
+    pools::PlanSize,
 };
 
 /// Contexts that are suggested are multiples of this, or of the smaller one below it.
@@ -16,7 +17,7 @@ const CONTEXT_STEPS: [usize; 2] = [1024, 128];
 /// Missing memory is found to within this fraction of the model's need.
 const MEMORY_STEPS: usize = 1024;
 
-pub(crate) fn refusal(placer: &Placer, cluster: &Cluster, size: CacheSize) -> Result<PlanError, PlanError> {
+pub(crate) fn refusal(placer: &Placer, cluster: &Cluster, size: PlanSize) -> Result<PlanError, PlanError> {
     let all: Vec<usize> = (0..cluster.devices.len()).collect();
     if !placer.fits(&enlarged(cluster, &all, Bytes::MAX), size)? {
         return unsupported(placer, cluster, size);
@@ -29,6 +30,7 @@ pub(crate) fn refusal(placer: &Placer, cluster: &Cluster, size: CacheSize) -> Re
         account: account(placer, cluster, size, need, &needs),
         kv: smaller_cache(placer, cluster, size)?,
         context: shorter_context(placer, cluster, size)?,
+        batch_size: smaller_steps(placer, cluster, size)?,
         pool_was_given: placer.wish.cache_tokens.is_some(),
         more,
         more_on: match labels.as_slice() {
@@ -39,7 +41,7 @@ pub(crate) fn refusal(placer: &Placer, cluster: &Cluster, size: CacheSize) -> Re
 }
 
 /// The bytes of each given stage, or else of the whole model on the roomiest device.
-fn needs(placer: &Placer, cluster: &Cluster, size: CacheSize) -> Result<Vec<(Piece, Bytes)>, PlanError> {
+fn needs(placer: &Placer, cluster: &Cluster, size: PlanSize) -> Result<Vec<(Piece, Bytes)>, PlanError> {
     let chain: Chain = match &placer.choice {
         Choice::Fixed(chain) => chain.clone(),
         Choice::Open(_) => {
@@ -56,7 +58,7 @@ fn needs(placer: &Placer, cluster: &Cluster, size: CacheSize) -> Result<Vec<(Pie
     chain.into_iter().map(sized).collect()
 }
 
-fn account(placer: &Placer, cluster: &Cluster, size: CacheSize, need: Bytes, needs: &[(Piece, Bytes)]) -> String {
+fn account(placer: &Placer, cluster: &Cluster, size: PlanSize, need: Bytes, needs: &[(Piece, Bytes)]) -> String {
     let split = placer.wish.split.as_ref();
     let devices: Vec<usize> = (0..split.map_or(cluster.devices.len(), Vec::len)).collect();
     let free = cluster.joint_room(&devices);
@@ -82,7 +84,7 @@ fn account(placer: &Placer, cluster: &Cluster, size: CacheSize, need: Bytes, nee
     )
 }
 
-fn smaller_cache(placer: &Placer, cluster: &Cluster, size: CacheSize) -> Result<Option<(DType, Bytes)>, PlanError> {
+fn smaller_cache(placer: &Placer, cluster: &Cluster, size: PlanSize) -> Result<Option<(DType, Bytes)>, PlanError> {
     for kv in DType::CACHE.into_iter().skip_while(|&kv| kv != placer.graphs.kv).skip(1) {
         // A model whose heads are not whole blocks has no graph for a quantised cache.
         if let Ok(other) = Placer::new(&placer.graphs.model, cluster, placer.wish, kv)
@@ -94,12 +96,22 @@ fn smaller_cache(placer: &Placer, cluster: &Cluster, size: CacheSize) -> Result<
     Ok(None)
 }
 
-fn shorter_context(placer: &Placer, cluster: &Cluster, size: CacheSize) -> Result<Option<usize>, PlanError> {
+fn shorter_context(placer: &Placer, cluster: &Cluster, size: PlanSize) -> Result<Option<usize>, PlanError> {
     for step in CONTEXT_STEPS {
-        let too_long = |steps| Ok(!placer.fits(cluster, CacheSize { context: steps * step, tokens: steps * step })?);
+        let too_long =
+            |steps| Ok(!placer.fits(cluster, PlanSize { context: steps * step, tokens: steps * step, ..size })?);
         let steps = first_of(size.context / step, too_long)? - 1;
         if steps > 0 {
             return Ok(Some(steps * step));
+        }
+    }
+    Ok(None)
+}
+
+fn smaller_steps(placer: &Placer, cluster: &Cluster, size: PlanSize) -> Result<Option<usize>, PlanError> {
+    for batch_size in powers_of_two(SMALLEST_CHUNK, size.batch_size - 1).rev() {
+        if placer.fits(cluster, PlanSize { batch_size, ..size })? {
+            return Ok(Some(batch_size));
         }
     }
     Ok(None)
@@ -109,7 +121,7 @@ fn shorter_context(placer: &Placer, cluster: &Cluster, size: CacheSize) -> Resul
 fn missing_memory(
     placer: &Placer,
     cluster: &Cluster,
-    size: CacheSize,
+    size: PlanSize,
     needs: &[(Piece, Bytes)],
 ) -> Result<(Bytes, Vec<usize>), PlanError> {
     let need: Bytes = needs.iter().map(|(_, bytes)| *bytes).sum();
@@ -143,7 +155,7 @@ fn enlarged(cluster: &Cluster, devices: &[usize], more: Bytes) -> Cluster {
     cluster
 }
 
-fn unsupported(placer: &Placer, cluster: &Cluster, size: CacheSize) -> Result<PlanError, PlanError> {
+fn unsupported(placer: &Placer, cluster: &Cluster, size: PlanSize) -> Result<PlanError, PlanError> {
     let model = placer.graphs.model;
     let pieces = match &placer.choice {
         Choice::Fixed(chain) => chain.clone(),

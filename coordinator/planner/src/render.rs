@@ -57,7 +57,10 @@ fn title(plan: &Plan) -> String {
     let used: BTreeSet<usize> = plan.stages().flat_map(Stage::footprints).map(|(device, _)| device).collect();
     let devices = counted(used.len(), "device");
     let (context, tokens) = (plan.capacity.context, plan.cache_tokens);
-    format!("{} on {devices}, for {goal}: context {context}, {} cache of {tokens} tokens", plan.model, plan.kv)
+    let Plan { model, kv, batch_size, .. } = plan;
+    format!(
+        "{model} on {devices}, for {goal}: context {context}, {kv} cache of {tokens} tokens, batch size {batch_size}"
+    )
 }
 
 /// One for each of the stage's footprints.

@@ -52,12 +52,12 @@ pub struct Wish {
     pub streams: usize,
     /// The size of each replica's pool.
     pub cache_tokens: Option<usize>,
-    /// Whether a pool of no given size may grow beyond one context.
+    /// Whether spare memory may go to larger steps, and to a pool beyond one context, where their sizes are not given.
     pub spare_cache: bool,
     pub kv: DType,
     pub wire_f16: bool,
-    /// The most rows in a step, which is also the size of a prompt's chunks.
-    pub rows: usize,
+    /// The most rows of prompts in a step.
+    pub batch_size: Option<usize>,
     /// The most rows of a step that reach the head.
     pub selected: usize,
     /// The layers of each stage, on the devices in the order given.
@@ -76,7 +76,7 @@ impl Default for Wish {
             spare_cache: true,
             kv: DType::F16,
             wire_f16: false,
-            rows: 512,
+            batch_size: None,
             selected: 1,
             split: None,
             max_replicas: 1,

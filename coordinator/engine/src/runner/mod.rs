@@ -38,7 +38,7 @@ use crate::{
     placement::Placement,
     progress::{Meter, Phase},
     registry::Record,
-    scheduler::{Limits, Scheduler},
+    scheduler::{Chunks, Limits, Scheduler},
 };
 use advisor::Advisor;
 use deployment::Deployment;
@@ -136,7 +136,7 @@ impl Runner {
                 groups: plan.groups.clone(),
                 streams: self.record.wish.streams.div_ceil(plan.replicas.len()),
                 stages: deployment.pipeline.stages().len(),
-                fixed_chunks: self.parts.config.settings.chunk.is_some(),
+                chunks: Chunks::of(plan, self.parts.config.settings.chunk.is_some()),
             });
             Replica::new(scheduler, deployment.shape(&self.record.model), self.dispatcher.alarms)
         });

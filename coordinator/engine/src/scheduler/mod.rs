@@ -25,6 +25,7 @@ use baton_ir::{Batch, Capacity, Span, StateKind};
 
 pub use cache::PageCounts;
 use cache::{Cache, Writer};
+pub use pace::Chunks;
 use pace::Pace;
 use sequence::Sequence;
 pub use sequence::{History, Reading, SequenceId};
@@ -41,8 +42,7 @@ pub struct Limits {
     pub streams: usize,
     /// Stages, and so steps in flight.
     pub stages: usize,
-    /// Whether prompts always go in chunks of `capacity.rows`, however that fills the pipeline.
-    pub fixed_chunks: bool,
+    pub chunks: Chunks,
 }
 
 /// A batch to send. A span's `selected` counts its wanted rows, whatever is wanted of them.
@@ -86,8 +86,8 @@ impl Scheduler {
     pub fn new(limits: Limits) -> Scheduler {
         Scheduler {
             cache: Cache::new(&limits.groups, &limits.capacity.pages),
+            pace: Pace::new(limits.streams),
             limits,
-            pace: Pace::default(),
             sequences: BTreeMap::new(),
             in_flight: VecDeque::new(),
             next_step: 0,
@@ -233,16 +233,19 @@ impl Scheduler {
 
     /// Fills the step with prompts. Steps favour the oldest and the shortest by turns, so neither waits for ever.
     fn add_prompts(&mut self, room: &mut Room, parts: &mut Vec<Part>) {
-        let Limits { stages, fixed_chunks, .. } = self.limits;
+        let Limits { stages, chunks, .. } = self.limits;
         let mut prompts = self.ids(|sequence| !sequence.is_decoding() && sequence.unsent() > 0);
         if self.next_step % 2 == 1 {
             prompts.sort_by_key(|id| self.sequences[id].unsent());
         }
-        if !fixed_chunks {
-            let fresh = |id: &SequenceId| self.sequences[id].fresh();
-            room.rows = room.rows.min(pace::pipeline_chunk(prompts.iter().map(fresh).sum(), stages));
+        let fresh = prompts.iter().map(|id| self.sequences[id].fresh()).sum();
+        room.rows = room.rows.min(chunks.rows(fresh, stages));
+        if !chunks.are_fixed {
             if self.sequences.values().any(Sequence::is_decoding) {
-                room.rows = room.rows.min(self.pace.rows_beside_streams());
+                room.rows = room.rows.min(self.pace.rows_beside_streams(parts.len()));
+            } else if self.sequences.values().any(Sequence::awaits_first_token) {
+                // Its second token would wait for the steps that are then in flight.
+                room.rows = room.rows.min(self.pace.usual_rows());
             }
         }
         for id in prompts {

@@ -2,42 +2,86 @@
 
 use std::time::Duration;
 
-use baton_ir::PAGE_TOKENS;
-use baton_planner::SMALLEST_CHUNK;
+use baton_planner::{Plan, pipeline_chunk, usual_batch_size};
 
 /// The pause between two tokens of a running stream that a prompt beside it aims not to exceed.
 const TOKEN_GAP: Duration = Duration::from_millis(250);
 /// Below this, matmuls are bound by reading the weights, and a prompt would crawl for little gain.
 const FEWEST_ROWS: usize = 32;
-/// A pipeline stands partly idle while it fills and drains. With this many chunks a stage, that is a small share.
-const CHUNKS_PER_STAGE: usize = 4;
 
-#[derive(Debug, Default)]
+/// How a pipeline's prompts are cut while no stream runs beside them.
+#[derive(Clone, Copy, Debug)]
+pub struct Chunks {
+    most_rows: usize,
+    /// Whether they always have the most rows, however that fills the pipeline and whatever runs beside them.
+    pub(super) are_fixed: bool,
+}
+
+impl Chunks {
+    pub fn of(plan: &Plan, are_fixed: bool) -> Chunks {
+        Chunks { most_rows: plan.batch_size, are_fixed }
+    }
+
+    #[cfg(test)]
+    pub fn up_to(most_rows: usize) -> Chunks {
+        Chunks { most_rows, are_fixed: false }
+    }
+
+    /// For prompts of `total` rows.
+    pub(super) fn rows(self, total: usize, stages: usize) -> usize {
+        if self.are_fixed { self.most_rows } else { pipeline_chunk(total, stages).min(self.most_rows) }
+    }
+}
+
+/// How prompts are cut beside streams.
+#[derive(Debug)]
 pub(super) struct Pace {
+    usual_rows: usize,
     seconds_per_row: Option<f64>,
 }
 
 impl Pace {
-    /// Learns from a step that kept all stages together busy for `busy`.
+    pub fn new(streams: usize) -> Pace {
+        Pace { usual_rows: usual_batch_size(streams), seconds_per_row: None }
+    }
+
+    /// The most rows of a step that a stream has to wait for.
+    pub fn usual_rows(&self) -> usize {
+        self.usual_rows
+    }
+
+    /// Learns from a step that kept all stages together busy for `busy`. A large step's rows are cheaper than those
+    /// beside streams will be, so it teaches nothing.
     pub fn observe(&mut self, rows: usize, busy: Duration) {
-        if rows >= FEWEST_ROWS {
+        if (FEWEST_ROWS..=self.usual_rows).contains(&rows) {
             let latest = busy.as_secs_f64() / rows as f64;
             self.seconds_per_row = Some(self.seconds_per_row.map_or(latest, |known| (known + latest) / 2.0));
         }
     }
 
-    /// The prompt rows that may share a step with running streams.
-    pub fn rows_beside_streams(&self) -> usize {
+    /// The prompt rows that may share a step with the rows of so many running streams.
+    pub fn rows_beside_streams(&self, streams: usize) -> usize {
         let affordable = self.seconds_per_row.map_or(0.0, |seconds| TOKEN_GAP.as_secs_f64() / seconds);
-        (affordable as usize / FEWEST_ROWS * FEWEST_ROWS).max(FEWEST_ROWS)
+        (affordable as usize / FEWEST_ROWS * FEWEST_ROWS).clamp(FEWEST_ROWS, self.usual_rows - streams)
     }
 }
 
-/// The chunk in which `rows` of a prompt flow through `stages`. It doesn't depend on timing, so a lone request is
-/// computed the same way every time.
-pub(super) fn pipeline_chunk(rows: usize, stages: usize) -> usize {
-    match stages {
-        1 => rows,
-        _ => rows.div_ceil(stages * CHUNKS_PER_STAGE).next_multiple_of(PAGE_TOKENS).max(SMALLEST_CHUNK),
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_step_does_not_make_small_ones_look_cheap() {
+        let mut pace = Pace::new(16);
+        pace.observe(256, Duration::from_secs(1));
+        pace.observe(4096, Duration::from_secs(1));
+        assert_eq!(pace.rows_beside_streams(1), 64);
+    }
+
+    #[test]
+    fn however_fast_the_card_a_step_with_streams_has_256_rows() {
+        let mut pace = Pace::new(16);
+        pace.observe(256, Duration::from_millis(1));
+        assert_eq!(pace.rows_beside_streams(6), 250);
     }
 }

@@ -108,6 +108,11 @@ impl Sequence {
         self.seat.as_ref().is_some_and(|seat| self.len() - seat.confirmed <= 1)
     }
 
+    /// Whether all of its prompt is on the way, and it will then decode.
+    pub fn awaits_first_token(&self) -> bool {
+        self.history.needs_logits && self.seat.is_some() && self.unsent() == 0
+    }
+
     /// The tokens that the cache may supply: a wanted position must be computed.
     pub fn reusable(&self) -> Text<'_> {
         self.text().until(self.asked.min(self.history.reusable))

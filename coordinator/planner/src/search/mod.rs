@@ -44,6 +44,7 @@ pub(crate) struct Problem<'a> {
     pub memory: &'a Memory<'a>,
     pub wish: &'a Wish,
     pub context: usize,
+    pub batch_size: usize,
     /// How many replicas share the streams.
     pub replicas: usize,
     /// Those that this replica may use.
@@ -94,7 +95,7 @@ impl Problem<'_> {
     }
 
     fn objective(&self, stages: usize) -> Objective {
-        Objective::new(self.wish, self.context, self.replicas, stages)
+        Objective::new(self.wish, self.context, self.batch_size, self.replicas, stages)
     }
 
     fn grain(&self) -> f64 {

@@ -31,7 +31,8 @@ fn one_stream_waits_for_every_stage_and_every_hop() {
 #[test]
 fn many_streams_and_prompt_chunks_go_by_the_slowest_stage() {
     let members = [("a", Bytes::gib(24), Some(speed(100e9, 1e13))), ("a", Bytes::gib(24), Some(speed(100e9, 1e13)))];
-    let wish = Wish { goal: Goal::Throughput, streams: 8, rows: 500, split: Some(vec![24, 8]), ..Wish::default() };
+    let wish =
+        Wish { goal: Goal::Throughput, streams: 8, batch_size: Some(500), split: Some(vec![24, 8]), ..Wish::default() };
     let rates = Transformer::llama(32).plan(&cluster(&members), &wish).unwrap().predicted().unwrap();
     assert_close(rates.decode, 4.0 / (24.0 * (LAYER_BYTES + 4.0 * SHALLOW_CACHE_BYTES) / 100e9));
     let layer_chunk = 500.0 * (2.0 * LAYER_WEIGHTS + 2000.5 * 4.0 * 4096.0) / 1e13;

@@ -9,7 +9,7 @@ fn drawn(width: usize) -> String {
     let card = || Some(speed(500e9, 3e13));
     let members = [("desk", Bytes::gib(8), card()), ("attic", Bytes::gib(16), card()), ("nas", Bytes::gib(4), card())];
     let cluster = cluster(&members);
-    let wish = Wish { split: Some(vec![16, 16]), cache_tokens: Some(32_768), ..Wish::default() };
+    let wish = Wish { split: Some(vec![16, 16]), cache_tokens: Some(32_768), batch_size: Some(512), ..Wish::default() };
     render(&Transformer::llama(32).plan(&cluster, &wish).unwrap(), &cluster, width)
 }
 

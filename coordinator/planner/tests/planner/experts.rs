@@ -37,7 +37,7 @@ fn machines(workers: &[(&[u32], u32)]) -> Cluster {
 }
 
 fn wish(experts: Experts) -> Wish {
-    Wish { experts, context: Some(32_768), spare_cache: false, rows: 256, ..Wish::default() }
+    Wish { experts, context: Some(32_768), spare_cache: false, batch_size: Some(256), ..Wish::default() }
 }
 
 /// Each stage's device and layers, and how many of them have their experts hosted.

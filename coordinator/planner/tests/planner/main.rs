@@ -1,3 +1,4 @@
+mod batch_size;
 mod cluster_file;
 mod costs;
 mod drawing;

@@ -91,7 +91,7 @@ impl<'a> Oracle<'a> {
             let step = decode(streams / groups);
             return Score { cost: through(&step).max(groups * longest(&step)) / streams, slowest: longest(&step) };
         }
-        let rows = wish.rows.min(4000) as f64;
+        let rows = wish.batch_size.unwrap().min(4000) as f64;
         let (chunks, chunk, step) = (4000.0 / rows, times(rows, 0.0, rows * 2000.5, 2000.0 + rows / 2.0), decode(1.0));
         Score {
             cost: through(&chunk) + (chunks - 1.0) * longest(&chunk) + 500.0 * through(&step),

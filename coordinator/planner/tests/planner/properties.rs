@@ -89,7 +89,8 @@ fn no_plan_exceeds_a_limit_a_pool_or_a_buffer() {
         let (devices, layers) = (pick(rng, &[1, 2, 3, 4, 5, 9, 12]), rng.usize(12..=24));
         let mut case = case(rng, devices, layers);
         let context = pick(rng, &[None, Some(1000), Some(8192)]);
-        case.wish = Wish { context, cache_tokens: None, max_replicas: 4, ..case.wish };
+        let batch_size = case.wish.batch_size.filter(|_| seed % 2 == 0);
+        case.wish = Wish { context, batch_size, cache_tokens: None, max_replicas: 4, ..case.wish };
         if seed % 3 == 0 {
             // The pools alone set the bounds, and hold the model several times over.
             case.cluster.devices.iter_mut().for_each(|device| device.limit = Bytes::MAX);
@@ -130,7 +131,7 @@ fn large_clusters_are_never_worse_than_a_split_in_proportion_to_memory() {
 
 #[test]
 fn whatever_a_refusal_suggests_does_fit() {
-    let mut suggestions = [0; 3];
+    let mut suggestions = [0; 4];
     for seed in 0..150 {
         let rng = &mut Rng::with_seed(seed);
         let (devices, layers) = (rng.usize(1..=4), rng.usize(4..=12));
@@ -147,6 +148,10 @@ fn whatever_a_refusal_suggests_does_fit() {
             assert!(fits(Wish { context: Some(context), ..wish.clone() }), "seed {seed}");
             assert!(!fits(Wish { context: Some(context + 1024), ..wish.clone() }), "seed {seed}");
             suggestions[1] += 1;
+        }
+        if let batch_size @ Some(_) = shortfall.batch_size {
+            assert!(fits(Wish { batch_size, ..wish.clone() }), "seed {seed}");
+            suggestions[3] += 1;
         }
         let message = shortfall.to_string();
         let named = message.split(" more on ").nth(1).unwrap();

@@ -26,7 +26,7 @@ pub fn case(rng: &mut Rng, devices: usize, layers: usize) -> Case {
         cache_tokens: Some(CONTEXT),
         streams: pick(rng, &[1, 2, 3, 8, 32]),
         wire_f16: rng.bool(),
-        rows: pick(rng, &[64, 512, 4096]),
+        batch_size: Some(pick(rng, &[64, 512, 4096])),
         ..Wish::default()
     };
     let whole = model.graph(0..layers, wish.kv).unwrap();
@@ -47,7 +47,7 @@ pub fn case(rng: &mut Rng, devices: usize, layers: usize) -> Case {
 }
 
 pub fn capacity(wish: &Wish) -> Capacity {
-    Capacity { rows: wish.rows, selected: wish.selected, context: CONTEXT, pages: vec![CONTEXT / 32] }
+    Capacity { rows: wish.batch_size.unwrap(), selected: wish.selected, context: CONTEXT, pages: vec![CONTEXT / 32] }
 }
 
 fn model(rng: &mut Rng, layers: usize) -> Transformer {

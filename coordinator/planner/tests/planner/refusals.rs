@@ -15,7 +15,7 @@ fn refusal(cluster: &Cluster, wish: Wish) -> PlanError {
 
 #[test]
 fn a_model_that_does_not_fit_is_told_what_would() {
-    let error = refusal(&two_small_cards(), Wish { context: Some(32_768), ..Wish::default() });
+    let error = refusal(&two_small_cards(), Wish { context: Some(32_768), batch_size: Some(512), ..Wish::default() });
     assert!(matches!(error, PlanError::DoesNotFit(_)));
     let message = error.to_string();
     let (account, help) = message.rsplit_once('\n').unwrap();

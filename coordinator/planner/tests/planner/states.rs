@@ -18,7 +18,7 @@ fn gemma_3_plans_under_a_quarter_of_full_attentions_cache_at_128_000_tokens() {
         let full = (128_000 * layers * kv_heads * HEAD_DIM * 2 * 2) as u64;
         // As `run` and `serve` ask.
         for streams in [1, 16] {
-            let plan = planned(&model, &Wish { context: Some(128_000), streams, rows: 256, ..Wish::default() });
+            let plan = planned(&model, &Wish { context: Some(128_000), streams, ..Wish::default() });
             let cache = plan.replicas[0].stages[0].footprint.cache;
             assert!(4 * cache.0 < full, "{layers} layers, {streams} streams: {cache} of {}", Bytes(full));
         }

@@ -16,7 +16,7 @@ use crate::{
         replica::{Replica, Shape, StageShape},
         watchdog::TICK,
     },
-    scheduler::{Limits, Scheduler},
+    scheduler::{Chunks, Limits, Scheduler},
 };
 
 pub const STEP: Duration = Duration::from_millis(250);
@@ -147,7 +147,8 @@ impl Coordinator {
 
 fn replica(stages: usize, streams: usize, alarms: u32) -> Replica {
     let capacity = Capacity { rows: 32, selected: streams, context: CONTEXT, pages: vec![PAGES] };
-    let limits = Limits { capacity, groups: vec![StateKind::FullAttention], streams, stages, fixed_chunks: false };
+    let chunks = Chunks::up_to(capacity.rows);
+    let limits = Limits { capacity, groups: vec![StateKind::FullAttention], streams, stages, chunks };
     let stage = |_| StageShape { label: String::new(), cost: None, layers: 1, parameters: 1000 };
     let shape =
         Shape { context: CONTEXT, vocabulary: VOCABULARY as usize, width: 8, stages: (0..stages).map(stage).collect() };

@@ -134,3 +134,22 @@ fn a_stream_is_in_every_step_while_a_prompt_is_read() {
     }
     assert!(steps > 2, "the prompt must go in smaller chunks than the capacity allows");
 }
+
+#[test]
+fn a_prompt_goes_in_large_steps_only_while_no_stream_waits_for_them() {
+    for stages in [1, 3] {
+        let mut rng = fastrand::Rng::with_seed(5);
+        let mut world = World::with_context(8192, &[(FULL, 300)], 512, 2, stages);
+        let stream = world.ask(random_tokens(&mut rng, 40), 5);
+        let mut beside_stream = Vec::from_iter(world.fill().iter().map(|step| step.batch.rows()));
+        world.ask(random_tokens(&mut rng, 8000), 0);
+        let mut alone = Vec::new();
+        while !world.clients.is_empty() {
+            let rows = if world.clients.contains_key(&stream) { &mut beside_stream } else { &mut alone };
+            rows.extend(world.fill().iter().map(|step| step.batch.rows()));
+            world.complete();
+        }
+        assert!(beside_stream.len() > 5 && beside_stream.iter().all(|&rows| rows <= 256), "{beside_stream:?}");
+        assert_eq!(alone.iter().max(), Some(&512));
+    }
+}

@@ -7,7 +7,7 @@ use std::{
 
 use baton_ir::{Capacity, DType, Graph, GraphBuilder, PAGE_TOKENS, PageCopy, Span, StateKind, Weight};
 
-use crate::scheduler::{History, Limits, Scheduler, SequenceId, Step};
+use crate::scheduler::{Chunks, History, Limits, Scheduler, SequenceId, Step};
 
 pub const VOCABULARY: u32 = 5;
 pub const CONTEXT: usize = 256;
@@ -73,7 +73,7 @@ impl World {
         let x = g.embed(&Weight { name: "table".into(), dtype: DType::F32, rows: VOCABULARY as usize, cols: 1 });
         let memory = pages.iter().map(|pages| vec![Cell(0, JUNK); pages * PAGE_TOKENS]).collect();
         let capacity = Capacity { rows, selected: streams, context, pages };
-        let limits = Limits { capacity, groups, streams, stages, fixed_chunks: false };
+        let limits = Limits { capacity, groups, streams, stages, chunks: Chunks::up_to(rows) };
         World {
             scheduler: Scheduler::new(limits.clone()),
             limits,
