@@ -6,6 +6,8 @@ use baton_ir::Bytes;
 const MAPPABLE: Flags = Flags::from_raw(Flags::HOST_VISIBLE.as_raw() | Flags::HOST_COHERENT.as_raw());
 /// Types with any other flag are slow, or for images.
 const ORDINARY: Flags = Flags::from_raw(MAPPABLE.as_raw() | Flags::DEVICE_LOCAL.as_raw() | Flags::HOST_CACHED.as_raw());
+/// A heap of the device's that is no larger is the host's window into its memory, which the driver needs.
+const WINDOW: Bytes = Bytes::gib(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Purpose {
@@ -34,18 +36,21 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
-    /// Whether the host can write the largest heap directly.
+    /// Whether the heaps that the host can write directly hold at least as much as the device's own.
     pub fn is_mappable(&self) -> bool {
-        let largest = self.largest_heap(Flags::empty());
-        self.types.iter().any(|&(heap, flags)| Some(heap) == largest && flags.contains(MAPPABLE))
+        let size = |with| self.heaps_with(with).map(|heap| self.heaps[heap].size).sum::<u64>();
+        size(MAPPABLE) >= size(Flags::DEVICE_LOCAL)
     }
 
     /// The types that serve, best first. A card never works in system memory, where everything would crawl.
     pub fn types_for(&self, purpose: Purpose) -> Vec<usize> {
-        let own = self.largest_heap(Flags::DEVICE_LOCAL);
+        let largest = self.largest_own_heap();
+        let is_own = |heap: usize, flags: Flags| {
+            flags.contains(Flags::DEVICE_LOCAL) && (Some(heap) == largest || self.heaps[heap].size > WINDOW.0)
+        };
         let rank = |&(heap, flags): &(usize, Flags)| match purpose {
             _ if !ORDINARY.contains(flags) => None,
-            Purpose::Work if !self.is_unified => (Some(heap) == own).then_some(flags.contains(MAPPABLE)),
+            Purpose::Work if !self.is_unified => is_own(heap, flags).then_some(flags.contains(MAPPABLE)),
             Purpose::Work => flags.contains(MAPPABLE).then_some(!flags.contains(Flags::DEVICE_LOCAL)),
             Purpose::Host => flags.contains(MAPPABLE).then_some(!flags.contains(Flags::HOST_CACHED)),
         };
@@ -56,8 +61,12 @@ impl Budget {
     }
 
     pub fn has_room(&self, memory_type: usize, bytes: u64) -> bool {
-        let Heap { budget, usage, .. } = self.heaps[self.types[memory_type].0];
-        usage.saturating_add(bytes) <= budget
+        let (heap, _) = self.types[memory_type];
+        let Heap { size, budget, usage } = self.heaps[heap];
+        // AMD's drivers cut an APU's memory into heaps at two thirds, not where the carve-out ends. Only the device's
+        // own heap reaches the carve-out, so it takes whatever the heaps hold together.
+        let takes_all = self.is_unified && Some(heap) == self.largest_own_heap() && size > WINDOW.0;
+        usage.saturating_add(bytes) <= budget || (takes_all && bytes <= size.min(self.unused().0))
     }
 
     pub fn total(&self) -> Bytes {
@@ -65,12 +74,16 @@ impl Budget {
     }
 
     pub fn free(&self) -> Bytes {
-        self.sum(|heap| heap.budget.min(heap.size).saturating_sub(heap.usage)).saturating_sub(self.headroom())
+        self.unused().saturating_sub(self.headroom())
     }
 
     /// What the driver may have moved to system memory.
     pub fn excess(&self) -> Bytes {
-        self.sum(|heap| heap.usage.saturating_sub(heap.budget))
+        self.sum(|heap| heap.usage).saturating_sub(self.sum(|heap| heap.budget))
+    }
+
+    fn unused(&self) -> Bytes {
+        self.sum(|heap| heap.budget).min(self.sum(|heap| heap.size)).saturating_sub(self.sum(|heap| heap.usage))
     }
 
     fn headroom(&self) -> Bytes {
@@ -84,9 +97,13 @@ impl Budget {
         self.heaps.iter().enumerate().filter(|(nth, _)| is_used(*nth)).map(|(_, heap)| Bytes(bytes(heap))).sum()
     }
 
-    fn largest_heap(&self, with: Flags) -> Option<usize> {
-        let heaps = self.types.iter().filter(|(_, flags)| flags.contains(with)).map(|(heap, _)| *heap);
-        heaps.max_by_key(|&heap| self.heaps[heap].size)
+    fn heaps_with(&self, with: Flags) -> impl Iterator<Item = usize> {
+        let has_type = move |&heap: &usize| self.types.iter().any(|&(of, flags)| of == heap && flags.contains(with));
+        (0..self.heaps.len()).filter(has_type)
+    }
+
+    fn largest_own_heap(&self) -> Option<usize> {
+        self.heaps_with(Flags::DEVICE_LOCAL).max_by_key(|&heap| self.heaps[heap].size)
     }
 }
 
@@ -133,6 +150,26 @@ mod tests {
         let apu = amd([heap(256, 256, 0), heap(122_880, 122_880, 0), heap(256, 256, 0)], true);
         assert!(apu.is_mappable());
         assert_eq!((apu.types_for(Purpose::Work), apu.free()), (vec![2, 1, 3], Bytes::mib(122_880 + 256 - 64)));
+    }
+
+    #[test]
+    fn a_carve_out_in_several_heaps_is_used_whole_and_without_the_shared_memory() {
+        let mut apu = amd([heap(32_512, 32_512, 0), heap(48_000, 48_000, 0), heap(256, 256, 0)], false);
+        apu.heaps.push(heap(32_768, 32_768, 0));
+        apu.types.push((3, Flags::DEVICE_LOCAL));
+        assert!(!apu.is_mappable());
+        assert_eq!((apu.types_for(Purpose::Work), apu.free()), (vec![0, 5], Bytes::mib(65_280 - 64)));
+    }
+
+    #[test]
+    fn a_carve_out_beyond_two_thirds_is_filled_through_the_devices_own_heap() {
+        // RADV's heaps with 96 GiB carved out and 15.5 of GTT, once 80 GiB are taken.
+        let heaps = vec![heap(38_059, 32_256, 0), heap(76_117, 81_920, 81_920)];
+        let types = vec![(1, Flags::DEVICE_LOCAL), (0, MAPPABLE), (1, Flags::DEVICE_LOCAL | MAPPABLE)];
+        let apu = Budget { heaps, types, is_unified: true, drives_display: false };
+        assert!(apu.is_mappable() && apu.types_for(Purpose::Work) == [2, 1]);
+        assert!(apu.has_room(2, 4 << 30) && !apu.has_room(2, 32 << 30));
+        assert_eq!((apu.free(), apu.excess()), (Bytes::mib(32_256 - 64), Bytes(0)));
     }
 
     #[test]

@@ -1,10 +1,14 @@
 //! What this machine gives this process: cores and memory, within its affinity and its cgroup.
 
+mod carve_out;
 mod cgroup;
 
 use std::{collections::HashSet, env, fs, path::Path, sync::LazyLock, thread};
 
 use baton_proto::cluster::Pool;
+#[cfg(test)]
+pub(crate) use carve_out::Amdgpu;
+pub(crate) use carve_out::CarveOut;
 use cgroup::Cgroups;
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, System};
 
@@ -60,12 +64,6 @@ pub(crate) fn processor_share() -> String {
 /// All the memory that the system sees, whatever the cgroup's share.
 pub(crate) fn installed_memory() -> baton_ir::Bytes {
     baton_ir::Bytes(ram().total_memory())
-}
-
-/// What amdgpu calls the VRAM of the card at this PCI address.
-pub(crate) fn video_memory(card: &str) -> Option<baton_ir::Bytes> {
-    let text = fs::read_to_string(format!("/sys/bus/pci/devices/{card}/mem_info_vram_total")).ok()?;
-    text.trim().parse().ok().map(baton_ir::Bytes)
 }
 
 fn ram() -> System {

@@ -1,5 +1,7 @@
 //! A device that the worker lends: its self-test, its speed, and who holds its memory.
 
+mod pool;
+
 use std::{
     collections::HashMap,
     path::Path,
@@ -7,8 +9,9 @@ use std::{
     time::{Instant, SystemTime},
 };
 
-use baton_ir::{Backend, BackendError, Bytes, DeviceKind, DeviceMemory};
+use baton_ir::{Backend, BackendError, Bytes, DeviceKind};
 use baton_proto::cluster::{self, Pool};
+use pool::pool_of;
 
 use crate::{
     error::Fault,
@@ -63,7 +66,7 @@ impl LentDevice {
 
     /// The memory that it draws on, and the most of it that stages may hold.
     pub fn pool(&self) -> (Pool, Bytes) {
-        let (pool, reach) = pool_of(self.backend.memory(), Bytes(0), &system::memory());
+        let (pool, reach) = pool_of(self.backend.as_ref(), Bytes(0), &system::memory());
         (pool, self.memory.map_or(reach, |cap| cap.min(reach)))
     }
 
@@ -78,10 +81,9 @@ impl LentDevice {
 }
 
 fn measure_into(file: &SpeedFile, backend: &dyn Backend, is_alone: bool) -> Result<Measurement, BackendError> {
-    let memory = backend.memory();
     // Whatever has filled half of a card is likely to be working on it too.
-    let is_taken = memory.as_ref().is_some_and(|card| card.free.0 < card.total.0 / 2);
-    let (pool, _) = pool_of(memory, Bytes(0), &system::memory());
+    let is_taken = backend.memory().is_some_and(|card| card.free.0 < card.total.0 / 2);
+    let (pool, _) = pool_of(backend, Bytes(0), &system::memory());
     let measurement = speed::measure(backend, Bytes(pool.free / 2), is_alone && !is_taken)?;
     if let Err(error) = file.write(&measurement) {
         tracing::debug!("could not keep the speed of {}: {error}", backend.device().description);
@@ -111,7 +113,7 @@ impl Device {
         }
     }
 
-    /// Blocks for a second or two, unless the speed is known. One that has run out serves on while the worker has
+    /// Blocks for some seconds, unless the speed is known. One that has run out serves on while the worker has
     /// stages, which would disturb a new measurement.
     pub fn measure(&self, is_alone: bool) -> Result<(), Fault> {
         let now = SystemTime::now();
@@ -175,30 +177,9 @@ impl Device {
     /// The physical memory that the device draws on, and the most of it that stages may hold.
     fn pool(&self, host: &Pool) -> (Pool, Bytes) {
         let held = lock(&self.held).values().copied().sum();
-        let (pool, reach) = pool_of(self.backend.memory(), held, host);
+        let (pool, reach) = pool_of(self.backend.as_ref(), held, host);
         (pool, self.memory.min(reach))
     }
-}
-
-/// An APU names the machine's pool, so that its memory counts once, and reaches as much of it as its driver allows.
-fn pool_of(memory: Option<DeviceMemory>, held: Bytes, host: &Pool) -> (Pool, Bytes) {
-    match memory {
-        None => (host.clone(), Bytes(host.total)),
-        Some(DeviceMemory { card, total, free, is_hosts: true })
-            if !is_carved_out(total, system::video_memory(&card), system::installed_memory()) =>
-        {
-            (host.clone(), (free + held).min(total).min(Bytes(host.total)))
-        }
-        Some(DeviceMemory { card, total, free, .. }) => {
-            (Pool { id: format!("{}/{card}", system::machine()), total: total.0, free: free.0 }, total)
-        }
-    }
-}
-
-/// Whether the firmware took an APU's memory from the system, which makes it like any card. A total beyond what is
-/// installed does not prove that, since people also set the GTT limit so high.
-fn is_carved_out(total: Bytes, video: Option<Bytes>, installed: Bytes) -> bool {
-    total > installed && video.unwrap_or(total.saturating_sub(installed)).0 > installed.0 / 4
 }
 
 /// A share of a device's limit, which is given back when this is dropped.
@@ -222,43 +203,5 @@ impl Drop for Reservation {
         if rest > Bytes(0) {
             held.insert(self.session, rest);
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn pool(card: &str, total: Bytes, is_hosts: bool) -> (Pool, Bytes) {
-        let memory = DeviceMemory { card: card.into(), total, free: total.saturating_sub(Bytes::mib(3)), is_hosts };
-        pool_of(Some(memory), Bytes::mib(1), &system::memory())
-    }
-
-    #[test]
-    fn an_apu_shares_the_processors_pool_and_keeps_its_drivers_limit() {
-        let (pool, limit) = pool("0000:c5:00.0", Bytes::mib(64), true);
-        assert_eq!((pool.id, limit), (system::memory().id, Bytes::mib(62)));
-    }
-
-    #[test]
-    fn cards_have_a_pool_each() {
-        let [first, second] = ["0000:03:00.0", "0000:07:00.0"].map(|card| pool(card, Bytes::gib(16), false).0);
-        assert!(first.id != second.id && first.id != system::memory().id);
-        assert_eq!((first.total, first.free), (16 << 30, (16 << 30) - (3 << 20)));
-    }
-
-    #[test]
-    fn memory_that_the_firmware_gave_an_apu_is_its_own() {
-        let total = Bytes(3 * system::installed_memory().0);
-        let (pool, limit) = pool("an apu", total, true);
-        assert_eq!((pool.total, limit), (total.0, total));
-    }
-
-    #[test]
-    fn strix_halo_shares_the_machines_memory_however_high_its_gtt_limit() {
-        let halo = |vram, gtt, installed| is_carved_out(vram + Bytes::gib(gtt), Some(vram), Bytes::gib(installed));
-        let small = Bytes::mib(512);
-        assert!(!halo(small, 120, 125) && !halo(small, 128, 125) && !halo(small, 128, 62));
-        assert!(halo(Bytes::gib(96), 15, 31) && halo(Bytes::gib(64), 31, 62));
     }
 }
