@@ -1,8 +1,10 @@
 //! Measures a device through its backend's own kernels.
 //!
 //! Each measurement first times one op on one row. That sizes the rest, so that a slow device takes no longer than a
-//! fast one: it is bound by its arithmetic, and needs no data beyond its caches.
+//! fast one: it is bound by its arithmetic, and needs no data beyond its caches. A card has sizes and a method of its
+//! own, in [`card`].
 
+mod card;
 mod file;
 mod probe;
 mod quiet;
@@ -12,6 +14,7 @@ use baton_ir::{
     StateKind, Value, Weight,
 };
 use baton_proto::cluster::{Speed, speed};
+use card::Card;
 pub use file::Measurement;
 pub(crate) use file::SpeedFile;
 use probe::Probe;
@@ -48,24 +51,20 @@ pub(crate) fn measure(backend: &dyn Backend, room: Bytes, is_alone: bool) -> Res
 }
 
 fn rates(backend: &dyn Backend, room: Bytes) -> Result<Speed, BackendError> {
+    if let Some(card) = Card::of(backend, room)? {
+        return card.rates();
+    }
     let bench = Bench { backend, streamed: STREAMED.min(room) };
     let mut speed = Speed::default();
-    for dtype in MATMUL_TYPES.into_iter().filter(|&dtype| backend.device().layout.block_bytes(dtype).is_some()) {
+    for dtype in matmul_types(backend) {
         let bytes = Bytes(dtype.bytes_for(WIDTH * WIDTH) as u64);
         let timing = bench.time(|count| matmuls(dtype, count), bytes)?;
-        let ops_per_second = (2 * WIDTH * WIDTH * timing.prompt_rows) as f64 / timing.prompt_seconds;
-        speed.matmul.push(speed::Matmul {
-            dtype: dtype.id(),
-            bytes_per_second: timing.bytes_per_second,
-            ops_per_second,
-        });
+        speed.matmul.push(matmul_speed(dtype, WIDTH, &timing));
     }
 
     let timing = bench.time(attentions, Bytes((CONTEXT * state(KV_HEADS, HEAD_DIM).token_bytes()) as u64))?;
-    let scores = timing.prompt_rows * (CONTEXT - timing.prompt_rows / 2) * HEADS;
     speed.attention_bytes_per_second = timing.bytes_per_second;
-    // Each score takes a multiply-add for every element of a key and of a value.
-    speed.attention_ops_per_second = (scores * 4 * HEAD_DIM) as f64 / timing.prompt_seconds;
+    speed.attention_ops_per_second = attention_ops(timing.prompt_rows, CONTEXT) / timing.prompt_seconds;
 
     if let Some(matmul) = speed.matmul.iter().find(|matmul| matmul.dtype == LAYER_TYPE.id()) {
         speed.layer_seconds = bench.layer_seconds(matmul.bytes_per_second)?;
@@ -73,13 +72,33 @@ fn rates(backend: &dyn Backend, room: Bytes) -> Result<Speed, BackendError> {
     Ok(speed)
 }
 
+fn matmul_types(backend: &dyn Backend) -> impl Iterator<Item = DType> {
+    MATMUL_TYPES.into_iter().filter(|&dtype| backend.device().layout.block_bytes(dtype).is_some())
+}
+
+/// Of square matrices.
+fn matmul_speed(dtype: DType, width: usize, timing: &Timing) -> speed::Matmul {
+    let ops_per_second = (2 * width * width * timing.prompt_rows) as f64 / timing.prompt_seconds;
+    speed::Matmul { dtype: dtype.id(), bytes_per_second: timing.bytes_per_second, ops_per_second }
+}
+
+/// For the last `rows` positions. Each score takes a multiply-add for every element of a key and of a value.
+fn attention_ops(rows: usize, context: usize) -> f64 {
+    (rows * (context - rows / 2) * HEADS * 4 * HEAD_DIM) as f64
+}
+
+fn bytes_of_weights(graph: &Graph) -> Bytes {
+    graph.weights.iter().map(Weight::bytes).sum()
+}
+
 struct Bench<'a> {
     backend: &'a dyn Backend,
     streamed: Bytes,
 }
 
+/// Of one op.
 struct Timing {
-    /// One row, through data that is too large for them.
+    /// With one row, through data that is too large for the caches.
     bytes_per_second: f64,
     prompt_rows: usize,
     prompt_seconds: f64,
@@ -109,7 +128,7 @@ impl Bench<'_> {
     /// What a layer takes beyond reading its weights. They are streamed as a model's are, since much of the cost is
     /// that each op starts with cold caches.
     fn layer_seconds(&self, bytes_per_second: f64) -> Result<f64, BackendError> {
-        let bytes = |graph: &Graph| graph.weights.iter().map(Weight::bytes).sum::<Bytes>().0;
+        let bytes = |graph: &Graph| bytes_of_weights(graph).0;
         let affordable = (bytes_per_second * LONGEST_STEP_SECONDS) as u64;
         let width = if affordable >= STREAMED.0 { SMALL_WIDTH } else { TINY_WIDTH };
         let count = (affordable.min(self.streamed.0) / bytes(&layers(width, 1))) as usize;

@@ -16,6 +16,7 @@ use baton_optable::random_weight;
 const DISTINCT_ROWS: usize = 64;
 /// A step that outlasts this is run only once. So slow a device gains little from warming up.
 const TIMING_BUDGET: Duration = Duration::from_millis(50);
+const FEWEST_CARD_RUNS: usize = 2;
 
 struct MadeUp<'a> {
     graph: &'a Graph,
@@ -79,13 +80,29 @@ impl Probe {
 
     /// The time of a step of the last `rows` positions: the lower quartile, since other programs only ever add to it.
     pub fn seconds(&mut self, rows: usize) -> Result<f64, BackendError> {
+        let times = self.times(rows, 1)?;
+        Ok(times[(times.len() - 1) / 4])
+    }
+
+    /// The least time of such a step on a card, whose first runs compile kernels and find its clock low.
+    pub fn fastest(&mut self, rows: usize) -> Result<f64, BackendError> {
+        Ok(self.times(rows, FEWEST_CARD_RUNS)?[0])
+    }
+
+    /// In seconds, the least first.
+    fn times(&mut self, rows: usize, fewest: usize) -> Result<Vec<f64>, BackendError> {
         let (batch, inputs) = (self.batch(self.context - rows..self.context), self.inputs(rows));
-        let (start, mut times) = (Instant::now(), Vec::new());
-        while times.is_empty() || start.elapsed() < TIMING_BUDGET {
+        let mut times = Vec::new();
+        // The budget starts with the last of the runs that are made in any case.
+        for _ in 1..fewest {
+            times.push(self.run(&batch, &inputs)?);
+        }
+        let start = Instant::now();
+        while times.len() < fewest || start.elapsed() < TIMING_BUDGET {
             times.push(self.run(&batch, &inputs)?);
         }
         times.sort_unstable();
-        Ok(times[(times.len() - 1) / 4].max(Duration::from_nanos(1)).as_secs_f64())
+        Ok(times.into_iter().map(|time| time.max(Duration::from_nanos(1)).as_secs_f64()).collect())
     }
 
     fn batch(&self, positions: Range<usize>) -> Batch {

@@ -64,7 +64,9 @@ fn report(Report { devices, .. }: &mut Report) {
 fn is_sound(speed: &Speed) -> bool {
     let matmuls = speed.matmul.iter().flat_map(|matmul| [matmul.bytes_per_second, matmul.ops_per_second]);
     let mut rates = matmuls.chain([speed.attention_bytes_per_second, speed.attention_ops_per_second]);
-    speed.matmul.len() <= MOST_SPEEDS && rates.all(is_rate) && is_time(speed.layer_seconds)
+    speed.matmul.len() <= MOST_SPEEDS
+        && rates.all(is_rate)
+        && [speed.layer_seconds, speed.step_seconds].into_iter().all(is_time)
 }
 
 fn label(label: &mut String) {
