@@ -1,8 +1,13 @@
 //! `baton eval` against llama.cpp's logits, and against itself when split.
 
+#[path = "tolerance.rs"]
+mod tolerance;
+
 use std::fs;
 
 use baton_cpu::Path;
+pub use tolerance::{TOLERANCE, tolerance};
+use tolerance::{floats, normalised_error};
 
 use crate::harness::{Home, Process, fixture};
 
@@ -24,22 +29,6 @@ pub const MODELS: [&str; 14] = [
     "minimax-m2",
 ];
 pub const CHUNKS: [&str; 3] = ["1", "7", "48"];
-/// For float weights, and f32 and f16 caches.
-pub const TOLERANCE: f64 = 5e-5;
-
-/// The normalised squared error allowed with the cache type `kv`.
-pub fn tolerance(model: &str, kv: &str) -> f64 {
-    match (model, kv) {
-        (_, "q8_0") => 5e-3,
-        // The inputs of its MXFP4 matmuls are rounded to eight bits.
-        ("gpt-oss", _) => 1e-3,
-        _ => TOLERANCE,
-    }
-}
-
-fn floats(path: impl AsRef<std::path::Path>) -> Vec<f32> {
-    fs::read(path).unwrap().as_chunks().0.iter().copied().map(f32::from_le_bytes).collect()
-}
 
 /// A tiny model's logits for its ids. `path` forces a CPU path.
 pub fn logits(home: &Home, model: &str, path: Option<Path>, flags: &[&str]) -> Vec<f32> {
@@ -47,15 +36,14 @@ pub fn logits(home: &Home, model: &str, path: Option<Path>, flags: &[&str]) -> V
     let mut command = home.command(&["eval", &fixture(&format!("{model}.gguf")), "--ids", &ids, "--logits"]);
     command.arg(&out).args(flags).envs(path.map(|path| ("BATON_CPU_PATH", path.name())));
     assert_eq!(Process::start(&mut command).finish().success(), "");
-    floats(out)
+    floats(&fs::read(out).unwrap())
 }
 
 /// The normalised squared error against llama.cpp.
 pub fn error(model: &str, got: &[f32]) -> f64 {
-    let expected = floats(fixture(&format!("{model}.logits")));
+    let expected = floats(&fs::read(fixture(&format!("{model}.logits"))).unwrap());
     assert_eq!(got.len(), expected.len());
-    let squares = |values: &mut dyn Iterator<Item = f32>| values.map(|value| f64::from(value).powi(2)).sum::<f64>();
-    squares(&mut got.iter().zip(&expected).map(|(a, b)| a - b)) / squares(&mut expected.iter().copied())
+    normalised_error(got, &expected)
 }
 
 /// Holds every model to llama.cpp's logits on a device: with an f16 cache in any chunks, and with the other caches.

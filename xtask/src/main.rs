@@ -6,13 +6,18 @@ mod command;
 mod cpu_tests;
 mod cross;
 mod fuzz;
+mod gpu_kit;
 mod hip;
+mod kernels;
 mod neon;
 mod packages;
 mod release;
 mod shaders;
 
-use std::{path::Path, process::Command};
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand};
@@ -72,6 +77,14 @@ enum Task {
         #[arg(long, conflicts_with = "targets")]
         check: bool,
     },
+    /// Counts what the hot GPU kernels do in their machine code, beside llama.cpp's (needs micromamba, pip, llvm-22,
+    /// zstd, and Debian 12 or newer)
+    Kernels(kernels::Options),
+    /// Makes the folder with which card owners check and time Baton (needs micromamba and pip)
+    GpuKit(gpu_kit::Options),
+    /// The process of `kernels` that has RADV loaded
+    #[command(hide = true)]
+    CompilePipelines { list: PathBuf },
 }
 
 fn main() -> Result<()> {
@@ -93,6 +106,9 @@ fn main() -> Result<()> {
         }
         Task::Hip { check: true, .. } => hip::check(),
         Task::Hip { targets, .. } => hip::build(&targets),
+        Task::Kernels(options) => kernels::report(&cache, &options),
+        Task::GpuKit(options) => gpu_kit::make(&cache, &options),
+        Task::CompilePipelines { list } => kernels::compile_pipelines(&list),
     }
 }
 

@@ -99,7 +99,7 @@ fn build_deb(root: &Path, program: &Path) -> Result<()> {
     run(Command::new("dpkg-deb").args(["--root-owner-group", "--build"]).arg(root).arg(deb()))
 }
 
-fn needed_glibc(program: &Path) -> Result<String> {
+pub fn needed_glibc(program: &Path) -> Result<String> {
     let needs = output_of(Command::new("objdump").arg("--private-headers").arg(program))?;
     let minors = needs.split_whitespace().filter_map(|word| word.strip_prefix("GLIBC_2.")?.parse::<u32>().ok());
     Ok(format!("2.{}", minors.max().context("the program names no version of the C library")?))

@@ -1,0 +1,74 @@
+//! Checks and times Baton on a card, with nothing but this folder and the card's driver.
+
+mod driver;
+mod kit;
+mod model;
+mod record;
+mod steps;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+use clap::Parser;
+use kit::Kit;
+use model::Shape;
+use record::Record;
+use steps::Step;
+
+/// Checks and times Baton on a graphics card. It needs no network, and sends nothing anywhere.
+#[derive(Parser)]
+#[command(version)]
+struct Options {
+    /// [default: all, in this order]
+    steps: Vec<Step>,
+    /// The card, such as vulkan:1 or hip:0, where there is a choice
+    #[arg(long)]
+    device: Option<String>,
+    /// Small shapes and a part of each check, for a software device
+    #[arg(long)]
+    small: bool,
+    /// Where each step writes its results
+    #[arg(long, value_name = "DIR", default_value = "gpu-kit-results")]
+    results: PathBuf,
+    /// Where programs are unpacked, and models of up to 19 GB are made
+    #[arg(long, value_name = "DIR", default_value = "gpu-kit-scratch")]
+    scratch: PathBuf,
+    /// The tiny models: `tests/models` of a checkout [default: the kit's `models`]
+    #[arg(long, value_name = "DIR")]
+    models: Option<PathBuf>,
+    /// Only write the model of the step `dense` or `moe` to this file
+    #[arg(long, value_name = "FILE")]
+    make_model: Option<PathBuf>,
+}
+
+fn main() -> Result<ExitCode> {
+    let options = Options::parse();
+    if let Some(path) = &options.make_model {
+        let [step @ (Step::Dense | Step::Moe)] = options.steps[..] else {
+            anyhow::bail!("--make-model takes one step, `dense` or `moe`");
+        };
+        Shape::of(step == Step::Moe, options.small).write(path)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let steps = if options.steps.is_empty() { Step::ALL.to_vec() } else { options.steps.clone() };
+    let mut kit = Kit::unpack(options)?;
+    let mut failed = Vec::new();
+    for step in steps {
+        let mut record = Record::create(&kit.options.results, step)?;
+        let outcome = step.run(&mut kit, &mut record);
+        record.close(&outcome)?;
+        if outcome.is_err() {
+            failed.push(step.to_string());
+            // Without a card, every further step would only say the same.
+            if kit.card.is_none() {
+                break;
+            }
+        }
+    }
+    let results = kit.options.results.display();
+    println!("\nThe results are in {results}. {} can be deleted.", kit.options.scratch.display());
+    if !failed.is_empty() {
+        println!("These steps failed: {}. Their results are the ones that help us most.", failed.join(", "));
+    }
+    Ok(if failed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

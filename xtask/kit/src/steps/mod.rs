@@ -1,0 +1,71 @@
+//! The steps. Each can run by itself.
+
+mod speeds;
+mod tiny_models;
+
+use std::fmt;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+
+use crate::{
+    driver::{self, Card},
+    kit::Kit,
+    model::Shape,
+    record::Record,
+};
+
+/// With `--small`, one case of the op table in so many runs.
+const SMALL_STRIDE: &str = "23";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Step {
+    /// Find the driver, and run the self-test
+    Driver,
+    /// Compare every op with the reference backend
+    Ops,
+    /// Compare the tiny model of each architecture with llama.cpp's logits
+    Models,
+    /// Time each kernel
+    Kernels,
+    /// Time Baton and llama.cpp on a dense 8B model
+    Dense,
+    /// Time Baton and llama.cpp on a mixture of experts
+    Moe,
+}
+
+impl Step {
+    pub const ALL: [Step; 6] = [Step::Driver, Step::Ops, Step::Models, Step::Kernels, Step::Dense, Step::Moe];
+
+    pub fn run(self, kit: &mut Kit, record: &mut Record) -> Result<()> {
+        let card = match kit.card.clone() {
+            Some(card) => card,
+            None => driver::find_card(kit, record)?,
+        };
+        kit.card = Some(card.clone());
+        let Card { device, name, .. } = &card;
+        record.add(format_args!("on {device}, {name}{}", if kit.options.small { ", with --small" } else { "" }))?;
+        match self {
+            Step::Driver => record.run(kit.baton().args(["doctor", "--check", "--device", device])),
+            Step::Ops => op_table(kit, record, &card),
+            Step::Models => tiny_models::run(kit, record, &card),
+            Step::Kernels => record.run(kit.baton().args(["bench", "--ops", "--device", device])),
+            Step::Dense | Step::Moe => speeds::run(kit, record, &card, Shape::of(self == Step::Moe, kit.options.small)),
+        }
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.to_possible_value().expect("none is skipped").get_name())
+    }
+}
+
+/// Baton names each case as it starts, and each failure as it happens.
+fn op_table(kit: &Kit, record: &mut Record, card: &Card) -> Result<()> {
+    let stride = if kit.options.small { SMALL_STRIDE } else { "1" };
+    let question = ["table", card.api(), &card.address, "--stride", stride];
+    let (cases, failures): (usize, Vec<String>) = driver::probe(kit, record, &question)?;
+    ensure!(failures.is_empty(), "{} of {cases} cases failed", failures.len());
+    record.add(format_args!("all {cases} cases passed"))
+}

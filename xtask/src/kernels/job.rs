@@ -1,0 +1,37 @@
+//! The jobs for which two engines' kernels are compared.
+
+use std::fmt;
+
+use baton_ir::DType;
+
+/// The block formats that most models are stored in.
+pub const FORMATS: [DType; 6] = [DType::Q4K, DType::Q6K, DType::Q8_0, DType::Q5K, DType::MXFP4, DType::IQ4XS];
+pub const MATVEC_ROWS: [u32; 4] = [1, 2, 4, 8];
+
+/// All are those of an 8B model: 4,096 columns, and heads of 128 in groups of four over an f16 cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Job {
+    Matvec { dtype: DType, rows: u32 },
+    Matmul(DType),
+    PromptAttention,
+    DecodeAttention,
+}
+
+impl Job {
+    pub fn all() -> impl Iterator<Item = Job> {
+        let matvecs = FORMATS.into_iter().flat_map(|dtype| MATVEC_ROWS.map(|rows| Job::Matvec { dtype, rows }));
+        matvecs.chain(FORMATS.map(Job::Matmul)).chain([Job::PromptAttention, Job::DecodeAttention])
+    }
+}
+
+impl fmt::Display for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Job::Matvec { dtype, rows: 1 } => write!(f, "matvec {dtype}"),
+            Job::Matvec { dtype, rows } => write!(f, "matvec {dtype}, {rows} rows"),
+            Job::Matmul(dtype) => write!(f, "matmul {dtype}"),
+            Job::PromptAttention => f.write_str("prompt attention"),
+            Job::DecodeAttention => f.write_str("decode attention"),
+        }
+    }
+}
