@@ -1,7 +1,8 @@
 //! Which shader llama.cpp runs for a job on RADV, and how it specialises it.
 //!
 //! The figures are those of `ggml-vulkan.cpp` and `vulkan-shaders-gen.cpp` in the pinned version, for a discrete card
-//! and a prompt of 512 tokens after 4,096. Read them again when that version changes.
+//! and a prompt of 512 tokens after 4,096. The machine code is the same, by RADV's hash, as that which its own
+//! `llama-bench` has RADV compile for each chip. Compare the two again when that version changes.
 
 use baton_ir::DType;
 
@@ -148,16 +149,16 @@ fn attention(chip: Chip, job: Job) -> Choice {
     const FLIPPED_DIRECT: u32 = 64 | 128;
     /// Shared memory that it asks for only to keep waves away, in vectors of four floats.
     const BALLAST: u32 = 1920;
-    const OF_ANY_CACHE: &str = "DATA_A_IQ4_NL=1";
+    let scalar = if chip == Chip::Navi10 { "DATA_A_IQ4_NL=1" } else { "DATA_A_IQ4_NL=1 DOT2_F16=1" };
     let is_prompt = job == Job::PromptAttention;
     let (shader, defines, [queries, keys, row_split, flags, ballast]) = match (chip, is_prompt) {
         (Chip::Navi31 | Chip::Gfx1201, true) => {
             ("flash_attn_cm1_flip", "COOPMAT=1", [64, 32, 4, SKIPS_MASKED | MASK | FLIPPED_DIRECT, 0])
         }
         (Chip::Navi31 | Chip::Gfx1201, false) => ("flash_attn_cm1", "COOPMAT=1 DATA_A_IQ4_NL=1", [16, 64, 4, MASK, 0]),
-        (Chip::Vega20, true) => ("flash_attn", OF_ANY_CACHE, [16, 32, 4, MASK, 0]),
-        (_, true) => ("flash_attn", OF_ANY_CACHE, [8, 32, 1, SKIPS_MASKED | MASK, BALLAST]),
-        (_, false) => ("flash_attn", OF_ANY_CACHE, [4, 32, 4, MASK, 0]),
+        (Chip::Vega20, true) => ("flash_attn", scalar, [16, 32, 4, MASK, 0]),
+        (_, true) => ("flash_attn", scalar, [8, 32, 1, SKIPS_MASKED | MASK, BALLAST]),
+        (_, false) => ("flash_attn", scalar, [4, 32, 4, MASK, 0]),
     };
     let (cache, cache_bytes) = (DType::F16.id(), DType::F16.block_bytes() as u32);
     let tile = [4 * SUBGROUP, queries, keys, HEAD_DIM, HEAD_DIM, 0, 8, row_split, SUBGROUP, 0, flags, ballast];

@@ -64,8 +64,8 @@ fn compile(glslc: &Path, shaders: &Path, source: &Source) -> Result<()> {
     let mut command = Command::new(glslc);
     command.args(["--target-env=vulkan1.2", "-o"]).arg(output.path());
     command.args(source.defines.split(' ').map(|define| format!("-D{define}")));
-    // It leaves shaders with cooperative matrices to the driver's optimiser.
-    command.args((!source.defines.contains("COOPMAT")).then_some("-O"));
+    // It leaves shaders with cooperative matrices or f16 dot products to the driver's optimiser.
+    command.args((!["COOPMAT", "DOT2"].iter().any(|name| source.defines.contains(name))).then_some("-O"));
     run(command.arg(shaders.join(format!("{}.comp", source.shader))))?;
     let code = with_exact_halves(bytemuck::pod_collect_to_vec(&fs::read(&output)?))?;
     fs::write(&output, bytemuck::cast_slice(&code))?;
