@@ -58,7 +58,7 @@ static SETTING: LazyLock<Setting> = LazyLock::new(|| {
     ]);
     let tokenizer = Tokenizer::new(&metadata).expect("the vocabulary is sound");
     let parameters = json!({"type": "object", "properties": {"s": {"type": "string"}, "n": {"type": "array"}}});
-    let tools = vec![Tool { name: "f".into(), description: None, parameters }];
+    let tools = vec![Tool { name: "f".into(), description: None, parameters, strict: false }];
     let chat = Chat { messages: vec![Message::new(Role::User, "?")], tools, ..Chat::default() };
     let families = FAMILIES.map(|(signs, _)| {
         let source = ["{# ", signs, " #}{{ tools | tojson }}{{ messages | tojson }}"].concat();
@@ -80,7 +80,7 @@ pub(crate) fn run(input: &[u8]) -> bool {
     let (template, prompt) = &families[usize::from(family) % families.len()];
     let mut parser = template.parser(chat, prompt, &["😀\n".into()]);
     let mut deltas: Vec<Delta> = reply.iter().flat_map(|&byte| parser.push(tokenizer, byte.into())).collect();
-    deltas.extend(parser.finish());
+    deltas.extend(parser.finish(false));
     let mut calls = Vec::new();
     for delta in deltas {
         match delta {

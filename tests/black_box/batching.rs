@@ -44,7 +44,9 @@ fn four_ways(device: &str) -> (Vec<Value>, [Vec<Value>; 3]) {
     let server = serve(&home, &["--device", device, "--cache-tokens", "4096"]);
     let [alone, again] = [(); 2].map(|()| requests().iter().map(|body| complete(&server, body)).collect::<Vec<_>>());
     assert!(alone.iter().all(|reply| cached(reply) == 0));
-    assert!(again.iter().all(|reply| reply["usage"]["prompt_tokens"] == cached(reply) + 1));
+    assert!(
+        again.iter().all(|reply| cached(reply) == (reply["usage"]["prompt_tokens"].as_u64().unwrap() - 1) / 32 * 32)
+    );
 
     let batched = together(&serve(&home, &["--device", device, "--cache-tokens", "4096"]), &requests());
     let cramped = serve(&home, &["--device", device, "--cache-tokens", "512"]);
@@ -112,7 +114,7 @@ fn a_conversation_returns_to_the_replica_that_holds_it() {
     complete(&server, &request(&prompt, 1));
     drop(endless);
     eventually("both to be idle", || (server.status()["models"][0]["running"] == 0).then_some(()));
-    assert_eq!(cached(&complete(&server, &request(&prompt, 1))), 99);
+    assert_eq!(cached(&complete(&server, &request(&prompt, 1))), 96);
 }
 
 #[test]

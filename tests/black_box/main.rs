@@ -22,6 +22,7 @@ mod networks;
 mod ollama_settings;
 mod plan;
 mod run;
+mod scripted;
 mod security;
 mod server_commands;
 mod speculation;

@@ -118,3 +118,13 @@ fn a_long_prompt_shows_how_far_it_has_been_read_here_and_on_a_server() {
     assert_eq!(here, there);
     assert!(server.command(&home, &["status"]).success().contains(&format!(" of {there} prompt tokens read")));
 }
+
+#[test]
+fn a_slow_pipe_is_read_to_its_end_with_a_notice() {
+    let (home, model) = (Home::new(), fixture("qwen3.gguf"));
+    let flags = ["run", &model, "--raw", "--max-tokens", "24", "--temperature", "0"];
+    let mut run = home.start(&[&flags[..], &["Sum up"]].concat());
+    run.wait_for("waiting for standard input");
+    run.send("Late words");
+    assert_eq!(run.finish().success(), home.run(&[&flags[..], &["Late words\n\nSum up"]].concat()).success());
+}

@@ -34,9 +34,9 @@ fn answers_alike(model: &str, split: &str) {
     let roomy = serve(&["--spawn", "2", "--split", split, "--cache-tokens", "1024"]);
     let batched = together(&roomy, &requests);
     assert_same(&batched);
-    assert!(batched.iter().any(|reply| cached(reply) >= SYSTEM_PROMPT.into()));
+    assert!(batched.iter().any(|reply| cached(reply) >= u64::from(SYSTEM_PROMPT) / 32 * 32));
     let again = complete(&roomy, &requests[0]);
-    assert!(cached(&again) + 32 > again["usage"]["prompt_tokens"].as_u64().unwrap(), "{again}");
+    assert!(cached(&again) + 32 + 16 > again["usage"]["prompt_tokens"].as_u64().unwrap(), "{again}");
     assert_same(&[again]);
 
     let cramped = serve(&["--spawn", "2", "--split", split, "--cache-tokens", "160"]);

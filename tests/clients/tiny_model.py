@@ -29,7 +29,8 @@ def script(text: str) -> dict[str, Any]:
     bias = dict.fromkeys(map(str, range(VOCABULARY)), -100)
     tokens = [ord(character) - ord("!") + 3 for character in text] + [END_TOKEN]
     bias |= {str(token): 100 - 190 // len(tokens) * place for place, token in enumerate(tokens)}
-    return {"temperature": 0, "logit_bias": bias, "presence_penalty": 100, "frequency_penalty": 100}
+    penalties = {"presence_penalty": 100, "frequency_penalty": 100, "repeat_last_n": len(text)}
+    return {"temperature": 0, "logit_bias": bias, **penalties}
 
 
 THINKS_THEN_ANSWERS = script("a</think>b")

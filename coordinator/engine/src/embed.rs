@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use baton_text::{Length, Tokens};
 use baton_weights::Pooling;
 
 use crate::{
@@ -40,19 +41,22 @@ pub(crate) async fn embed(handle: Handle, request: EmbedRequest, arrived: Instan
 
 fn encode(handle: &Handle, input: Input, truncate: bool) -> Result<Vec<u32>> {
     let model = &handle.record.model;
-    let (mut tokens, closing) = match input {
+    let (mut tokens, length, closing) = match input {
         Input::Text(text) => {
             let tokenizer = model.tokenizer()?;
-            let tokens = tokenizer.encode_for_embedding(&text);
-            let closing = usize::from(tokens.last().is_some_and(|&token| tokenizer.is_end(token)));
-            (tokens, closing)
+            let Tokens { ids, length } = tokenizer.encode_for_embedding(&text, handle.extent());
+            let closing = usize::from(ids.last().is_some_and(|&token| tokenizer.is_end(token)));
+            (ids, length, closing)
         }
-        other => (model.encode(other)?.tokens, 0),
+        other => model.encode(other, handle.extent()).map(|encoded| (encoded.tokens, encoded.length, 0))?,
     };
     let context = handle.context();
     if truncate && tokens.len() > context {
         // A model that pools the last token expects its end token there.
         tokens.drain(context - closing..tokens.len() - closing);
+        tokens.shrink_to_fit();
+    } else if let Length::AtLeast(_) = length {
+        return Err(handle.record.context_full(length));
     }
     handle.check_room(tokens.len(), 0)?;
     Ok(tokens)

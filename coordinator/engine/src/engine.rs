@@ -10,14 +10,15 @@ use baton_proto::{
     cluster::{FromWorker, SetPaused, ToWorker, to_worker},
 };
 use baton_store::{Entry, ModelSettings, Store};
+use baton_text::Extent;
 use baton_weights::Model;
 use futures_util::{Stream, stream};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     Card, Config, Draft, EmbedRequest, Embeddings, Error, Generation, Input, MAX_EMBEDDING_INPUTS, Origin, Request,
-    Result, Status, embed, error::blocking, fleet::Fleet, forwarding::Doors, observe::RequestTrace, plan_for,
-    registry::Registry, request::within, snapshot, survey::Survey,
+    Result, Status, embed, error::blocking, fleet::Fleet, forwarding::Doors, model::Encoded, observe::RequestTrace,
+    plan_for, registry::Registry, request::within, snapshot, survey::Survey,
 };
 
 /// Runs models on a cluster. Clones share one cluster. Models are known by their names in the store, or by those of
@@ -154,9 +155,18 @@ impl Engine {
 
     /// The tokens of the prompt that an input makes. It loads nothing.
     pub async fn tokenize(&self, name: &str, input: Input) -> Result<Vec<u32>> {
+        Ok(self.encode(name, input, Extent::All).await?.tokens)
+    }
+
+    /// How many they are.
+    pub async fn count_tokens(&self, name: &str, input: Input) -> Result<usize> {
+        Ok(self.encode(name, input, Extent::Count).await?.length.least())
+    }
+
+    async fn encode(&self, name: &str, input: Input, extent: Extent) -> Result<Encoded> {
         input.check()?;
         let model = self.open(self.entry(name).await?).await?;
-        blocking(move || Ok(model.encode(input)?.tokens)).await
+        blocking(move || model.encode(input, extent)).await
     }
 
     /// The text that tokens spell. It loads nothing.
@@ -181,7 +191,7 @@ impl Engine {
         let mut trace = RequestTrace::of_generation(&request);
         let started = async {
             request.check()?;
-            let handle = trace.follow(self.load(&request.model, &request.loading).await?);
+            let handle = trace.follow(self.load(&request.model, &request.loading).await?).scoped(request.scope);
             blocking(move || Generation::start(&handle, request, arrived)).await
         };
         let generation = started.await.inspect_err(|error| trace.failed(error))?;
@@ -193,7 +203,8 @@ impl Engine {
         let mut trace = RequestTrace::of_embedding(&request.model);
         let embedded = async {
             within("the number of inputs", request.inputs.len(), 1, MAX_EMBEDDING_INPUTS)?;
-            embed::embed(trace.follow(self.load(&request.model, &request.loading).await?), request, arrived).await
+            let handle = trace.follow(self.load(&request.model, &request.loading).await?).scoped(request.scope);
+            embed::embed(handle, request, arrived).await
         };
         let embeddings = embedded.await.inspect_err(|error| trace.failed(error))?;
         trace.used(crate::Usage { prompt: embeddings.prompt_tokens, ..Default::default() }, embeddings.timings);

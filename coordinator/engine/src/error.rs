@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use baton_text::Length;
+
 /// Each displays as a message for the user, which may end with a line that starts `help: `.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -12,7 +14,7 @@ pub enum Error {
     #[error("{0}")]
     NotFound(String),
     #[error("the prompt has {prompt} tokens, and the context of {context} must hold it and a reply\nhelp: {help}")]
-    ContextFull { prompt: usize, context: usize, help: String },
+    ContextFull { prompt: Length, context: usize, help: String },
     /// The model's queue is full.
     #[error("{model} already has {requests} requests running or waiting; try again shortly")]
     Busy { model: String, requests: usize },
@@ -22,6 +24,10 @@ pub enum Error {
     /// A worker or a link failed, or the server is stopping.
     #[error("{0}")]
     Unavailable(String),
+    /// The model wrote a malformed call, or a value that its schema forbids. The message may quote the reply, so it is
+    /// for the client alone.
+    #[error("{0}")]
+    BadReply(String),
     /// The model computed something that is not a number, or a file could not be read or written.
     #[error("{0}")]
     Failed(String),

@@ -5,17 +5,22 @@ use std::{
     time::{Duration, Instant},
 };
 
+use baton_text::{Extent, Length};
 use baton_weights::ModelInfo;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
 
 use crate::{
-    Error, ModelStatus, Progress, Result,
+    Error, ModelStatus, Progress, Result, Scope,
     error::blocking,
     observe::{Ancestry, JobTrace},
     registry::Record,
     runner::{Draw, Submission, Task, Update, Updates},
+    scheduler::Sharing,
     snapshot,
 };
+
+/// A prompt that is too long by up to this many tokens is still told its exact length.
+const COUNTED_EXCESS: usize = 1 << 16;
 
 /// The model stays loaded while any handle on it is held.
 #[derive(Clone)]
@@ -24,6 +29,8 @@ pub struct Handle {
     pub(crate) inbox: mpsc::UnboundedSender<Vec<Submission>>,
     /// Of the request that it was taken for. Other jobs, such as a draft model's, are neither traced nor counted.
     pub(crate) ancestry: Option<Ancestry>,
+    /// Of the jobs that go through it.
+    pub(crate) sharing: Sharing,
 }
 
 /// One timed run of the benchmark: each prompt is read, and then continued greedily whatever it says.
@@ -37,7 +44,17 @@ pub struct Trial {
 
 impl Handle {
     pub(crate) fn new(record: Arc<Record>, inbox: mpsc::UnboundedSender<Vec<Submission>>) -> Handle {
-        Handle { record, inbox, ancestry: None }
+        Handle { record, inbox, ancestry: None, sharing: Sharing::default() }
+    }
+
+    /// For a client's request, which must learn nothing of other scopes' prompts and little of its own scope's.
+    pub(crate) fn scoped(self, scope: Scope) -> Handle {
+        Handle { sharing: Sharing { scope, whole_pages: true }, ..self }
+    }
+
+    /// How much of a prompt is worth tokenizing.
+    pub(crate) fn extent(&self) -> Extent {
+        Extent::UpTo(self.context() + COUNTED_EXCESS)
     }
 
     pub fn info(&self) -> &ModelInfo {
@@ -119,7 +136,7 @@ impl Handle {
     pub(crate) fn check_room(&self, prompt: usize, reply: usize) -> Result<()> {
         match prompt {
             0 => Err(Error::invalid("the prompt is empty")),
-            _ if prompt + reply > self.context() => Err(self.record.context_full(prompt)),
+            _ if prompt + reply > self.context() => Err(self.record.context_full(Length::Exactly(prompt))),
             _ => Ok(()),
         }
     }
@@ -133,8 +150,11 @@ impl Handle {
     ) -> Result<Vec<Updates>> {
         let trace = || self.ancestry.clone().map(|ancestry| JobTrace::new(self.record.model.name(), ancestry));
         let jobs = jobs.into_iter().map(|(tokens, task)| {
-            let drafter = task.may_guess().then(|| self.record.model.drafting().start(&tokens, self.info().vocabulary));
-            let (mut submission, updates) = Submission::new(tokens, task, reusable, place.clone(), trace());
+            let drafter = task
+                .may_guess()
+                .then(|| self.record.model.drafting().start(&tokens, self.info().vocabulary, self.sharing));
+            let (mut submission, updates) =
+                Submission::new(tokens, task, reusable, self.sharing, place.clone(), trace());
             submission.job.drafter = drafter.flatten();
             (submission, updates)
         });

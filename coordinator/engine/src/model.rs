@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use baton_store::{Entry, ModelSettings};
-use baton_text::{Chat, Grammars, Message, Prompt, Role, Template, Tokenizer};
+use baton_text::{Chat, Extent, Grammars, Length, Message, Prompt, Role, Template, Tokenizer, Tokens};
 use baton_weights::{Metadata, Model, ModelInfo};
 
 use crate::{Drafting, Error, Input, Result, Settings};
@@ -21,7 +21,9 @@ pub(crate) struct OpenModel {
 
 /// A request's input as tokens, with what its reply is read against.
 pub(crate) struct Encoded {
+    /// As many as the extent kept.
     pub tokens: Vec<u32>,
+    pub length: Length,
     /// The conversation with the model's own opening messages, and its rendering.
     pub chat: Option<(Chat, Prompt)>,
 }
@@ -80,15 +82,19 @@ impl OpenModel {
         self.asked_drafting.check(self)
     }
 
-    pub fn encode(&self, input: Input) -> Result<Encoded> {
+    pub fn encode(&self, input: Input, extent: Extent) -> Result<Encoded> {
         let encoded = match input {
             Input::Chat(chat) => {
                 let chat = with_opening(chat, &self.entry.settings);
-                let prompt = self.template()?.render(self.tokenizer()?, &chat).map_err(from_template)?;
-                Encoded { tokens: prompt.ids.clone(), chat: Some((chat, prompt)) }
+                let mut prompt =
+                    self.template()?.render_within(self.tokenizer()?, &chat, extent).map_err(from_template)?;
+                Encoded { tokens: std::mem::take(&mut prompt.ids), length: prompt.length, chat: Some((chat, prompt)) }
             }
-            Input::Text(text) => Encoded { tokens: self.tokenizer()?.encode_raw(&text), chat: None },
-            Input::Tokens(tokens) => Encoded { tokens, chat: None },
+            Input::Text(text) => {
+                let Tokens { ids, length } = self.tokenizer()?.encode_raw_within(&text, extent);
+                Encoded { tokens: ids, length, chat: None }
+            }
+            Input::Tokens(tokens) => Encoded { length: Length::Exactly(tokens.len()), tokens, chat: None },
         };
         self.check_tokens(&encoded.tokens)?;
         Ok(encoded)

@@ -8,6 +8,7 @@ use std::{
 use baton_planner::Wish;
 use baton_proto::cluster::Loaded;
 use baton_store::{Entry, KeepAlive, name_key};
+use baton_text::Length;
 use tokio::sync::{Semaphore, mpsc, watch};
 
 use crate::{
@@ -74,7 +75,8 @@ impl Record {
         live.idle_since.unwrap_or_else(SystemTime::now).checked_add(time)
     }
 
-    pub fn context_full(&self, prompt: usize) -> Error {
+    pub fn context_full(&self, length: Length) -> Error {
+        let prompt = length.least();
         let (context, trained) = (self.placement().context(), self.model.weights.info().trained_context);
         let refused = lock(&self.live).refused.map(|(context, _)| context).filter(|context| prompt < *context);
         let help = match prompt < trained {
@@ -82,7 +84,7 @@ impl Record {
             true => format!("shorten it, or raise --ctx (num_ctx in Ollama's API) up to the model's {trained}"),
             false => format!("shorten it; {} was trained on up to {trained} tokens", self.model.name()),
         };
-        Error::ContextFull { prompt, context, help }
+        Error::ContextFull { prompt: length, context, help }
     }
 
     pub async fn ready(&self) -> Result<()> {

@@ -1,8 +1,8 @@
 //! What comes back from a request, as it streams and as a whole.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use baton_text::Delta;
+use baton_text::{Delta, Tokenizer};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
@@ -38,12 +38,25 @@ pub struct Logprobs {
     pub likeliest: Vec<Candidate>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Candidate {
     pub id: u32,
-    /// May be part of a UTF-8 character.
-    pub bytes: Vec<u8>,
     pub logprob: f32,
+    /// A reply may have millions of candidates, and a copy of each one's bytes would take most of its memory.
+    pub(crate) tokenizer: Arc<Tokenizer>,
+}
+
+impl Candidate {
+    /// May be part of a UTF-8 character.
+    pub fn bytes(&self) -> &[u8] {
+        self.tokenizer.piece(self.id)
+    }
+}
+
+impl PartialEq for Candidate {
+    fn eq(&self, other: &Candidate) -> bool {
+        (self.id, self.logprob) == (other.id, other.logprob)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -31,8 +31,11 @@ pub struct Sampling {
     pub top_p: Option<f32>,
     pub min_p: Option<f32>,
     pub repeat_penalty: Option<f32>,
-    /// How many tokens the repeat penalty looks back.
+    /// How many tokens the penalties look back, into the prompt too.
     pub repeat_window: Option<usize>,
+    /// With no `repeat_window` here, the presence and frequency penalties that are set here count the whole reply, as
+    /// OpenAI defines them.
+    pub counts_whole_reply: bool,
     pub presence_penalty: Option<f32>,
     pub frequency_penalty: Option<f32>,
     pub seed: Option<u64>,
@@ -47,6 +50,17 @@ pub struct Loading {
     pub context: Option<usize>,
     /// How long the model stays after its last request.
     pub keep_alive: Option<KeepAlive>,
+}
+
+/// Requests share what is cached only with those of the same scope.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Scope([u8; blake3::KEY_LEN]);
+
+impl Scope {
+    /// `client` stands for an API key. No salt can make one client's scope into another's.
+    pub fn new(client: &[u8; blake3::KEY_LEN], salt: &str) -> Scope {
+        Scope(blake3::keyed_hash(client, salt.as_bytes()).into())
+    }
 }
 
 /// The start of a choice that was cut off.
@@ -74,6 +88,10 @@ pub struct Request {
     /// If set, each token comes with its log-probability and this many of the likeliest tokens.
     pub logprobs: Option<usize>,
     pub format: Format,
+    /// Whether a call's arguments come as they are written. One that proves malformed then fails the request, where it
+    /// would otherwise come back as text.
+    pub streams_calls: bool,
+    pub scope: Scope,
     pub loading: Loading,
 }
 
@@ -86,6 +104,7 @@ pub struct EmbedRequest {
     pub truncate: bool,
     /// Keep only this many leading dimensions, normalised again.
     pub dimensions: Option<usize>,
+    pub scope: Scope,
     pub loading: Loading,
 }
 
@@ -102,6 +121,8 @@ impl Request {
             choices: 1,
             logprobs: None,
             format: Format::Text,
+            streams_calls: false,
+            scope: Scope::default(),
             loading: Loading::default(),
         }
     }

@@ -2,7 +2,11 @@
 
 use baton_proto::cluster::{self, TokenValue};
 
-use crate::{Request, Result, model::OpenModel, runner::Draw};
+use crate::{
+    Request, Result,
+    model::OpenModel,
+    runner::{Draw, Penalties},
+};
 
 const TEMPERATURE: f32 = 0.8;
 const TOP_K: u32 = 40;
@@ -25,8 +29,6 @@ pub(crate) fn settle(request: &Request, model: &OpenModel) -> Result<Draw> {
         min_p: asked.min_p.or(own.min_p).or_else(|| float("min_p")).unwrap_or(0.0),
         // Ollama's clients send 0 to mean no penalty.
         repeat_penalty: repeat_penalty.filter(|penalty| *penalty > 0.0).unwrap_or(1.0),
-        presence_penalty: asked.presence_penalty.or(own.presence_penalty).unwrap_or(0.0),
-        frequency_penalty: asked.frequency_penalty.or(own.frequency_penalty).unwrap_or(0.0),
         bias: asked.bias.iter().map(|&(token, value)| TokenValue { token, value }).collect(),
         seed: asked.seed.or(own.seed.and_then(|seed| seed.try_into().ok())).unwrap_or_else(|| fastrand::u32(..).into()),
         logprobs: request.logprobs.map(|count| count as u32),
@@ -36,8 +38,17 @@ pub(crate) fn settle(request: &Request, model: &OpenModel) -> Result<Draw> {
     let own_window = own.repeat_last_n.map(|count| usize::try_from(count).unwrap_or(usize::MAX));
     let file_window = || whole("penalty_last_n").map(|count| count as usize);
     let own_limit = own.num_predict.and_then(|count| usize::try_from(count).ok()).filter(|count| *count > 0);
+    let counts_whole_reply = asked.counts_whole_reply && asked.repeat_window.is_none();
+    let (mut in_window, mut in_reply) = (Penalties::default(), Penalties::default());
+    let asked_ones = if counts_whole_reply { &mut in_reply } else { &mut in_window };
+    asked_ones.presence = asked.presence_penalty.unwrap_or(0.0);
+    asked_ones.frequency = asked.frequency_penalty.unwrap_or(0.0);
+    in_window.presence += own.presence_penalty.filter(|_| asked.presence_penalty.is_none()).unwrap_or(0.0);
+    in_window.frequency += own.frequency_penalty.filter(|_| asked.frequency_penalty.is_none()).unwrap_or(0.0);
     Ok(Draw {
         sampling,
+        in_window,
+        in_reply,
         repeat_window: asked.repeat_window.or(own_window).or_else(file_window).unwrap_or(REPEAT_WINDOW),
         grammar: None,
         tokenizer: Some(model.tokenizer()?.clone()),

@@ -17,7 +17,7 @@ pub(crate) fn from_engine(error: Error) -> Status {
         Error::Busy { .. } => Code::ResourceExhausted,
         Error::NoRoom(_) => Code::FailedPrecondition,
         Error::Unavailable(_) => Code::Unavailable,
-        Error::Failed(_) => Code::Internal,
+        Error::BadReply(_) | Error::Failed(_) => Code::Internal,
     };
     let mut status = status(code, error.to_string());
     if code == Code::ResourceExhausted {

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use baton_engine::Engine;
-use baton_port::{Budget, Claim};
+use baton_port::{ApiKeys, Budget, Claim, Client, bearer};
 use baton_telemetry::trace;
-use blake3::Hash;
 use http_body_util::{BodyExt, Full};
 use hyper::{HeaderMap, Request, Response, body::Bytes, header::AUTHORIZATION};
 use tokio::time::timeout;
@@ -20,8 +19,9 @@ const MAX_HEALTH_REQUEST_BYTES: usize = 1024;
 const REQUEST_WITHIN: Duration = Duration::from_secs(60);
 /// A message opens with a byte that tells whether it is compressed, and four that give its length.
 const PREFIX_BYTES: usize = 5;
-/// A byte is held as it came, in the decoder's buffer, and in the decoded message.
-const COPIES: usize = 3;
+/// A byte is held as it came, in the decoder's buffer and in the decoded message, and then on its way through a template
+/// or as a token that is sent back.
+const COPIES: usize = 8;
 const HEALTH: &str = "/grpc.health.v1.Health/";
 const REFLECTION: &str = "/grpc.reflection.";
 
@@ -30,16 +30,14 @@ pub(crate) struct Gate {
     routes: Routes,
     /// Finds the leader. `None` for calls that were forwarded already, so that none goes round in circles.
     engine: Option<Engine>,
-    /// Hashes compare in constant time, and hide the key's length.
-    key: Option<Hash>,
+    keys: ApiKeys,
     budget: Budget,
     lacks_tls: bool,
 }
 
 impl Gate {
-    pub fn new(routes: Routes, engine: Engine, key: Option<&str>) -> Gate {
-        let key = key.map(|key| blake3::hash(key.trim().as_bytes()));
-        Gate { routes, engine: Some(engine), key, budget: Budget::new(Budget::USUAL_BYTES), lacks_tls: false }
+    pub fn new(routes: Routes, engine: Engine, keys: ApiKeys) -> Gate {
+        Gate { routes, engine: Some(engine), keys, budget: Budget::new(Budget::USUAL_BYTES), lacks_tls: false }
     }
 
     pub fn for_tunnels(&self) -> Gate {
@@ -63,7 +61,7 @@ impl Gate {
         let (mut head, body) = request.into_parts();
         let is_health = head.uri.path().starts_with(HEALTH);
         if !is_health {
-            self.check_key(&head.headers)?;
+            head.extensions.insert(self.client(&head.headers)?);
         }
         let deadline = Deadline::of(&head.headers)?;
         head.extensions.insert(deadline);
@@ -84,22 +82,16 @@ impl Gate {
         deadline.bound(trace::called_by(caller, call)).await
     }
 
-    fn check_key(&self, headers: &HeaderMap) -> Result<(), Status> {
-        let Some(key) = self.key else { return Ok(()) };
-        match bearer(headers) {
-            Some(given) if blake3::hash(given) == key => Ok(()),
-            Some(_) => Err(Status::unauthenticated("the API key is wrong\nhelp: use the server's --api-key")),
+    fn client(&self, headers: &HeaderMap) -> Result<Client, Status> {
+        let wrong = || Status::unauthenticated("the API key is wrong\nhelp: use the server's --api-key");
+        match headers.get(AUTHORIZATION).and_then(|value| bearer(value.as_bytes())) {
+            _ if self.keys.is_empty() => Ok(Client::default()),
+            Some(offered) => self.keys.client(offered).ok_or_else(wrong),
             None => Err(Status::unauthenticated(
                 "this server needs an API key\nhelp: send it as the metadata `authorization: Bearer KEY`",
             )),
         }
     }
-}
-
-fn bearer(headers: &HeaderMap) -> Option<&[u8]> {
-    const SCHEME: &[u8] = b"bearer ";
-    let (scheme, key) = headers.get(AUTHORIZATION)?.as_bytes().split_at_checked(SCHEME.len())?;
-    scheme.eq_ignore_ascii_case(SCHEME).then(|| key.trim_ascii())
 }
 
 /// Reads a request of one message. One that is too large is refused as soon as it has told its length.

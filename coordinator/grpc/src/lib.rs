@@ -23,7 +23,7 @@ mod v1 {
 use std::sync::Arc;
 
 use baton_engine::{Api, Engine};
-use baton_port::{Certificate, Door};
+use baton_port::{ApiKeys, Certificate, Door};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
@@ -36,8 +36,8 @@ const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
 
 #[derive(Clone, Default)]
 pub struct Options {
-    /// If set, every call but a health check must carry it.
-    pub api_key: Option<String>,
+    /// If there are any, every call but a health check must carry one.
+    pub api_keys: ApiKeys,
     /// With one, the port speaks only TLS.
     pub certificate: Option<Arc<Certificate>>,
 }
@@ -61,7 +61,7 @@ pub async fn serve(
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?);
     let tunnels = engine.tunnels(Api::Grpc);
-    let gate = Gate::new(routes.prepare(), engine, options.api_key.as_deref());
+    let gate = Gate::new(routes.prepare(), engine, options.api_keys);
     let signal = async {
         shutdown.await;
         stopping.cancel();

@@ -83,8 +83,8 @@ impl From<Token> for v1::Token {
 }
 
 impl From<Candidate> for v1::Candidate {
-    fn from(Candidate { id, bytes, logprob }: Candidate) -> Self {
-        Self { id, piece: bytes, logprob }
+    fn from(candidate: Candidate) -> Self {
+        Self { id: candidate.id, piece: candidate.bytes().to_vec(), logprob: candidate.logprob }
     }
 }
 

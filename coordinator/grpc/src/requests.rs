@@ -1,6 +1,7 @@
 //! From the API's requests to the engine's.
 
-use baton_engine::{EmbedRequest, Input, Loading, Received, Request, Sampling};
+use baton_engine::{EmbedRequest, Input, Loading, Received, Request, Sampling, Scope};
+use baton_port::Client;
 use baton_text::{Chat, Format, Message, Role, Thinking, Tool, ToolCall, ToolChoice};
 use serde_json::{Map, Value};
 use tonic::Status;
@@ -10,24 +11,27 @@ use crate::{
     v1,
 };
 
-pub(crate) fn chat(mut request: v1::ChatRequest) -> Result<Request, Status> {
+pub(crate) fn chat(mut request: v1::ChatRequest, client: Client) -> Result<Request, Status> {
     let (model, options, load) = (std::mem::take(&mut request.model), request.options.take(), request.load);
-    generation(model, conversation(request)?, options.unwrap_or_default(), load)
+    generation(model, conversation(request)?, options.unwrap_or_default(), load, client)
 }
 
-pub(crate) fn completion(request: v1::CompleteRequest) -> Result<Request, Status> {
+pub(crate) fn completion(request: v1::CompleteRequest, client: Client) -> Result<Request, Status> {
     let input = match (request.prompt.is_empty(), request.prompt_token_ids.is_empty()) {
         (_, true) => Input::Text(request.prompt),
         (true, false) => Input::Tokens(request.prompt_token_ids),
         (false, false) => return Err(invalid("give prompt or prompt_token_ids, not both")),
     };
-    generation(request.model, input, request.options.unwrap_or_default(), request.load)
+    generation(request.model, input, request.options.unwrap_or_default(), request.load, client)
 }
 
-pub(crate) fn resumption(v1::ResumeRequest { request, seed, choices }: v1::ResumeRequest) -> Result<Request, Status> {
+pub(crate) fn resumption(
+    v1::ResumeRequest { request, seed, choices }: v1::ResumeRequest,
+    client: Client,
+) -> Result<Request, Status> {
     let mut request = match request.ok_or_else(|| invalid("give the chat or the completion that is to be resumed"))? {
-        v1::resume_request::Request::Chat(request) => chat(request)?,
-        v1::resume_request::Request::Complete(request) => completion(request)?,
+        v1::resume_request::Request::Chat(request) => chat(request, client)?,
+        v1::resume_request::Request::Complete(request) => completion(request, client)?,
     };
     let received = |choice: v1::ReceivedChoice| Received {
         tokens: choice.token_ids,
@@ -37,7 +41,7 @@ pub(crate) fn resumption(v1::ResumeRequest { request, seed, choices }: v1::Resum
     Ok(request)
 }
 
-pub(crate) fn embedding(request: v1::EmbedRequest) -> Result<EmbedRequest, Status> {
+pub(crate) fn embedding(request: v1::EmbedRequest, client: Client) -> Result<EmbedRequest, Status> {
     if !request.texts.is_empty() && !request.token_lists.is_empty() {
         return Err(invalid("give texts or token_lists, not both"));
     }
@@ -47,6 +51,7 @@ pub(crate) fn embedding(request: v1::EmbedRequest) -> Result<EmbedRequest, Statu
         inputs: request.texts.into_iter().map(Input::Text).chain(token_lists).collect(),
         truncate: request.truncate,
         dimensions: size(request.dimensions),
+        scope: Scope::new(&client.0, &request.cache_salt),
         loading: loading(request.load)?,
     })
 }
@@ -89,6 +94,7 @@ fn generation(
     input: Input,
     options: v1::GenerationOptions,
     load: Option<v1::LoadOptions>,
+    client: Client,
 ) -> Result<Request, Status> {
     let format = match json(&options.json_schema, "json_schema")? {
         Some(schema) => Format::Schema(schema),
@@ -102,6 +108,7 @@ fn generation(
         min_p: options.min_p,
         repeat_penalty: options.repeat_penalty,
         repeat_window: size(options.repeat_window),
+        counts_whole_reply: false,
         presence_penalty: options.presence_penalty,
         frequency_penalty: options.frequency_penalty,
         seed: options.seed,
@@ -114,6 +121,8 @@ fn generation(
         choices: size(options.choices).unwrap_or(1),
         logprobs: size(options.logprobs),
         format,
+        streams_calls: true,
+        scope: Scope::new(&client.0, &options.cache_salt),
         loading: loading(load)?,
         ..Request::new(model_name(model)?, input)
     })
@@ -166,7 +175,12 @@ fn tool(tool: v1::Tool) -> Result<Tool, Status> {
         return Err(invalid("a tool has no name"));
     }
     let parameters = json(&tool.parameters_json, &format!("parameters_json of the tool `{}`", tool.name))?;
-    Ok(Tool { name: tool.name, description: tool.description, parameters: parameters.unwrap_or_default() })
+    Ok(Tool {
+        name: tool.name,
+        description: tool.description,
+        parameters: parameters.unwrap_or_default(),
+        strict: false,
+    })
 }
 
 /// `None` for a field that was left empty.

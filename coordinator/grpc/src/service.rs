@@ -1,6 +1,7 @@
 //! `baton.v1.BatonService`: each call translates its request, asks the engine and translates the answer.
 
 use baton_engine::Engine;
+use baton_port::Client;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
@@ -26,13 +27,14 @@ pub(crate) struct Service {
 
 impl Service {
     /// A refusal goes out before any header of a stream has, which is when a client's retry policy still applies.
-    async fn generate<T: Send + 'static>(
+    async fn generate<R, T: Send + 'static>(
         &self,
-        deadline: Deadline,
-        request: baton_engine::Request,
+        request: Request<R>,
+        translate: fn(R, Client) -> Result<baton_engine::Request, Status>,
         dress: fn(v1::ChatResponse) -> T,
     ) -> Answer<Stream<T>> {
-        let generation = self.engine.generate(request).await.map_err(from_engine)?;
+        let (deadline, client) = (Deadline::on(&request), client(&request));
+        let generation = self.engine.generate(translate(request.into_inner(), client)?).await.map_err(from_engine)?;
         let seed = generation.seed();
         let mut response = respond(deadline, |sink| replies::relay(self.engine.clone(), generation, dress, sink));
         response.metadata_mut().insert(SEED, seed.into());
@@ -42,6 +44,10 @@ impl Service {
     async fn set_paused(&self, worker: &str, paused: bool) -> Result<String, Status> {
         self.engine.set_paused(Some(worker).filter(|name| !name.is_empty()), paused).await.map_err(from_engine)
     }
+}
+
+fn client<R>(request: &Request<R>) -> Client {
+    *request.extensions().get().expect("the gate names the client of every call")
 }
 
 #[tonic::async_trait]
@@ -55,11 +61,11 @@ impl BatonService for Service {
     type WatchClusterStream = Stream<v1::WatchClusterResponse>;
 
     async fn chat(&self, request: Request<v1::ChatRequest>) -> Answer<Self::ChatStream> {
-        self.generate(Deadline::on(&request), requests::chat(request.into_inner())?, |piece| piece).await
+        self.generate(request, requests::chat, |piece| piece).await
     }
 
     async fn complete(&self, request: Request<v1::CompleteRequest>) -> Answer<Self::CompleteStream> {
-        self.generate(Deadline::on(&request), requests::completion(request.into_inner())?, Into::into).await
+        self.generate(request, requests::completion, Into::into).await
     }
 
     async fn resume(&self, request: Request<v1::ResumeRequest>) -> Answer<Self::ResumeStream> {
@@ -68,11 +74,13 @@ impl BatonService for Service {
             Some(resume_request::Request::Chat(_)) => |piece| ResumeResponse { piece: Some(Piece::Chat(piece)) },
             _ => |piece| ResumeResponse { piece: Some(Piece::Complete(piece.into())) },
         };
-        self.generate(Deadline::on(&request), requests::resumption(request.into_inner())?, dress).await
+        self.generate(request, requests::resumption, dress).await
     }
 
     async fn embed(&self, request: Request<v1::EmbedRequest>) -> Answer<v1::EmbedResponse> {
-        let embeddings = self.engine.embed(requests::embedding(request.into_inner())?).await.map_err(from_engine)?;
+        let client = client(&request);
+        let embeddings =
+            self.engine.embed(requests::embedding(request.into_inner(), client)?).await.map_err(from_engine)?;
         Ok(Response::new(embeddings.into()))
     }
 

@@ -53,7 +53,7 @@ pub(crate) async fn word_faults(request: Request, next: Next) -> Response {
             headers.insert(header::RETRY_AFTER, RETRY_SECONDS.into());
         }
         StatusCode::UNAUTHORIZED => _ = headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),
-        StatusCode::INTERNAL_SERVER_ERROR => tracing::warn!("{method} {} failed: {}", uri.path(), fault.message),
+        StatusCode::INTERNAL_SERVER_ERROR => tracing::warn!("{method} {} failed: {}", uri.path(), fault.for_the_log()),
         _ => {}
     }
     response.map(|_| Body::from(dialect.error(&fault).to_string()))

@@ -6,6 +6,8 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use baton_engine::Error;
+use baton_port::Exhausted;
+use baton_text::Length;
 
 pub(crate) type Result<T, E = Fault> = std::result::Result<T, E>;
 
@@ -19,8 +21,9 @@ pub(crate) struct Fault {
 /// The causes that clients act on, and know by a code or by the wording.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Cause {
-    ContextFull { prompt: usize, context: usize, help: String },
+    ContextFull { prompt: Length, context: usize, help: String },
     NoSuchModel,
+    BadReply,
     Other,
 }
 
@@ -31,6 +34,15 @@ impl Fault {
 
     pub fn invalid(message: impl Into<String>) -> Fault {
         Fault::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    /// Every client can read the log's latest lines, so they must not quote a reply.
+    pub fn for_the_log(&self) -> &str {
+        if self.cause == Cause::BadReply {
+            "the model's reply was malformed, or did not fit its schema"
+        } else {
+            &self.message
+        }
     }
 }
 
@@ -45,6 +57,7 @@ impl From<Error> for Fault {
             }
             Error::Busy { .. } => (StatusCode::TOO_MANY_REQUESTS, Cause::Other),
             Error::NoRoom(_) | Error::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, Cause::Other),
+            Error::BadReply(_) => (StatusCode::INTERNAL_SERVER_ERROR, Cause::BadReply),
             Error::Failed(_) => (StatusCode::INTERNAL_SERVER_ERROR, Cause::Other),
         };
         Fault { status, message, cause }
@@ -57,9 +70,13 @@ impl From<baton_store::Error> for Fault {
     }
 }
 
-impl From<baton_port::Exhausted> for Fault {
-    fn from(error: baton_port::Exhausted) -> Fault {
-        Fault::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string())
+impl From<Exhausted> for Fault {
+    fn from(error: Exhausted) -> Fault {
+        let status = match error {
+            Exhausted::ForNow(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Exhausted::ForGood(_) => StatusCode::PAYLOAD_TOO_LARGE,
+        };
+        Fault::new(status, error.to_string())
     }
 }
 

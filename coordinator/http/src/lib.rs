@@ -25,15 +25,15 @@ mod tests;
 use std::sync::Arc;
 
 use baton_engine::{Api, Engine};
-use baton_port::{Certificate, Door};
+use baton_port::{ApiKeys, Certificate, Door};
 pub use probes::serve_probes;
 use tokio::net::TcpListener;
 
 /// Who may use the APIs, and how workers may join.
 #[derive(Clone, Default)]
 pub struct Options {
-    /// Wanted on every route but the health checks and `/`.
-    pub api_key: Option<String>,
+    /// If there are any, one is wanted on every route but the health checks and `/`.
+    pub api_keys: ApiKeys,
     /// Names for this server beyond addresses and local names. `*` stands for any text.
     pub allowed_hosts: Vec<String>,
     /// Web origins that may call it beyond local pages and apps. `*` stands for any text.

@@ -8,7 +8,7 @@ use baton_port::Budget;
 pub(crate) struct Limits {
     pub connections: usize,
     pub body_bytes: usize,
-    /// For all bodies together, as they arrive and once they are parsed.
+    /// For all requests together: their bodies, what is made of those, and the replies that are kept.
     pub shared_bytes: usize,
     /// For a request's headers, and between the parts of its body. An idle connection is closed after as long.
     pub read_patience: Duration,

@@ -49,8 +49,8 @@ pub(crate) fn all(engine: Engine, options: &Options, limits: Limits) -> Router {
         .merge(operations::routes())
         .merge(dashboard::routes(options.joining.clone()));
     guarded = guarded.route_layer(from_fn_with_state(engine.clone(), forward::unless_leading));
-    if let Some(key) = &options.api_key {
-        guarded = guarded.route_layer(from_fn_with_state(guard::Key::new(key), guard::check_key));
+    if !options.api_keys.is_empty() {
+        guarded = guarded.route_layer(from_fn_with_state(options.api_keys.clone(), guard::check_key));
     }
     let sites = Arc::new(guard::Sites::new(options));
     guarded

@@ -22,8 +22,12 @@ pub struct Claim {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("other requests fill the {} MiB that the server has for them; try again shortly", .0 >> 20)]
-pub struct Exhausted(usize);
+pub enum Exhausted {
+    #[error("other requests fill the {} MiB that the server has for them; try again shortly", .0 >> 20)]
+    ForNow(usize),
+    #[error("the request and its reply need more than the {} MiB that one may have\nhelp: ask for less at once, or for a stream", .0 >> 20)]
+    ForGood(usize),
+}
 
 impl Budget {
     /// Holds the largest request of either API.
@@ -43,10 +47,19 @@ impl Claim {
     pub fn grow(&mut self, more: usize) -> Result<(), Exhausted> {
         let Budget { used, bytes: all } = &self.budget;
         let most = if self.bytes + more <= SMALL_CLAIM { *all } else { all / 4 * 3 };
+        if self.bytes + more > most {
+            return Err(Exhausted::ForGood(most));
+        }
         let added = |used: usize| Some(used + more).filter(|sum| *sum <= most);
-        used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, added).map_err(|_| Exhausted(*all))?;
+        used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, added).map_err(|_| Exhausted::ForNow(*all))?;
         self.bytes += more;
         Ok(())
+    }
+
+    /// Gives back a part of what it has grown by.
+    pub fn shrink(&mut self, less: usize) {
+        self.bytes -= less;
+        self.budget.used.fetch_sub(less, Ordering::Relaxed);
     }
 }
 

@@ -63,6 +63,8 @@ pub struct Tool {
     pub description: Option<String>,
     /// A JSON Schema of the arguments; null for a tool that takes none.
     pub parameters: Value,
+    /// Whether a call that does not fit `parameters` is an error, even where it was not forced.
+    pub strict: bool,
 }
 
 /// Whether the reply may or must be a call.
@@ -83,7 +85,7 @@ pub enum Thinking {
     Default,
     Off,
     On,
-    /// On, at `low`, `medium` or `high` where the model has levels.
+    /// On, at the nearest level that the model has, if it has any.
     Effort(String),
 }
 
@@ -102,6 +104,10 @@ pub struct Chat {
 }
 
 impl Chat {
+    pub fn forces_call(&self) -> bool {
+        matches!(self.tool_choice, ToolChoice::Required | ToolChoice::Named(_))
+    }
+
     /// The tools that the model is told about.
     pub(crate) fn offered_tools(&self) -> &[Tool] {
         if self.tool_choice == ToolChoice::None { &[] } else { &self.tools }
@@ -143,7 +149,8 @@ pub enum Delta {
         id: String,
         name: String,
     },
-    /// A fragment of a call's arguments. The fragments of one call concatenate to a JSON object.
+    /// A fragment of a call's arguments. The fragments of one call concatenate to a JSON object, unless the reply
+    /// fails or is cut off within them.
     ToolArguments {
         index: usize,
         json: String,

@@ -43,6 +43,15 @@ pub enum Error {
     #[error("the JSON schema cannot be used: {0}")]
     Schema(String),
 
+    #[error("the model wrote a malformed call to `{0}`\nhelp: ask again, or force the call with tool_choice")]
+    MalformedCall(String),
+
+    #[error("tool_choice requires a call, and the model wrote none that is well formed\nhelp: ask again")]
+    NoCall,
+
+    #[error("the model's {what} does not fit its schema: {reason}\nhelp: ask again, and state that rule in the prompt")]
+    Misfit { what: String, reason: String },
+
     #[error("the reply cannot be held to its format: {0}")]
     Grammar(String),
 }

@@ -15,5 +15,6 @@ pub use chat::{Chat, Delta, Format, Message, Role, Thinking, Tool, ToolCall, Too
 pub use error::{Error, Result};
 pub use grammar::{Grammar, Grammars};
 pub use reply::ReplyParser;
+pub use schema::Checks;
 pub use template::{Capabilities, Prompt, Template, isolate_templates, run_templates};
-pub use tokenizer::Tokenizer;
+pub use tokenizer::{Extent, Length, Tokenizer, Tokens};

@@ -39,9 +39,9 @@ pub struct Arguments {
     /// Allow cluster links beyond loopback with no key, which anyone on the network can read and use
     #[arg(long, env = "BATON_INSECURE", value_parser = BoolishValueParser::new())]
     pub(super) insecure: bool,
-    /// The key that clients of both APIs must send
+    /// A key that clients of both APIs may send. Repeat it for several, which share no cached prompt
     #[arg(long, env = "BATON_API_KEY", hide_env_values = true, value_name = "KEY", allow_hyphen_values = true)]
-    pub(super) api_key: Option<String>,
+    pub(super) api_key: Vec<String>,
     /// Serve the APIs beyond loopback with no key
     #[arg(long, env = "BATON_OPEN_API", value_parser = BoolishValueParser::new())]
     pub(super) open_api: bool,
@@ -96,7 +96,7 @@ pub(super) fn config(arguments: &Arguments, ollama: &mut OllamaEnv) -> Result<Co
         ..usual
     };
     let config = cluster::config(&arguments.placement, settings)?;
-    if arguments.api_key.as_ref().is_some_and(|key| key.trim().is_empty()) {
+    if arguments.api_key.iter().any(|key| key.trim().is_empty()) {
         bail!("the API key is empty\nhelp: `baton key` makes a strong one");
     }
     let key = match config.key {

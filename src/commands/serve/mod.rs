@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use baton_engine::Engine;
-use baton_port::Certificate;
+use baton_port::{ApiKeys, Certificate};
 use baton_proto::{ClusterKey, reachable_addresses};
 use baton_state::{Etcd, File, StateStore};
 use tokio::{net::TcpListener, sync::watch, time::timeout};
@@ -131,14 +131,15 @@ async fn serve_apis(
     stopping: watch::Receiver<()>,
 ) -> Result<()> {
     let stopped = |mut stopping: watch::Receiver<()>| async move { _ = stopping.changed().await };
+    let api_keys = ApiKeys::new(&arguments.api_key);
     let http_options = baton_http::Options {
-        api_key: arguments.api_key.clone(),
+        api_keys: api_keys.clone(),
         allowed_hosts: arguments.allow_host.clone(),
         allowed_origins: arguments.allow_origin.clone(),
         joining,
         certificate: certificate.clone(),
     };
-    let grpc_options = baton_grpc::Options { api_key: arguments.api_key.clone(), certificate };
+    let grpc_options = baton_grpc::Options { api_keys, certificate };
     let http = tokio::spawn(baton_http::serve(http, engine.clone(), http_options, stopped(stopping.clone())));
     tokio::spawn(baton_grpc::serve(grpc, engine.clone(), grpc_options, stopped(stopping))).await??;
     Ok(http.await?)

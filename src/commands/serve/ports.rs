@@ -71,7 +71,7 @@ async fn bind_api(flag: &str, address: &str, source: &str, arguments: &Arguments
     };
     let found: Vec<SocketAddr> = tokio::net::lookup_host(address).await.map_err(unusable)?.collect();
     let is_exposed = found.iter().any(|address| !address.ip().to_canonical().is_loopback());
-    if is_exposed && arguments.api_key.is_none() && !arguments.open_api {
+    if is_exposed && arguments.api_key.is_empty() && !arguments.open_api {
         bail!(
             "{source} {address} would let anyone on the network use this server and delete its models\n\
              help: add --api-key KEY (`baton key` makes one), or --open-api if you trust the network, or use {flag} 127.0.0.1:PORT"

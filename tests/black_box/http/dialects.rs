@@ -160,6 +160,11 @@ fn joined_chunks(events: &[Value]) -> Value {
         assert_eq!(choice["finish_reason"], Value::Null);
         ["content", "reasoning_content"].iter().for_each(|key| append(&mut message[key], &choice["delta"][key]));
         for call in list(&choice["delta"]["tool_calls"]) {
+            if call["id"].is_null() {
+                let begun = &mut message["tool_calls"][call["index"].as_u64().unwrap() as usize];
+                append(&mut begun["function"]["arguments"], &call["function"]["arguments"]);
+                continue;
+            }
             assert_eq!((&call["index"], text(&call["type"])), (&json!(list(&message["tool_calls"]).len()), "function"));
             push(&mut message["tool_calls"], std::slice::from_ref(call));
         }

@@ -1,14 +1,18 @@
 //! The HTTP APIs.
 
 mod agents;
+mod cases;
 mod clients;
 mod dialects;
 mod errors;
 mod guards;
 mod leniency;
 mod liveness;
+#[cfg(target_os = "linux")]
+mod memory;
 mod ollama;
 mod openai;
+mod privacy;
 mod replies;
 mod tools;
 
@@ -23,9 +27,9 @@ const VOCABULARY: u32 = 384;
 const END_TOKENS: [u32; 2] = [0, 2];
 const PAGE_TOKENS: u64 = baton_ir::PAGE_TOKENS as u64;
 
-/// ChatML that opens a block of reasoning unless it is switched off.
+/// ChatML that opens a block of reasoning unless it is switched off. Its tabs fill the window of a [`script`].
 const THINKING_TEMPLATE: &str = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n\
-    {% endfor %}<|im_start|>assistant\n<think>\n{% if enable_thinking is false %}\n</think>\n\n{% endif %}";
+    {% endfor %}<|im_start|>assistant\n<think>\n\t\t\t\t\t\t\t\t\t\t\t\t{{ '' }}{% if enable_thinking is false %}\n</think>\n\n{% endif %}";
 
 /// A server of the tiny model [`MODEL`].
 struct Served {
@@ -110,7 +114,8 @@ fn byte_token(byte: u8) -> u32 {
     3 + (b'!'..=b'~').chain(0xa1..=0xac).chain(0xae..=0xff).position(|other| other == byte).unwrap() as u32
 }
 
-/// Sampling that makes a random model write `text`, a byte a token, and end. No byte may come twice.
+/// Sampling that makes a random model write `text`, a byte a token, and end. No byte may come twice,
+/// nor among as many of the prompt's last tokens.
 ///
 /// Each token is favoured a little less than the one before it, and falls to the bottom once it has been drawn.
 fn script(text: &str) -> Value {
@@ -119,7 +124,7 @@ fn script(text: &str) -> Value {
     for (place, token) in text.bytes().map(byte_token).chain([END_TOKENS[1]]).enumerate() {
         bias.insert(token.to_string(), json!(100 - step * place as i32));
     }
-    json!({"temperature": 0, "logit_bias": bias, "presence_penalty": 100, "frequency_penalty": 100})
+    json!({"temperature": 0, "logit_bias": bias, "presence_penalty": 100, "frequency_penalty": 100, "repeat_last_n": text.len()})
 }
 
 /// Sampling under which the model never ends its turn.

@@ -53,7 +53,8 @@ fn parallel_calls_each_have_an_index_and_an_id() {
     for api in APIS {
         let choice = if api == Api::Messages { json!({"type": "any"}) } else { json!("required") };
         let request = offering(api, merged(endless(), json!({"max_tokens": 190})));
-        let said = api.ask(&served, &merged(request, json!({"tool_choice": choice})));
+        // The limit may cut the last call off, which a stream shows in its own way.
+        let said = api.read_whole(&served.call(api.path(), merged(request, json!({"tool_choice": choice}))));
         assert!(said.calls.len() >= 2, "{said:?}");
         assert!(said.calls.iter().all(|(_, arguments)| *arguments == json!({"path": "é.rs"})));
     }

@@ -45,7 +45,7 @@ fn the_metrics_tell_what_happened() {
     assert_eq!(sum("gen_ai_server_request_duration_seconds_count", r#"error_type="not_found""#), 1.0);
     assert!(!metrics.contains("made-up"));
     let (prompt, cached) = (sum("baton_prompt_tokens_total", ""), sum("baton_prompt_cached_tokens_total", ""));
-    assert_eq!(cached, prompt / 2.0 - 1.0);
+    assert_eq!(cached, ((prompt / 2.0 - 1.0) / 32.0).floor() * 32.0);
     for worker in ["desk", "attic"] {
         for name in ["baton_stage_busy_seconds_total", "baton_device_memory_used_bytes", "baton_link_delay_seconds"] {
             assert!(sum(name, worker) > 0.0, "{name} of {worker} in\n{metrics}");

@@ -14,7 +14,7 @@ use std::{
 use model::ModelDrafter;
 use ngrams::Ngrams;
 
-use crate::{Error, Handle, Result, model::OpenModel};
+use crate::{Error, Handle, Result, model::OpenModel, scheduler::Sharing};
 
 /// The most rows of a step that checks guesses. Up to here, a step takes little longer than reading the weights.
 pub(crate) const STEP_ROWS: usize = 8;
@@ -58,11 +58,13 @@ impl Drafting {
         )))
     }
 
-    pub(crate) fn start(&self, prompt: &[u32], vocabulary: usize) -> Option<Drafter> {
+    pub(crate) fn start(&self, prompt: &[u32], vocabulary: usize, sharing: Sharing) -> Option<Drafter> {
         match self {
             Drafting::Off => None,
             Drafting::Ngrams => Some(Drafter::Ngrams(Ngrams::new(prompt))),
-            Drafting::Model(handle) => Some(Drafter::Model(ModelDrafter::new(handle.clone(), vocabulary))),
+            Drafting::Model(handle) => {
+                Some(Drafter::Model(ModelDrafter::new(Handle { sharing, ..handle.clone() }, vocabulary)))
+            }
         }
     }
 }

@@ -59,6 +59,8 @@ impl ModelDrafter {
                 }
             }
         }
+        // It has read the whole prompt itself, so what it reuses from now on is its own.
+        self.handle.sharing.whole_pages = false;
         self.running = None;
         Poll::Ready(())
     }

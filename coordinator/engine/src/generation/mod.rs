@@ -5,7 +5,7 @@ mod resuming;
 use std::{collections::VecDeque, future::poll_fn, sync::Arc, task::Poll, time::Instant};
 
 use baton_proto::cluster::Sampled;
-use baton_text::{Format, ReplyParser, Tokenizer, ToolChoice};
+use baton_text::{Checks, Format, Length, ReplyParser, Tokenizer};
 
 use crate::{
     Candidate, Choice, Error, Event, Finish, Handle, Logprobs, Request, Result, Timings, Token, Usage,
@@ -23,6 +23,8 @@ pub struct Generation {
     /// The choice to look at first, so that a reader who lags behind still sees all of them advance.
     turn: usize,
     pending: VecDeque<Event>,
+    /// It follows the pending events.
+    failure: Option<Error>,
     with_logprobs: bool,
     prompt: Vec<u32>,
     seed: u64,
@@ -66,26 +68,34 @@ impl Generation {
         let place = handle.take_place()?;
         let model = &handle.record.model;
         let mut draw = sampling::settle(&request, model)?;
-        let Encoded { tokens, chat } = model.encode(request.input)?;
+        let Encoded { tokens, length, chat } = model.encode(request.input, handle.extent())?;
+        if let Length::AtLeast(_) = length {
+            return Err(handle.record.context_full(length));
+        }
         let tokens = model.after(request.earlier, tokens)?;
         handle.check_room(tokens.len(), 1)?;
 
         let template =
             chat.as_ref().map(|(chat, prompt)| Ok::<_, Error>((model.template()?, chat, prompt))).transpose()?;
-        let must_call = |choice: &ToolChoice| matches!(choice, ToolChoice::Required | ToolChoice::Named(_));
-        if request.format != Format::Text || chat.as_ref().is_some_and(|(chat, _)| must_call(&chat.tool_choice)) {
+        let checks = Checks::new(&request.format, template.map(|(_, chat, prompt)| (chat, prompt)));
+        let checks = Arc::new(checks.map_err(Error::invalid)?);
+        if request.format != Format::Text || chat.as_ref().is_some_and(|(chat, _)| chat.forces_call()) {
             draw.grammar = model.grammars()?.compile(&request.format, template).map_err(Error::invalid)?;
         }
         let stop = if request.stop.is_empty() { &model.entry.settings.stop } else { &request.stop };
-        let parser = || match template {
-            Some((template, chat, prompt)) => template.parser(chat, prompt, stop),
-            None => ReplyParser::plain(stop),
+        let parser = || {
+            let parser = match template {
+                Some((template, chat, prompt)) => template.parser(chat, prompt, stop),
+                None => ReplyParser::plain(stop),
+            };
+            parser.streaming_calls(request.streams_calls).checked_by(checks.clone())
         };
         let mut generation = Generation {
             tokenizer: model.tokenizer()?.clone(),
             choices: (0..request.choices).map(|_| Some(Stream { updates: None, parser: parser() })).collect(),
             turn: 0,
             pending: VecDeque::new(),
+            failure: None,
             with_logprobs: request.logprobs.is_some(),
             usage: Usage { prompt: tokens.len(), ..Usage::default() },
             prompt: tokens,
@@ -120,14 +130,10 @@ impl Generation {
             match self.next_update().await {
                 (choice, Some(Ok(update))) => self.absorb(choice, update),
                 (choice, None) => self.finish(choice, Finish::Length),
-                (_, Some(Err(error))) => {
-                    self.choices.clear();
-                    self.trace.iter_mut().for_each(|trace| trace.failed(&error));
-                    return Some(Err(error));
-                }
+                (_, Some(Err(error))) => self.fail(error),
             }
         }
-        self.pending.pop_front().map(Ok)
+        self.pending.pop_front().map(Ok).or_else(|| self.failure.take().map(Err))
     }
 
     pub async fn collect(mut self) -> Result<Reply> {
@@ -149,7 +155,7 @@ impl Generation {
 
     /// Whether [`Generation::next`] has nothing more to give.
     pub fn is_over(&self) -> bool {
-        self.pending.is_empty() && self.choices.iter().all(Option::is_none)
+        self.pending.is_empty() && self.failure.is_none() && self.choices.iter().all(Option::is_none)
     }
 
     /// So far.
@@ -204,16 +210,19 @@ impl Generation {
         let Some(Stream { parser, .. }) = &mut self.choices[choice] else { return };
         let deltas = parser.push(&self.tokenizer, sampled.token);
         self.pending.push_back(Event::Output { choice, deltas, token: Some(token) });
-        if parser.stopped().is_some() {
+        if parser.stopped().is_some() || parser.fault().is_some() {
             self.finish(choice, Finish::Stop);
         }
     }
 
     fn finish(&mut self, choice: usize, reason: Finish) {
         let Some(Stream { mut parser, .. }) = self.choices[choice].take() else { return };
-        let deltas = parser.finish();
+        let deltas = parser.finish(reason == Finish::Length);
         if !deltas.is_empty() {
             self.pending.push_back(Event::Output { choice, deltas, token: None });
+        }
+        if let Some(fault) = parser.fault() {
+            return self.fail(Error::BadReply(fault.to_string()));
         }
         let reason = match parser.stopped() {
             Some(stop) => Finish::StopString(stop.into()),
@@ -224,8 +233,15 @@ impl Generation {
         self.pending.push_back(Event::Finished { choice, reason });
     }
 
+    /// Ends every choice.
+    fn fail(&mut self, error: Error) {
+        self.choices.fill_with(|| None);
+        self.trace.iter_mut().for_each(|trace| trace.failed(&error));
+        self.failure = Some(error);
+    }
+
     fn logprobs(&self, sampled: &Sampled) -> Logprobs {
-        let candidate = |id, logprob| Candidate { id, bytes: self.tokenizer.piece(id).to_vec(), logprob };
+        let candidate = |id, logprob| Candidate { id, logprob, tokenizer: self.tokenizer.clone() };
         Logprobs {
             drawn: candidate(sampled.token, sampled.logprob),
             likeliest: sampled.likeliest.iter().map(|likely| candidate(likely.token, likely.value)).collect(),

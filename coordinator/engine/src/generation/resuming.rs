@@ -39,6 +39,7 @@ impl Generation {
         let is_full = tokens.len() == draw.max_tokens || self.prompt.len() + tokens.len() == handle.context();
         let reason = match stream.parser.stopped() {
             Some(_) => Finish::Stop,
+            None if stream.parser.fault().is_some() => Finish::Stop,
             None if is_full => Finish::Length,
             None if *closing_events == 0 => return Ok(()),
             None => {

@@ -85,6 +85,7 @@ impl RequestTrace {
             Error::Invalid(_) => ("invalid", false),
             Error::NotFound(_) => ("not_found", false),
             Error::ContextFull { .. } => ("context_full", false),
+            Error::BadReply(_) => ("bad_reply", false),
             Error::Busy { .. } => ("busy", true),
             Error::NoRoom(_) => ("no_room", true),
             Error::Unavailable(_) => ("unavailable", true),

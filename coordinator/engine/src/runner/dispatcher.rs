@@ -97,7 +97,7 @@ impl Dispatcher {
             let load = replica.scheduler.sequences();
             // A prefix that all requests share must not draw them all into one replica's queue.
             let would_queue = load >= seats && load > least_load;
-            let cached_pages = replica.scheduler.cached_prefix(&history.tokens) / PAGE_TOKENS;
+            let cached_pages = replica.scheduler.cached_prefix(&history.tokens, history.sharing) / PAGE_TOKENS;
             (would_queue, std::cmp::Reverse(cached_pages), load)
         };
         if let Some(replica) = self.replicas.iter_mut().min_by_key(rank) {

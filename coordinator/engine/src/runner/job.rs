@@ -2,18 +2,26 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
-use baton_proto::cluster::{Sampled, Sampling, Samplings, TokenCount, span::Want, span_result::Outcome};
+use baton_proto::cluster::{Sampled, Sampling, Samplings, TokenCount, TokenValue, span::Want, span_result::Outcome};
 use baton_text::{Grammar, Tokenizer};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
-use crate::{Error, Result, draft::Drafter, observe::JobTrace, scheduler::History};
+use crate::{
+    Error, Result,
+    draft::Drafter,
+    observe::JobTrace,
+    scheduler::{History, Sharing},
+};
 
 /// How to draw a sequence's next tokens.
 #[derive(Clone)]
 pub(crate) struct Draw {
-    /// Its counts and mask are filled in for each token.
+    /// Its mask, counts, and presence and frequency penalties are filled in for each token.
     pub sampling: Sampling,
     pub repeat_window: usize,
+    /// For the tokens in that window, and for all those of the reply.
+    pub in_window: Penalties,
+    pub in_reply: Penalties,
     pub grammar: Option<Grammar>,
     /// Knows the tokens that end a reply. Without it, only `max_tokens` does.
     pub tokenizer: Option<Arc<Tokenizer>>,
@@ -21,6 +29,13 @@ pub(crate) struct Draw {
     pub max_tokens: usize,
     /// How many of the tokens that it starts from belong to the reply, and not to the prompt.
     pub drawn: usize,
+}
+
+/// What a token's logit loses for having come at all, and for each time that it has.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Penalties {
+    pub presence: f32,
+    pub frequency: f32,
 }
 
 pub(crate) enum Task {
@@ -87,6 +102,7 @@ impl Submission {
         tokens: Vec<u32>,
         task: Task,
         reusable: usize,
+        sharing: Sharing,
         place: Arc<OwnedSemaphorePermit>,
         trace: Option<JobTrace>,
     ) -> (Submission, Updates) {
@@ -106,7 +122,7 @@ impl Submission {
             updates: sender,
             _place: place,
         };
-        let history = History { wanted_from: tokens.len() - wanted, tokens, needs_logits, reusable };
+        let history = History { wanted_from: tokens.len() - wanted, tokens, needs_logits, reusable, sharing };
         (Submission { job, history }, updates)
     }
 }
@@ -135,8 +151,7 @@ impl Job {
             Task::Logits => return Ok(Want::Logits(rows as u32)),
             Task::Hidden { .. } => return Ok(Want::Hidden(rows as u32)),
         };
-        let mut sampling = draw.sampling.clone();
-        sampling.counts = draw.counts(tokens, self.prompt_len);
+        let mut sampling = draw.after(tokens, self.prompt_len);
         if let Some(grammar) = &mut draw.grammar {
             sampling.mask = grammar.mask().map_err(Error::failed)?;
         }
@@ -146,7 +161,7 @@ impl Job {
     /// What to ask of a span whose every row is to draw a token. `text` ends with its rows, guesses included.
     pub(super) fn want_each(&self, text: &[u32], rows: usize) -> Option<Want> {
         let Task::Draw(draw) = &self.task else { return None };
-        let sampling = |end| Sampling { counts: draw.counts(&text[..end], self.prompt_len), ..draw.sampling.clone() };
+        let sampling = |end| draw.after(&text[..end], self.prompt_len);
         Some(Want::EachToken(Samplings { rows: (text.len() + 1 - rows..=text.len()).map(sampling).collect() }))
     }
 
@@ -186,24 +201,39 @@ impl Draw {
     /// Exactly this many tokens, each the likeliest.
     pub fn greedy(max_tokens: usize) -> Draw {
         let sampling = Sampling { repeat_penalty: 1.0, top_p: 1.0, ..Sampling::default() };
-        Draw { sampling, repeat_window: 0, grammar: None, tokenizer: None, max_tokens, drawn: 0 }
+        let (in_window, in_reply) = Default::default();
+        Draw { sampling, repeat_window: 0, in_window, in_reply, grammar: None, tokenizer: None, max_tokens, drawn: 0 }
     }
 
-    /// How often each token counts towards the penalties that are on.
-    fn counts(&self, tokens: &[u32], prompt_len: usize) -> Vec<TokenCount> {
-        let Sampling { repeat_penalty, presence_penalty, frequency_penalty, .. } = self.sampling;
-        let mut counts = BTreeMap::new();
-        let none = |token| TokenCount { token, recent: 0, generated: 0 };
-        if repeat_penalty != 1.0 {
-            for &token in &tokens[tokens.len().saturating_sub(self.repeat_window)..] {
-                counts.entry(token).or_insert(none(token)).recent += 1;
-            }
+    /// How to draw the token that follows `tokens`.
+    fn after(&self, tokens: &[u32], prompt_len: usize) -> Sampling {
+        let (window, reply) = (&tokens[tokens.len().saturating_sub(self.repeat_window)..], &tokens[prompt_len..]);
+        let none = Penalties::default();
+        let (counted, penalties) =
+            if self.in_reply == none { (window, self.in_window) } else { (reply, self.in_reply) };
+        let mut sampling = self.sampling.clone();
+        (sampling.presence_penalty, sampling.frequency_penalty) = (penalties.presence, penalties.frequency);
+
+        let recent = occurrences(if sampling.repeat_penalty == 1.0 { &[] } else { window });
+        let generated = occurrences(if penalties == none { &[] } else { counted });
+        let count = |&token| {
+            let [recent, generated] = [&recent, &generated].map(|counts| counts.get(&token).copied().unwrap_or(0));
+            TokenCount { token, recent, generated }
+        };
+        sampling.counts =
+            recent.keys().chain(generated.keys().filter(|token| !recent.contains_key(token))).map(count).collect();
+        if self.in_reply != none && self.in_window != none {
+            // A step has one pair of these penalties, so the model's own go as biases.
+            let Penalties { presence, frequency } = self.in_window;
+            let bias = |(token, count)| TokenValue { token, value: -presence - frequency * count as f32 };
+            sampling.bias.extend(occurrences(window).into_iter().map(bias));
         }
-        if presence_penalty != 0.0 || frequency_penalty != 0.0 {
-            for &token in &tokens[prompt_len..] {
-                counts.entry(token).or_insert(none(token)).generated += 1;
-            }
-        }
-        counts.into_values().collect()
+        sampling
     }
+}
+
+fn occurrences(tokens: &[u32]) -> BTreeMap<u32, u32> {
+    let mut counts = BTreeMap::new();
+    tokens.iter().for_each(|&token| *counts.entry(token).or_default() += 1);
+    counts
 }

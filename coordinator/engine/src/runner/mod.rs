@@ -44,7 +44,7 @@ use advisor::Advisor;
 use deployment::Deployment;
 use dispatcher::Dispatcher;
 use intake::Intake;
-pub(crate) use job::{Draw, Submission, Task, Update, Updates, malformed};
+pub(crate) use job::{Draw, Penalties, Submission, Task, Update, Updates, malformed};
 use replica::Replica;
 use serving::Interruption;
 

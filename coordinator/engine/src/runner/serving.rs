@@ -7,6 +7,7 @@ use std::{
 };
 
 use baton_proto::cluster::Availability;
+use baton_text::Length;
 use tokio::{
     sync::mpsc,
     time::{MissedTickBehavior, interval},
@@ -74,7 +75,7 @@ impl Runner {
     /// Sends steps until the pipelines are full.
     fn dispatch(&mut self) {
         let dispatcher = &mut self.dispatcher;
-        dispatcher.assign(self.record.wish.streams, |length| self.record.context_full(length));
+        dispatcher.assign(self.record.wish.streams, |length| self.record.context_full(Length::Exactly(length)));
         for (replica, deployment) in dispatcher.replicas.iter_mut().zip(&self.deployments) {
             while let Some(step) = replica.next_step(&mut dispatcher.intake.jobs, Instant::now()) {
                 deployment.pipeline.send(step);

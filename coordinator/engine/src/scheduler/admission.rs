@@ -20,8 +20,8 @@ impl Scheduler {
             if running >= self.limits.streams || !sequence.is_ready() {
                 break;
             }
-            let hit = self.cache.hit(sequence.reusable());
-            if let Some((leader, common)) = self.leader(sequence.reusable().tokens, hit.len()) {
+            let hit = self.cache.hit(sequence.reusable(), sequence.history.sharing);
+            if let Some((leader, common)) = self.leader(sequence, hit.len()) {
                 let seat = self.sequences.get_mut(&leader).and_then(|leader| leader.seat.as_mut());
                 seat.into_iter().filter(|seat| seat.sent < common).for_each(|seat| seat.marks.add(common));
                 continue;
@@ -41,10 +41,13 @@ impl Scheduler {
         }
     }
 
-    /// A running sequence that is about to cache a good deal more of `tokens` than the `cached` positions, and how far.
-    fn leader(&self, tokens: &[u32], cached: usize) -> Option<(SequenceId, usize)> {
-        self.sequences.iter().filter(|(_, other)| !other.is_decoding()).find_map(|(&id, other)| {
-            let (confirmed, common) = (other.seat.as_ref()?.confirmed, common_prefix(&other.history.tokens, tokens));
+    /// A running sequence that is about to cache a good deal more of this one than the `cached` positions, and how far.
+    fn leader(&self, sequence: &Sequence, cached: usize) -> Option<(SequenceId, usize)> {
+        let (tokens, sharing) = (sequence.reusable().tokens, sequence.history.sharing);
+        let may_lead = |other: &Sequence| !other.is_decoding() && other.history.sharing.scope == sharing.scope;
+        self.sequences.iter().filter(|(_, other)| may_lead(other)).find_map(|(&id, other)| {
+            let confirmed = other.seat.as_ref()?.confirmed;
+            let common = sharing.floor(common_prefix(&other.history.tokens, tokens));
             (common >= cached + PAGE_TOKENS && common > confirmed).then_some((id, common))
         })
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use baton_ir::{GroupId, PageCopy, PageId, StateKind};
 
 use super::{
-    SequenceId,
+    SequenceId, Sharing,
     group::{Copying, Group, Table},
     marks::Marks,
     pool::Promise,
@@ -65,8 +65,9 @@ impl Cache {
     }
 
     /// The longest prefix that every group can serve.
-    pub fn hit<'a>(&self, mut text: Text<'a>) -> Text<'a> {
+    pub fn hit<'a>(&self, mut text: Text<'a>, sharing: Sharing) -> Text<'a> {
         loop {
+            text = text.until(sharing.floor(text.len()));
             let least = self.groups.iter().map(|group| group.longest(text)).min().unwrap_or(0);
             if least == text.len() {
                 return text;
@@ -104,7 +105,7 @@ impl Cache {
     /// a step, so the span of a recurrent model ends at a mark.
     pub fn cover(&mut self, seat: &mut Seat, end: usize) -> usize {
         let is_recurrent = self.groups.iter().any(|group| group.kind == StateKind::Recurrent);
-        let mark = seat.marks.next_after(seat.sent).filter(|_| is_recurrent);
+        let mark = is_recurrent.then(|| seat.marks.span_end(seat.sent, end));
         let reaches = self.groups.iter().zip(&seat.tables).map(|(group, table)| group.reach(table));
         let end = reaches.chain(mark).fold(end, usize::min);
         self.groups.iter_mut().zip(&mut seat.tables).for_each(|(group, table)| group.cover(table, end));
@@ -145,7 +146,7 @@ impl Cache {
 
     /// `latest` has the latest step that was sent.
     pub fn release(&mut self, latest: Writer, seat: Seat, text: Text) {
-        let done = (seat.sent > seat.hit).then(|| text.until(seat.sent));
+        let done = (seat.sent > seat.hit && seat.marks.may_resume_at(seat.sent)).then(|| text.until(seat.sent));
         for (index, (group, table)) in self.groups.iter_mut().zip(seat.tables).enumerate() {
             match group.release(table, done) {
                 Some(promise) if seat.confirmed == seat.sent => group.pool.keep(promise),

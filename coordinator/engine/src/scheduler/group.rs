@@ -24,6 +24,8 @@ pub(super) struct Table {
     pages: VecDeque<PageId>,
     /// Its part of [`Group::claimed`].
     claim: usize,
+    /// Of a recurrence: the checkpoint at the last page that the reply has filled, which the next such one replaces.
+    latest: Option<Promise>,
 }
 
 impl Table {
@@ -82,7 +84,7 @@ impl Group {
     /// What [`Group::admits`] has allowed, and the copy that fills the page in which the sequence goes on.
     pub fn grant(&mut self, hit: Text, length: usize, marks: &Marks) -> (Table, Copying) {
         let shared = self.shared(hit.len());
-        let mut table = Table { passed: shared.start, pages: self.shared_pages(hit).collect(), claim: 0 };
+        let mut table = Table { passed: shared.start, pages: self.shared_pages(hit).collect(), ..Table::default() };
         table.pages.iter().for_each(|&id| self.pool.hold(id));
         let is_inside = hit.len() > shared.end * PAGE_TOKENS;
         let from = is_inside.then(|| self.source(hit)).flatten().map(|(id, _)| id);
@@ -141,12 +143,18 @@ impl Group {
     ) -> (Vec<Promise>, Copying) {
         let done = text.until(positions.end);
         if self.kind == StateKind::Recurrent {
-            let worth = marks.checkpoint(positions, text.len()).filter(|_| !self.renew_checkpoint(done));
+            let lasting = marks.checkpoint(positions);
+            let is_passing = lasting.is_none() && marks.fills_late_page(positions);
+            if let Some(earlier) = table.latest.take_if(|_| is_passing) {
+                self.pool.discard(earlier);
+            }
+            let worth = lasting.or(is_passing.then_some(Worth::High)).filter(|_| !self.renew_checkpoint(done));
             let Some((worth, to)) = worth.and_then(|worth| Some((worth, self.pool.allocate()?))) else {
                 return (Vec::new(), None);
             };
             let promise = self.pool.promise(to, done.last_page());
             self.pool.release(to, worth);
+            table.latest = Some(promise).filter(|_| is_passing).or(table.latest);
             return (vec![promise], Some((table.pages[0], to)));
         }
         let written = positions.start / PAGE_TOKENS..positions.end.div_ceil(PAGE_TOKENS);

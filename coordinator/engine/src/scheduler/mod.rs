@@ -28,7 +28,7 @@ use cache::{Cache, Writer};
 pub use pace::Chunks;
 use pace::Pace;
 use sequence::Sequence;
-pub use sequence::{History, Reading, SequenceId};
+pub use sequence::{History, Reading, SequenceId, Sharing};
 use text::Digests;
 pub use venture::GuessCounts;
 use venture::Venture;
@@ -140,8 +140,8 @@ impl Scheduler {
     }
 
     /// How many of `tokens` are cached.
-    pub fn cached_prefix(&self, tokens: &[u32]) -> usize {
-        self.cache.hit(Digests::of(tokens).text(tokens)).len()
+    pub fn cached_prefix(&self, tokens: &[u32], sharing: Sharing) -> usize {
+        self.cache.hit(Digests::of(tokens, sharing.scope).text(tokens), sharing).len()
     }
 
     pub fn running(&self) -> usize {

@@ -158,6 +158,14 @@ impl Pool {
         }
     }
 
+    /// Frees the page if it is idle and still holds what was promised.
+    pub fn discard(&mut self, promise: Promise) {
+        let page = self.page(promise.page);
+        if page.generation == promise.generation && page.holders == 0 {
+            self.wipe(promise.page);
+        }
+    }
+
     /// The pages that follow a prefix, with their confirmed tokens.
     fn after(&self, prefix: Digest) -> impl Iterator<Item = (PageId, &[u32])> {
         let pages = self.labelled.get(&prefix).into_iter().flatten();

@@ -1,14 +1,32 @@
 //! What the scheduler knows of one sequence.
 
+use baton_ir::PAGE_TOKENS;
+
 use super::{
     group::Table,
     marks::Marks,
     text::{Digests, Text},
 };
+use crate::Scope;
 
 /// Ids rise with arrival, so the lowest is the oldest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SequenceId(pub u64);
+
+/// What a sequence may take from others through the prefix cache.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sharing {
+    pub scope: Scope,
+    /// A hit that counted to the token would let a client read another's prompt, by guessing a token at a time.
+    pub whole_pages: bool,
+}
+
+impl Sharing {
+    /// The last position up to this one from which such a sequence may go on.
+    pub(super) fn floor(self, position: usize) -> usize {
+        if self.whole_pages { position - position % PAGE_TOKENS } else { position }
+    }
+}
 
 /// A sequence as it enters a scheduler, or leaves one for another.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,6 +39,7 @@ pub struct History {
     /// The most positions that may come from the prefix cache. With no more than it has tokens, it is taken to stand
     /// alone, and no checkpoints are made on its way.
     pub reusable: usize,
+    pub sharing: Sharing,
 }
 
 /// How far the prompts that are being read have come, in tokens. What the prefix cache had is left out.
@@ -67,7 +86,7 @@ pub(super) struct Seat {
 impl Sequence {
     pub fn new(history: History) -> Sequence {
         Sequence {
-            digests: Digests::of(&history.tokens),
+            digests: Digests::of(&history.tokens, history.sharing.scope),
             asked: history.wanted_from,
             history,
             seat: None,

@@ -7,10 +7,12 @@ use std::{
 
 use baton_ir::PAGE_TOKENS;
 
+use crate::Scope;
+
 /// Its key is secret, so nobody can make up a prompt that passes for another.
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
-/// Stands for all the tokens before a page.
+/// Stands for a scope, and all the tokens before a page.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Digest(u64);
 
@@ -26,8 +28,8 @@ pub(super) struct Label<'a> {
 pub(super) struct Digests(Vec<Digest>);
 
 impl Digests {
-    pub fn of(tokens: &[u32]) -> Digests {
-        let mut digests = Digests(vec![Digest::default()]);
+    pub fn of(tokens: &[u32], scope: Scope) -> Digests {
+        let mut digests = Digests(vec![Digest(HASHER.hash_one(scope))]);
         digests.catch_up(tokens);
         digests
     }

@@ -4,7 +4,7 @@ mod reply;
 mod request;
 
 use axum::{Router, extract::State, http::StatusCode, response::Response, routing::post};
-use baton_engine::{Engine, Input};
+use baton_engine::{Engine, Input, Request};
 use serde_json::{Value, json};
 
 use crate::{
@@ -22,13 +22,14 @@ async fn messages(State(engine): State<Engine>, body: Payload) -> Result<Respons
     let request = request::read(&body)?;
     let streamed = body.get("stream").flag()?.unwrap_or(false);
     let speaker = reply::Messages::new(&request.model);
-    drop(body);
-    answer(Run::start(&engine, [request]).await?, speaker, streamed).await
+    let request = Request { streams_calls: streamed, ..request };
+    answer(Run::start(&engine, [request], body.into_share()).await?, speaker, streamed).await
 }
 
 async fn count_tokens(State(engine): State<Engine>, body: Payload) -> Result<Response> {
-    let tokens = engine.tokenize(body.model()?, Input::Chat(request::chat(&body)?)).await?;
-    Ok(json(&json!({"input_tokens": tokens.len()})))
+    let (model, chat) = (body.model()?.to_owned(), request::chat(&body)?);
+    let _share = body.into_share();
+    Ok(json(&json!({"input_tokens": engine.count_tokens(&model, Input::Chat(chat)).await?})))
 }
 
 pub(crate) fn error(fault: &Fault) -> Value {

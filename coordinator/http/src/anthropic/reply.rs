@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     dialect::Dialect,
-    output::{Block, Blocks, Change, Frames, Framing, Kind, Speaker, Totals, fresh_id, merged},
+    output::{Block, Blocks, Change, Frames, Framing, Json, Kind, Speaker, Totals, fresh_id, merged},
 };
 
 pub(super) struct Messages {
@@ -43,6 +43,7 @@ impl Messages {
 impl Speaker for Messages {
     const DIALECT: Dialect = Dialect::Anthropic;
     const FRAMING: Framing = Framing::NamedEvents;
+    const KEEPS_STREAM: bool = true;
 
     fn event(&mut self, event: &Event, totals: Totals, out: &mut Frames) {
         self.start(totals, out);
@@ -71,8 +72,12 @@ impl Speaker for Messages {
         out.push(json!({"type": "message_stop"}));
     }
 
-    fn whole(self, events: &[Event], totals: Totals) -> Value {
-        self.message(&Blocks::of(events), totals)
+    fn gather(&mut self, event: &Event) {
+        self.blocks.absorb(event, |_, _| {});
+    }
+
+    fn whole(self, totals: Totals) -> Json {
+        self.message(&self.blocks, totals).into()
     }
 }
 

@@ -2,37 +2,24 @@
 
 use axum::{
     extract::{Request, State},
-    http::{HeaderValue, StatusCode, header},
+    http::{StatusCode, header},
     middleware::Next,
     response::Response,
 };
+use baton_port::{ApiKeys, bearer};
 
 use crate::fault::{Fault, Result};
 
-/// BLAKE3 hashes compare in constant time, and hide the key's length too.
-#[derive(Clone, Copy)]
-pub(crate) struct Key(blake3::Hash);
-
-impl Key {
-    pub fn new(key: &str) -> Key {
-        Key(blake3::hash(key.trim().as_bytes()))
-    }
-}
-
-pub(crate) async fn check_key(State(key): State<Key>, request: Request, next: Next) -> Result<Response> {
-    let headers = request.headers();
+/// Tells the routes whose key it was.
+pub(crate) async fn check_key(State(keys): State<ApiKeys>, mut request: Request, next: Next) -> Result<Response> {
+    let (authorization, api_key) = (request.headers().get(header::AUTHORIZATION), request.headers().get("x-api-key"));
     // Agents may send a stale key in one header beside the right one in the other.
-    let offered = [headers.get(header::AUTHORIZATION).and_then(bearer), headers.get("x-api-key").map(AsRef::as_ref)];
-    if offered.iter().flatten().any(|offered| blake3::hash(offered.trim_ascii()) == key.0) {
+    let offered = [authorization.and_then(|value| bearer(value.as_bytes())), api_key.map(AsRef::as_ref)];
+    if let Some(client) = offered.iter().flatten().find_map(|offered| keys.client(offered)) {
+        request.extensions_mut().insert(client);
         return Ok(next.run(request).await);
     }
     let problem = if offered == [None, None] { "this server wants an API key" } else { "the API key is wrong" };
     let help = "send the server's --api-key as `Authorization: Bearer KEY` or `x-api-key: KEY`";
     Err(Fault::new(StatusCode::UNAUTHORIZED, format!("{problem}\nhelp: {help}")))
-}
-
-fn bearer(value: &HeaderValue) -> Option<&[u8]> {
-    const SCHEME: &[u8] = b"bearer ";
-    let (scheme, token) = value.as_bytes().split_at_checked(SCHEME.len())?;
-    scheme.eq_ignore_ascii_case(SCHEME).then_some(token)
 }

@@ -3,5 +3,5 @@
 mod key;
 mod site;
 
-pub(crate) use key::{Key, check_key};
+pub(crate) use key::check_key;
 pub(crate) use site::{Sites, check_host, check_origin};

@@ -38,7 +38,7 @@ impl Sites {
         let tidy = |pattern: &String| pattern.trim().trim_end_matches('/').to_ascii_lowercase();
         let host = |pattern: String| host_name(pattern.rsplit("://").next().unwrap_or_default()).to_owned();
         let mut hosts: Vec<String> = options.allowed_hosts.iter().map(tidy).map(host).collect();
-        if options.api_key.is_some() {
+        if !options.api_keys.is_empty() {
             // A page that borrows a name still has no key.
             hosts.push("*".into());
         }

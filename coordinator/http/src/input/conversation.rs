@@ -86,7 +86,7 @@ impl Content {
 #[derive(Default)]
 pub(crate) struct Conversation {
     messages: Vec<Message>,
-    /// The last user's message that came with something other than text, and what that was.
+    /// The newest user's message, if it came with something other than text, and what that was.
     attachment: Option<(usize, &'static str)>,
 }
 
@@ -124,8 +124,8 @@ impl Conversation {
         if role == Role::System && text.trim_start().starts_with(BILLING_HEADER) {
             text = text.trim_start().split_once('\n').map(|(_, rest)| rest.to_owned()).unwrap_or_default();
         }
-        if let (Role::User, Some(what)) = (role, attachment) {
-            self.attachment = Some((index, what));
+        if role == Role::User {
+            self.attachment = attachment.map(|what| (index, what));
         }
         self.messages.push(Message::new(role, text));
         Ok(&mut self.messages[index])

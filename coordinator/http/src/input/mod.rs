@@ -9,6 +9,6 @@ mod tools;
 
 pub(crate) use conversation::{Content, Conversation, role};
 pub(crate) use field::Field;
-pub(crate) use payload::Payload;
+pub(crate) use payload::{Payload, Share};
 pub(crate) use settings::{inputs, loading, logprobs, request, response_format, thinking};
 pub(crate) use tools::{function, functions, with_tools};

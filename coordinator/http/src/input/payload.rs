@@ -7,7 +7,8 @@ use axum::{
     extract::{FromRequest, Request},
     http::{StatusCode, header},
 };
-use baton_port::{Budget, Claim};
+use baton_engine::Scope;
+use baton_port::{Budget, Claim, Client};
 use http_body_util::BodyExt;
 use serde_json::{Map, Value};
 use tokio::{
@@ -27,16 +28,41 @@ const LEAST_BYTES_A_SECOND: u64 = 4096;
 const SMALL_BODY: usize = 64 << 10;
 /// A byte is held as it came, and again in a parsed string.
 const COPIES: usize = 2;
+/// Until its prompt is tokens, it is also held in the engine's request and on its way through a template.
+const WORKING_COPIES: usize = 3;
 /// A parsed value with its key.
 const VALUE_BYTES: usize = size_of::<(String, Value)>();
 
 /// A JSON object. An empty body is an empty one.
 pub(crate) struct Payload {
     value: Value,
-    _claim: Claim,
+    client: Client,
+    share: Share,
+}
+
+/// A request's part of the server's memory, which outlasts its body.
+pub(crate) struct Share {
+    pub claim: Claim,
+    working_bytes: usize,
+}
+
+impl Share {
+    /// Gives back what only making the prompt needed.
+    pub fn settled(mut self) -> Claim {
+        self.claim.shrink(self.working_bytes);
+        self.claim
+    }
 }
 
 impl Payload {
+    pub fn into_share(self) -> Share {
+        self.share
+    }
+
+    pub fn scope(&self) -> Result<Scope> {
+        Ok(Scope::new(&self.client.0, self.get("cache_salt").text()?.unwrap_or_default()))
+    }
+
     pub fn root(&self) -> Field<'_> {
         Field::root(&self.value)
     }
@@ -61,9 +87,14 @@ impl<S: Sync> FromRequest<S> for Payload {
         }
         let (limits, budget): &(Limits, Budget) = request.extensions().get().expect("a layer gives all routes these");
         let (limits, mut claim) = (*limits, budget.claim());
+        let client = request.extensions().get().copied().unwrap_or_default();
         let bytes = read(request.into_body(), limits, &mut claim).await?;
         let is_small = bytes.len() <= SMALL_BODY;
-        let payload = move || parse(bytes, &mut claim).map(|value| Payload { value, _claim: claim });
+        let working_bytes = WORKING_COPIES * bytes.len();
+        claim.grow(working_bytes)?;
+        let payload = move || {
+            parse(bytes, &mut claim).map(|value| Payload { value, client, share: Share { claim, working_bytes } })
+        };
         if is_small { payload() } else { spawn_blocking(payload).await? }
     }
 }
@@ -84,6 +115,8 @@ async fn read(mut body: Body, limits: Limits, claim: &mut Claim) -> Result<Vec<u
         let frame = frame.map_err(|error| Fault::invalid(format!("cannot read the request's body: {error}")))?;
         if let Some(data) = frame.data_ref() {
             claim.grow(COPIES * data.len())?;
+            // Pages that are reserved and not yet written take no memory, where growing would leave copies behind.
+            bytes.reserve(data.len() + (body.size_hint().lower() as usize).min(limits.body_bytes));
             bytes.extend_from_slice(data);
         }
     }

@@ -18,6 +18,7 @@ pub(crate) fn request(body: &Payload, options: &Field, input: Input) -> Result<R
         sampling: sampling(options)?,
         max_tokens: max_tokens.integer()?.map(unless_negative),
         stop: options.get("stop").or(options.get("stop_sequences")).texts()?,
+        scope: body.scope()?,
         loading: loading(body)?,
         ..Request::new(body.model()?, input)
     })
@@ -32,6 +33,7 @@ fn sampling(options: &Field) -> Result<Sampling> {
         min_p: options.get("min_p").number()?,
         repeat_penalty: options.get("repeat_penalty").or(options.get("repetition_penalty")).number()?,
         repeat_window: options.get("repeat_last_n").integer()?.map(unless_negative),
+        counts_whole_reply: false,
         presence_penalty: options.get("presence_penalty").number()?,
         frequency_penalty: options.get("frequency_penalty").number()?,
         seed: options.get("seed").integer()?.filter(|&seed| seed != RANDOM_SEED).map(|seed| seed as u64),

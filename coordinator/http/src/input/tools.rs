@@ -19,6 +19,7 @@ pub(crate) fn function(tool: &Field) -> Result<Option<Tool>> {
         name: definition.get("name").required_text()?.into(),
         description: definition.get("description").text()?.map(str::to_owned),
         parameters: parameters.value.clone(),
+        strict: definition.get("strict").or(tool.get("strict")).flag()?.unwrap_or(false),
     }))
 }
 

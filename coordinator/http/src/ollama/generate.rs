@@ -25,9 +25,13 @@ pub(super) async fn generate(State(engine): State<Engine>, body: Payload) -> Res
     let is_raw = is_raw(&body)?;
     let mut conversation = Conversation::default();
     conversation.instruct(&body.get("system"))?;
-    let text = conversation.push(Role::User, prompt)?.content.clone();
-    let messages = conversation.finish()?;
-    let input = if is_raw { Input::Text(text) } else { Input::Chat(chat_of(&body, messages)?) };
+    conversation.push(Role::User, prompt)?;
+    let mut messages = conversation.finish()?;
+    let input = if is_raw {
+        Input::Text(messages.pop().unwrap_or_default().content)
+    } else {
+        Input::Chat(chat_of(&body, messages)?)
+    };
     let request = Request { earlier: body.get("context").tokens()?, ..read(&body, input)? };
     reply(engine, body, request, |run| Route::Generate { context: (!is_raw).then(|| run.prompt_tokens()) }).await
 }
@@ -44,8 +48,7 @@ pub(super) async fn chat(State(engine): State<Engine>, body: Payload) -> Result<
 async fn reply(engine: Engine, body: Payload, request: Request, route: impl FnOnce(&Run) -> Route) -> Result<Response> {
     let streamed = body.get("stream").flag()?.unwrap_or(true);
     let model = request.model.clone();
-    drop(body);
-    let run = Run::start(&engine, [request]).await?;
+    let run = Run::start(&engine, [request], body.into_share()).await?;
     let speaker = Lines::new(model, route(&run));
     answer(run, speaker, streamed).await
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::nanoseconds;
 use crate::{
     dialect::Dialect,
-    output::{Frames, Framing, Speaker, Totals, logprobs, merged},
+    output::{Frames, Framing, Json, Speaker, Totals, logprobs, merged},
 };
 
 pub(super) enum Route {
@@ -32,12 +32,12 @@ impl Lines {
     }
 
     /// The only line of a reply that has no text.
-    pub fn only(mut self, reason: &str) -> Value {
-        merged(self.line(), json!({"done": true, "done_reason": reason}))
+    pub fn only(mut self, reason: &str) -> Json {
+        self.line().merged(json!({"done": true, "done_reason": reason}))
     }
 
     /// A line of all that has not been sent.
-    fn line(&mut self) -> Value {
+    fn line(&mut self) -> Json {
         let (text, thinking) = (std::mem::take(&mut self.reply.text), std::mem::take(&mut self.reply.reasoning));
         let mut more = json!({});
         if !thinking.is_empty() {
@@ -58,11 +58,10 @@ impl Lines {
         };
         let mut line = merged(json!({"model": self.model, "created_at": Timestamp::now().to_string()}), said);
         line["done"] = false.into();
-        let logprobs = logprobs(&tokens);
-        if !logprobs.is_empty() {
-            line["logprobs"] = logprobs.into();
+        match tokens.iter().any(|token| token.logprobs.is_some()) {
+            true => Json::from(line).with("logprobs", logprobs(tokens)),
+            false => line.into(),
         }
-        line
     }
 
     /// Arguments are an object here, so a call waits until they are whole.
@@ -74,7 +73,7 @@ impl Lines {
         self.reply.calls.iter().enumerate().skip(self.calls_sent).map_while(whole).collect()
     }
 
-    fn last_line(&mut self, Totals { usage, timings }: Totals) -> Value {
+    fn last_line(&mut self, Totals { usage, timings }: Totals) -> Json {
         let ending = json!({
             "done": true,
             "done_reason": if self.reply.finish == Some(Finish::Length) { "length" } else { "stop" },
@@ -87,11 +86,11 @@ impl Lines {
             // Clients divide by it, and a reply of one token takes no time after its first.
             "eval_duration": nanoseconds(timings.generation).max(1),
         });
-        let mut line = merged(self.line(), ending);
-        if let Route::Generate { context: Some(context) } = &self.route {
-            line["context"] = context.as_slice().into();
+        let line = self.line().merged(ending);
+        match &self.route {
+            Route::Generate { context: Some(context) } => line.merged(json!({"context": context})),
+            _ => line,
         }
-        line
     }
 }
 
@@ -114,8 +113,11 @@ impl Speaker for Lines {
         out.push(self.last_line(totals));
     }
 
-    fn whole(mut self, events: &[Event], totals: Totals) -> Value {
-        events.iter().for_each(|event| self.reply.absorb(event));
+    fn gather(&mut self, event: &Event) {
+        self.reply.absorb(event);
+    }
+
+    fn whole(mut self, totals: Totals) -> Json {
         self.last_line(totals)
     }
 }

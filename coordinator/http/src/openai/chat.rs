@@ -11,7 +11,7 @@ use super::chunks::{Chunks, Shape};
 use crate::{
     fault::Result,
     input::{self, Conversation, Payload},
-    output::{Run, answer, logprobs},
+    output::{Json, Run, answer, logprobs},
 };
 
 pub(super) async fn create(State(engine): State<Engine>, body: Payload) -> Result<Response> {
@@ -19,8 +19,8 @@ pub(super) async fn create(State(engine): State<Engine>, body: Payload) -> Resul
     let streamed = body.get("stream").flag()?.unwrap_or(false);
     let shape = ChatShape { with_logprobs: request.logprobs.is_some(), begun: HashSet::new() };
     let speaker = Chunks::new(&body, shape, request.choices)?;
-    drop(body);
-    answer(Run::start(&engine, [request]).await?, speaker, streamed).await
+    let request = Request { streams_calls: streamed, ..request };
+    answer(Run::start(&engine, [request], body.into_share()).await?, speaker, streamed).await
 }
 
 fn read(body: &Payload) -> Result<Request> {
@@ -34,8 +34,8 @@ fn read(body: &Payload) -> Result<Request> {
     Ok(Request {
         choices: body.get("n").count()?.unwrap_or(1),
         logprobs: input::logprobs(body)?,
-        format: input::response_format(&body.get("response_format"))?,
-        ..input::request(body, &body.root(), Input::Chat(chat))?
+        format: super::format(body)?,
+        ..super::request(body, Input::Chat(chat))?
     })
 }
 
@@ -73,10 +73,10 @@ impl Shape for ChatShape {
         if !calls.is_empty() {
             delta["tool_calls"] = calls.iter().map(|(index, call)| call_piece(*index, call)).collect();
         }
-        json!({"delta": delta, "logprobs": token.map(|token| json!({"content": logprobs([token])}))})
+        json!({"delta": delta, "logprobs": token.map(|token| json!({"content": logprobs([token.clone()])}))})
     }
 
-    fn whole(&mut self, _: usize, choice: &Choice) -> Value {
+    fn whole(&mut self, _: usize, choice: Choice) -> Json {
         let only_calls = choice.text.is_empty() && !choice.calls.is_empty();
         let mut message =
             json!({"role": "assistant", "content": (!only_calls).then_some(&choice.text), "refusal": null});
@@ -84,8 +84,9 @@ impl Shape for ChatShape {
         if !choice.calls.is_empty() {
             message["tool_calls"] = choice.calls.iter().map(whole_call).collect();
         }
-        let logprobs = self.with_logprobs.then(|| json!({"content": logprobs(&choice.tokens), "refusal": null}));
-        json!({"message": message, "logprobs": logprobs})
+        let listed = |tokens| Json::from(json!({"refusal": null})).with("content", logprobs(tokens));
+        let logprobs = self.with_logprobs.then(|| listed(choice.tokens));
+        Json::from(json!({"message": message})).with("logprobs", logprobs.unwrap_or_default())
     }
 }
 

@@ -9,7 +9,7 @@ use crate::{
     dialect::Dialect,
     fault::Result,
     input::Payload,
-    output::{Frames, Framing, Speaker, Totals, choices, fresh_id, merged},
+    output::{Frames, Framing, Json, Speaker, Totals, fresh_id, merged},
 };
 
 /// The members of a choice, other than its index and finish reason.
@@ -21,7 +21,7 @@ pub(super) trait Shape: Send + 'static {
     /// With no deltas and no token it says nothing new.
     fn piece(&mut self, index: usize, deltas: &[Delta], token: Option<&Token>) -> Value;
 
-    fn whole(&mut self, index: usize, choice: &Choice) -> Value;
+    fn whole(&mut self, index: usize, choice: Choice) -> Json;
 }
 
 pub(super) struct Chunks<S> {
@@ -31,6 +31,8 @@ pub(super) struct Chunks<S> {
     with_usage: bool,
     finished: Vec<usize>,
     count: usize,
+    /// Of a reply that is not streamed.
+    choices: Vec<Choice>,
 }
 
 impl<S: Shape> Chunks<S> {
@@ -42,11 +44,11 @@ impl<S: Shape> Chunks<S> {
             "model": body.model()?,
         });
         let with_usage = body.get("stream_options").get("include_usage").flag()?.unwrap_or(false);
-        Ok(Chunks { shape, head, with_usage, finished: Vec::new(), count })
+        Ok(Chunks { shape, head, with_usage, finished: Vec::new(), count, choices: Vec::new() })
     }
 
     fn push(&self, index: usize, piece: Value, finish: Option<&Finish>, out: &mut Frames) {
-        out.push(merged(self.head.clone(), json!({"choices": [choice(index, piece, finish)]})));
+        out.push(merged(self.head.clone(), json!({"choices": [merged(choice(index, finish), piece)]})));
     }
 }
 
@@ -85,21 +87,30 @@ impl<S: Shape> Speaker for Chunks<S> {
         out.push_done();
     }
 
-    fn whole(mut self, events: &[Event], totals: Totals) -> Value {
-        let whole =
-            |(index, whole): (usize, &Choice)| choice(index, self.shape.whole(index, whole), whole.finish.as_ref());
-        let choices: Value = choices(events).iter().enumerate().map(whole).collect();
-        merged(self.head, json!({"object": S::WHOLE_OBJECT, "choices": choices, "usage": usage(totals.usage)}))
+    fn gather(&mut self, event: &Event) {
+        self.choices.resize_with(self.count, Choice::default);
+        self.choices[event.choice()].absorb(event);
+    }
+
+    fn whole(mut self, totals: Totals) -> Json {
+        let whole = |(index, whole): (usize, Choice)| {
+            let head = choice(index, whole.finish.as_ref());
+            self.shape.whole(index, whole).merged(head)
+        };
+        let choices = Json::List(self.choices.into_iter().enumerate().map(whole).collect());
+        let head = merged(self.head, json!({"object": S::WHOLE_OBJECT, "usage": usage(totals.usage)}));
+        Json::from(head).with("choices", choices)
     }
 }
 
-fn choice(index: usize, members: Value, finish: Option<&Finish>) -> Value {
+/// The members that every choice has.
+fn choice(index: usize, finish: Option<&Finish>) -> Value {
     let reason = finish.map(|finish| match finish {
         Finish::Stop | Finish::StopString(_) => "stop",
         Finish::Length => "length",
         Finish::ToolCalls => "tool_calls",
     });
-    merged(merged(json!({"index": index}), members), json!({"finish_reason": reason}))
+    json!({"index": index, "finish_reason": reason})
 }
 
 fn usage(usage: Usage) -> Value {

@@ -1,6 +1,6 @@
 //! `/v1/completions`: plain text, with no chat template.
 
-use std::iter;
+use std::{iter, sync::Arc};
 
 use axum::{extract::State, response::Response};
 use baton_engine::{Candidate, Choice, Engine, Input, Logprobs, MAX_CHOICES, Request, Token};
@@ -11,7 +11,7 @@ use super::chunks::{Chunks, Shape};
 use crate::{
     fault::{Fault, Result},
     input::{self, Payload},
-    output::{Run, answer, finite, spelling},
+    output::{Json, Run, answer, finite, spelling},
 };
 
 /// Each takes a place in the model's queue.
@@ -28,19 +28,18 @@ pub(super) async fn create(State(engine): State<Engine>, body: Payload) -> Resul
 
     let mut texts = Vec::new();
     for prompt in &prompts {
-        let prompt = match prompt {
-            Input::Text(text) => text.clone(),
-            Input::Tokens(tokens) if echoes => engine.detokenize(&settings.model, tokens.clone()).await?,
-            _ => String::new(),
+        let prompt: Arc<str> = match prompt {
+            Input::Text(text) => text.as_str().into(),
+            Input::Tokens(tokens) if echoes => engine.detokenize(&settings.model, tokens.clone()).await?.into(),
+            _ => Arc::default(),
         };
-        let text = Text { offset: prompt.chars().count(), echo: if echoes { prompt } else { String::new() } };
+        let text = Text { offset: prompt.chars().count(), echo: if echoes { prompt } else { Arc::default() } };
         texts.extend(iter::repeat_n(text, settings.choices.min(MAX_CHOICES)));
     }
     let count = texts.len();
     let speaker = Chunks::new(&body, TextShape { texts, with_logprobs: settings.logprobs.is_some() }, count)?;
-    let requests: Vec<Request> = prompts.into_iter().map(|input| Request { input, ..settings.clone() }).collect();
-    drop(body);
-    answer(Run::start(&engine, requests).await?, speaker, streamed).await
+    let requests = prompts.into_iter().map(move |input| Request { input, ..settings.clone() });
+    answer(Run::start(&engine, requests, body.into_share()).await?, speaker, streamed).await
 }
 
 /// All of a request but its input.
@@ -55,8 +54,8 @@ fn read_settings(body: &Payload) -> Result<Request> {
     Ok(Request {
         choices,
         logprobs: if logprobs.value.is_boolean() { input::logprobs(body)? } else { logprobs.count()? },
-        format: input::response_format(&body.get("response_format"))?,
-        ..input::request(body, &body.root(), Input::Tokens(Vec::new()))?
+        format: super::format(body)?,
+        ..super::request(body, Input::Tokens(Vec::new()))?
     })
 }
 
@@ -69,39 +68,37 @@ struct TextShape {
 #[derive(Clone)]
 struct Text {
     /// The prompt, until it has been sent back.
-    echo: String,
+    echo: Arc<str>,
     /// In characters from the prompt's start, of the next token.
     offset: usize,
 }
 
 impl Text {
-    fn logprobs<'a>(&mut self, tokens: impl IntoIterator<Item = &'a Token>) -> Value {
-        let known: Vec<&Logprobs> = tokens.into_iter().filter_map(|token| token.logprobs.as_ref()).collect();
-        let each = |read: fn(&Logprobs) -> Value| known.iter().copied().map(read).collect::<Value>();
-        let offsets = known.iter().map(|logprobs| {
+    /// Four lists, each with an entry for every token.
+    fn logprobs(&mut self, tokens: Vec<Token>) -> Json {
+        let tokens: Arc<[Token]> = tokens.into();
+        let offsets = tokens.iter().filter_map(|token| token.logprobs.as_ref()).map(|logprobs| {
             let next = self.offset + characters_begun(&logprobs.drawn);
             std::mem::replace(&mut self.offset, next)
         });
-        json!({
-            "tokens": each(|logprobs| spelling(&logprobs.drawn).into()),
-            "token_logprobs": each(|logprobs| finite(&logprobs.drawn).into()),
-            "top_logprobs": each(likeliest),
-            "text_offset": offsets.collect::<Value>(),
-        })
+        Json::from(json!({"text_offset": offsets.collect::<Value>()}))
+            .with("tokens", Json::Each(tokens.clone(), |logprobs| spelling(&logprobs.drawn).into()))
+            .with("token_logprobs", Json::Each(tokens.clone(), |logprobs| finite(&logprobs.drawn).into()))
+            .with("top_logprobs", Json::Each(tokens, likeliest))
     }
 }
 
 fn characters_begun(token: &Candidate) -> usize {
     const CONTINUATIONS: std::ops::Range<u8> = 0x80..0xc0;
-    token.bytes.iter().filter(|byte| !CONTINUATIONS.contains(byte)).count()
+    token.bytes().iter().filter(|byte| !CONTINUATIONS.contains(byte)).count()
 }
 
 /// The keys must differ, so parts of characters are spelled as OpenAI does: `bytes:\xe2\x80`.
 fn likeliest(logprobs: &Logprobs) -> Value {
     let mut entries = Map::new();
     for token in &logprobs.likeliest {
-        let key = String::from_utf8(token.bytes.clone());
-        let key = key.unwrap_or_else(|_| format!("bytes:{}", token.bytes.escape_ascii()));
+        let key = String::from_utf8(token.bytes().to_vec());
+        let key = key.unwrap_or_else(|_| format!("bytes:{}", token.bytes().escape_ascii()));
         entries.entry(key).or_insert(finite(token).into());
     }
     entries.into()
@@ -114,14 +111,15 @@ impl Shape for TextShape {
 
     fn piece(&mut self, index: usize, deltas: &[Delta], token: Option<&Token>) -> Value {
         let state = &mut self.texts[index];
-        let mut text = std::mem::take(&mut state.echo);
+        let mut text = std::mem::take(&mut state.echo).to_string();
         text.extend(deltas.iter().filter_map(|delta| if let Delta::Text(more) = delta { Some(&**more) } else { None }));
-        json!({"text": text, "logprobs": token.map(|token| state.logprobs([token]))})
+        json!({"text": text, "logprobs": token.map(|token| state.logprobs(vec![token.clone()]))})
     }
 
-    fn whole(&mut self, index: usize, choice: &Choice) -> Value {
+    fn whole(&mut self, index: usize, choice: Choice) -> Json {
         let state = &mut self.texts[index];
-        let logprobs = self.with_logprobs.then(|| state.logprobs(&choice.tokens));
-        json!({"text": format!("{}{}", state.echo, choice.text), "logprobs": logprobs})
+        let logprobs = self.with_logprobs.then(|| state.logprobs(choice.tokens));
+        Json::from(json!({"text": format!("{}{}", state.echo, choice.text)}))
+            .with("logprobs", logprobs.unwrap_or_default())
     }
 }

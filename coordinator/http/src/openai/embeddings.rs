@@ -10,7 +10,7 @@ use crate::{
     dialect::Dialect,
     fault::Result,
     input::{self, Payload},
-    output::patiently,
+    output::{embed, patiently_within},
 };
 
 #[derive(Serialize)]
@@ -48,14 +48,17 @@ pub(super) async fn create(State(engine): State<Engine>, body: Payload) -> Resul
         inputs: input::inputs(&body.get("input"), MAX_EMBEDDING_INPUTS)?,
         truncate: false,
         dimensions: body.get("dimensions").count()?,
+        scope: body.scope()?,
         loading: input::loading(&body)?,
     };
-    patiently(Dialect::OpenAi, async move {
+    let share = body.into_share();
+    patiently_within(Dialect::OpenAi, async move {
         let model = request.model.clone();
-        let embeddings = engine.embed(request).await?;
+        let (embeddings, claim) = embed(&engine, request, share).await?;
         let item = |(index, vector)| Item { object: "embedding", index, embedding: encode(vector) };
         let usage = json!({"prompt_tokens": embeddings.prompt_tokens, "total_tokens": embeddings.prompt_tokens});
-        Ok(List { object: "list", data: embeddings.vectors.into_iter().enumerate().map(item).collect(), model, usage })
+        let data = embeddings.vectors.into_iter().enumerate().map(item).collect();
+        Ok((List { object: "list", data, model, usage }, Some(claim)))
     })
     .await
 }

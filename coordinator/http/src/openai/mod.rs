@@ -12,7 +12,8 @@ use axum::{
     http::StatusCode,
     routing::{get, post},
 };
-use baton_text::{Chat, Message, Tool};
+use baton_engine::{Input, Request};
+use baton_text::{Chat, Format, Message, Tool};
 use serde_json::{Value, json};
 
 use crate::{
@@ -49,6 +50,25 @@ pub(crate) fn error(fault: &Fault) -> Value {
         _ => fault.message.clone(),
     };
     json!({"error": {"message": message, "type": kind, "param": null, "code": code}})
+}
+
+/// The request for an input, with the penalties as this API defines them.
+fn request(body: &Payload, input: Input) -> Result<Request> {
+    let mut request = input::request(body, &body.root(), input)?;
+    request.sampling.counts_whole_reply = true;
+    Ok(request)
+}
+
+/// From `response_format`, or from llama-server's `json_schema`.
+fn format(body: &Payload) -> Result<Format> {
+    let schema = body.get("json_schema");
+    match input::response_format(&body.get("response_format"))? {
+        format if schema.value.is_null() => Ok(format),
+        Format::Schema(other) if other != *schema.value => {
+            Err(schema.fault("differs from the schema in `response_format`"))
+        }
+        _ => Ok(Format::Schema(schema.value.clone())),
+    }
 }
 
 /// The chat of these messages and tools, with the switches for reasoning that servers of this API have come to take.

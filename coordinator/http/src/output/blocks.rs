@@ -34,12 +34,6 @@ pub(crate) struct Blocks {
 }
 
 impl Blocks {
-    pub fn of(events: &[Event]) -> Blocks {
-        let mut blocks = Blocks::default();
-        events.iter().for_each(|event| blocks.absorb(event, |_, _| {}));
-        blocks
-    }
-
     pub fn absorb(&mut self, event: &Event, mut tell: impl FnMut(&Block, Change)) {
         match event {
             Event::Output { deltas, token, .. } => {

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use serde_json::Value;
+use super::Json;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Framing {
@@ -34,11 +34,12 @@ impl Frames {
         Frames { framing, text: String::new() }
     }
 
-    pub fn push(&mut self, object: Value) {
+    pub fn push(&mut self, object: impl Into<Json>) {
+        let object = object.into();
         // Python's `splitlines` would cut a line at these, and JSON leaves them as they are.
-        let data = object.to_string().replace('\u{85}', r"\u0085");
+        let data = serde_json::to_string(&object).unwrap_or_default().replace('\u{85}', r"\u0085");
         let data = data.replace('\u{2028}', r"\u2028").replace('\u{2029}', r"\u2029");
-        let name = object["type"].as_str().unwrap_or_default();
+        let name = object.kind();
         _ = match self.framing {
             Framing::Lines => writeln!(self.text, "{data}"),
             Framing::Data => write!(self.text, "data: {data}\n\n"),

@@ -1,22 +1,25 @@
 //! Log-probabilities as JSON.
 
+use std::sync::Arc;
+
 use baton_engine::{Candidate, Token};
-use serde_json::{Value, json};
+use serde_json::json;
+
+use super::Json;
 
 /// The log-probabilities of those tokens that have them, in the shape that OpenAI and Ollama share.
-pub(crate) fn logprobs<'a>(tokens: impl IntoIterator<Item = &'a Token>) -> Vec<Value> {
-    let entry = |token: &Candidate| json!({"token": spelling(token), "logprob": finite(token), "bytes": token.bytes});
-    let known = tokens.into_iter().filter_map(|token| token.logprobs.as_ref());
-    let with_likeliest = known.map(|logprobs| {
+pub(crate) fn logprobs(tokens: impl Into<Arc<[Token]>>) -> Json {
+    Json::Each(tokens.into(), |logprobs| {
+        let entry =
+            |token: &Candidate| json!({"token": spelling(token), "logprob": finite(token), "bytes": token.bytes()});
         let mut drawn = entry(&logprobs.drawn);
         drawn["top_logprobs"] = logprobs.likeliest.iter().map(entry).collect();
         drawn
-    });
-    with_likeliest.collect()
+    })
 }
 
 pub(crate) fn spelling(token: &Candidate) -> String {
-    String::from_utf8_lossy(&token.bytes).into_owned()
+    String::from_utf8_lossy(token.bytes()).into_owned()
 }
 
 /// JSON has no minus infinity, so this takes OpenAI's stand-in for it.

@@ -2,9 +2,11 @@
 
 mod blocks;
 mod frames;
+mod lazy;
 mod logprobs;
 mod run;
 mod stream;
+mod vectors;
 mod whole;
 
 use std::time::Duration;
@@ -16,10 +18,12 @@ use serde_json::Value;
 pub(crate) use self::{
     blocks::{Block, Blocks, Change, Kind},
     frames::{Frames, Framing},
+    lazy::Json,
     logprobs::{finite, logprobs, spelling},
-    run::{Run, choices},
+    run::Run,
     stream::streaming,
-    whole::{JSON, json, patiently},
+    vectors::embed,
+    whole::{JSON, json, patiently, patiently_within},
 };
 use crate::{
     dialect::Dialect,
@@ -40,6 +44,8 @@ pub(crate) struct Totals {
 pub(crate) trait Speaker: Send + 'static {
     const DIALECT: Dialect;
     const FRAMING: Framing;
+    /// Whether it keeps what it has streamed.
+    const KEEPS_STREAM: bool = false;
 
     fn begin(&mut self, _out: &mut Frames) {}
 
@@ -54,23 +60,26 @@ pub(crate) trait Speaker: Send + 'static {
         out.push(Self::DIALECT.error(fault));
     }
 
-    /// The reply when it is not streamed.
-    fn whole(self, events: &[Event], totals: Totals) -> Value;
+    /// Keeps an event of a reply that is not streamed.
+    fn gather(&mut self, event: &Event);
+
+    /// The reply that it has gathered.
+    fn whole(self, totals: Totals) -> Json;
 }
 
 /// The response owns the run, so a client that leaves cancels it.
-pub(crate) async fn answer<S: Speaker>(mut run: Run, speaker: S, streamed: bool) -> Result<Response> {
+pub(crate) async fn answer<S: Speaker>(mut run: Run, mut speaker: S, streamed: bool) -> Result<Response> {
+    run.keeps_reply = !streamed || S::KEEPS_STREAM;
     if streamed {
         return Ok(stream::speak(run, speaker));
     }
     let whole = async move {
-        let mut events = Vec::new();
         while let Some(event) = run.next().await.transpose()? {
-            events.push(event);
+            speaker.gather(&event);
         }
-        Ok(speaker.whole(&events, run.totals()))
+        Ok((speaker.whole(run.totals()), Some(run.into_claim())))
     };
-    patiently(S::DIALECT, whole).await
+    patiently_within(S::DIALECT, whole).await
 }
 
 pub(crate) fn fresh_id(prefix: &str) -> String {

@@ -1,26 +1,43 @@
 //! The generations that one HTTP request started, read as one.
 
-use baton_engine::{Choice, Engine, Event, Generation, Request};
+use baton_engine::{Engine, Event, Generation, Request};
+use baton_port::Claim;
 
 use super::Totals;
-use crate::fault::Result;
+use crate::{fault::Result, input::Share};
+
+/// What each choice holds for a token of its prompt: the token, and its place in the tables of n-grams.
+const PROMPT_TOKEN_BYTES: usize = 32;
+/// A token of a reply as it is kept, with its text there and in the JSON.
+const REPLY_TOKEN_BYTES: usize = 192;
+/// The same for a token with its log-probability.
+const CANDIDATE_BYTES: usize = 128;
 
 /// They all run at once, and are read in turn. Their choices are numbered through.
 pub(crate) struct Run {
     /// Each with the number of its first choice.
     generations: Vec<(usize, Generation)>,
     current: usize,
+    claim: Claim,
+    /// Whether the reader keeps the events, so that the claim must grow with them.
+    pub keeps_reply: bool,
 }
 
 impl Run {
-    pub async fn start(engine: &Engine, requests: impl IntoIterator<Item = Request>) -> Result<Run> {
+    pub async fn start(engine: &Engine, requests: impl IntoIterator<Item = Request>, mut share: Share) -> Result<Run> {
         let (mut generations, mut first) = (Vec::new(), 0);
         for request in requests {
             let choices = request.choices;
-            generations.push((first, engine.generate(request).await?));
+            let generation = engine.generate(request).await?;
+            share.claim.grow(choices * generation.prompt_tokens().len() * PROMPT_TOKEN_BYTES)?;
+            generations.push((first, generation));
             first += choices;
         }
-        Ok(Run { generations, current: 0 })
+        Ok(Run { generations, current: 0, claim: share.settled(), keeps_reply: false })
+    }
+
+    pub fn into_claim(self) -> Claim {
+        self.claim
     }
 
     /// It is safe to cancel.
@@ -31,7 +48,8 @@ impl Run {
                 Some(Ok(mut event)) => {
                     let (Event::Output { choice, .. } | Event::Finished { choice, .. }) = &mut event;
                     *choice += *first;
-                    return Some(Ok(event));
+                    let grown = self.claim.grow(if self.keeps_reply { kept_bytes(&event) } else { 0 });
+                    return Some(grown.map(|()| event).map_err(Into::into));
                 }
                 Some(Err(error)) => return Some(Err(error.into())),
                 None => self.current += 1,
@@ -57,10 +75,8 @@ impl Run {
     }
 }
 
-/// Each choice's events, put together.
-pub(crate) fn choices(events: &[Event]) -> Vec<Choice> {
-    let count = events.iter().map(|event| event.choice() + 1).max().unwrap_or(0);
-    let mut choices = vec![Choice::default(); count];
-    events.iter().for_each(|event| choices[event.choice()].absorb(event));
-    choices
+fn kept_bytes(event: &Event) -> usize {
+    let Event::Output { token: Some(token), .. } = event else { return 0 };
+    let candidates = token.logprobs.as_ref().map_or(0, |logprobs| logprobs.likeliest.len() + 1);
+    REPLY_TOKEN_BYTES + candidates * CANDIDATE_BYTES
 }

@@ -41,7 +41,7 @@ async fn say_more(run: &mut Run, speaker: &mut impl Speaker, out: &mut Frames) -
             Ok(Some(Ok(event))) => speaker.event(&event, run.totals(), out),
             Err(_) => speaker.keep_alive(run.totals(), out),
             Ok(Some(Err(fault))) => {
-                tracing::warn!("a stream ended early: {}", fault.message);
+                tracing::warn!("a stream ended early: {}", fault.for_the_log());
                 speaker.fail(&fault, run.totals(), out);
                 return false;
             }

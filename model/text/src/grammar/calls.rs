@@ -46,7 +46,7 @@ fn call(lark: &mut Lark, syntax: CallSyntax, tool: &Tool) -> Result<String> {
             (format!("<|channel|>commentary to=functions.{name} <|constrain|>json<|message|>"), String::new())
         }
     };
-    let schema = json::arguments(tool)?;
+    let schema = lark.relaxed(&json::arguments(tool));
     let arguments = match syntax {
         CallSyntax::QwenXml => bare_arguments(lark, &schema, ["<parameter=", ">\n", "\n</parameter>", "\n"])?,
         CallSyntax::Glm => {
@@ -63,12 +63,21 @@ fn call(lark: &mut Lark, syntax: CallSyntax, tool: &Tool) -> Result<String> {
 
 /// Arguments between tags, in the schema's order.
 fn bare_arguments(lark: &mut Lark, root: &Value, [before_key, after_key, closer, gap]: [&str; 4]) -> Result<String> {
-    let required = root["required"].as_array().map_or(&[][..], Vec::as_slice);
+    let required = schema::required(root);
+    let properties: Vec<(&str, &Value)> = schema::properties(root).collect();
     let mut arguments = Vec::new();
-    for (key, property) in root["properties"].as_object().into_iter().flatten() {
+    for (index, &(key, _)) in properties.iter().enumerate() {
+        if properties[..index].iter().any(|&(earlier, _)| earlier == key) {
+            continue;
+        }
+        let described = properties.iter().filter(|&&(name, _)| name == key).map(|&(_, schema)| schema);
+        let property = &serde_json::json!({"anyOf": described.collect::<Vec<_>>()});
+        if schema::alternatives(property, root).iter().all(|alternative| **alternative == false) {
+            continue;
+        }
         let head = lark.text(&format!("{before_key}{key}{after_key}"));
         let value = bare_value(lark, property, root, closer)?;
-        let optional = if required.iter().any(|name| name == key) { "" } else { "?" };
+        let optional = if required.contains(&key) { "" } else { "?" };
         arguments.push(format!("({head} {value} {}){optional}", lark.text(gap)));
     }
     Ok(arguments.join(" "))

@@ -12,15 +12,23 @@ const JSON_WHITESPACE: &str = r"\x20|\n[\x20\t]{0,20}";
 /// All the schemas of one grammar together.
 const MAX_TOTAL_BYTES: usize = 2 << 20;
 
+/// Rewrites a schema into what the grammar is to express of it.
+pub(super) type Relax<'a> = &'a dyn Fn(&Value) -> Value;
+
 pub(super) struct Lark<'a> {
     controls: &'a Spellings,
+    relax: Relax<'a>,
     rules: Vec<String>,
     schema_bytes: usize,
 }
 
 impl<'a> Lark<'a> {
-    pub fn new(controls: &'a Spellings) -> Self {
-        Self { controls, rules: Vec::new(), schema_bytes: 0 }
+    pub fn new(controls: &'a Spellings, relax: Relax<'a>) -> Self {
+        Self { controls, relax, rules: Vec::new(), schema_bytes: 0 }
+    }
+
+    pub fn relaxed(&self, schema: &Value) -> Value {
+        (self.relax)(schema)
     }
 
     /// With `adds_space`, the reply may start with the space that SentencePiece adds.
@@ -50,6 +58,7 @@ impl<'a> Lark<'a> {
         }
     }
 
+    /// `schema` is relaxed, or made of parts that are.
     pub fn json(&mut self, schema: &Value) -> Result<String> {
         let mut schema = if schema.is_object() { schema.clone() } else { json!({"allOf": [schema]}) };
         schema["x-guidance"] = json!({"whitespace_pattern": JSON_WHITESPACE, "coerce_one_of": true, "lenient": true});

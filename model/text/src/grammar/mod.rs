@@ -6,21 +6,18 @@ mod lark;
 
 use std::fmt;
 use std::sync::Arc;
-use std::thread;
 
 use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
 use llguidance::{Matcher, ParserFactory};
 use serde_json::{Value, json};
 
+use crate::schema::on_deep_stack;
+use crate::schema::relax::{Detail, relaxed};
 use crate::syntax::{CallSyntax, HARMONY_FINAL, Opening};
 use crate::tokenizer::Spellings;
 use crate::{Chat, Error, Format, Prompt, Result, Template, Thinking, Tokenizer, Tool, ToolChoice};
-use lark::Lark;
-
-/// llguidance recurses once per reference in a chain, which overflows an ordinary stack well within the size limit of a
-/// schema. Only the pages that are touched take memory.
-const COMPILER_STACK_BYTES: usize = 256 << 20;
+use lark::{Lark, Relax};
 
 /// What compiles grammars for one model. Making it sorts the whole vocabulary, so keep it.
 pub struct Grammars {
@@ -44,24 +41,30 @@ impl Grammars {
         Ok(Self { factory, controls, adds_space: tokenizer.adds_space(), ends: ends.into(), tokens: words.len() })
     }
 
-    /// The grammar of a reply, or `None` if any text will do. A completion has no `chat`.
+    /// The grammar of a reply, or `None` if any text will do. A completion has no `chat`. It lets through whatever it
+    /// cannot express of a schema, so the reply needs [`crate::Checks`] too, which also judges the schemas themselves.
     pub fn compile(&self, format: &Format, chat: Option<(&Template, &Chat, &Prompt)>) -> Result<Option<Grammar>> {
+        let any_object = json!({"type": "object"});
         let answer = match format {
             Format::Text => None,
-            Format::Json => Some(json!({"type": "object"})),
-            Format::Schema(schema) => Some(json::prepared(schema)?),
+            Format::Json => Some(&any_object),
+            Format::Schema(schema) => Some(schema),
         };
-        let mut lark = Lark::new(&self.controls);
-        let start = match (chat, &answer) {
-            (Some((_, chat, _)), None) if !forces_call(chat) => return Ok(None),
-            (Some((template, chat, prompt)), _) => reply(&mut lark, answer.as_ref(), template, chat, prompt)?,
-            (None, Some(answer)) => lark.json(answer)?,
-            (None, None) => return Ok(None),
-        };
-        if let (Format::Schema(_), Some(answer)) = (format, &answer) {
-            self.refuse_unenforced(answer)?;
+        if answer.is_none() && !chat.is_some_and(|(_, chat, _)| chat.forces_call()) {
+            return Ok(None);
         }
-        let mut matcher = self.matcher(lark.finish(&start, self.adds_space))?;
+        let source = |relax: Relax| {
+            let mut lark = Lark::new(&self.controls, relax);
+            let answer = answer.map(relax);
+            let start = match chat {
+                Some((template, chat, prompt)) => reply(&mut lark, answer.as_ref(), template, chat, prompt)?,
+                None => lark.json(&answer.unwrap_or_default())?,
+            };
+            Ok::<_, Error>(lark.finish(&start, self.adds_space))
+        };
+        let mut matcher = self
+            .matcher(source(&|schema| relaxed(schema, Detail::All))?)
+            .or_else(|_| self.matcher(source(&|schema| self.most_detailed(schema))?))?;
         if let Some((_, _, prompt)) = chat {
             let begun = self.factory.tok_env().tokenize(&prompt.prefill);
             let misfit = |_| Error::Request("the assistant's last message does not begin the required format".into());
@@ -71,26 +74,21 @@ impl Grammars {
     }
 
     fn matcher(&self, lark: String) -> Result<Matcher> {
-        let compile = || Matcher::new(self.factory.create_parser(TopLevelGrammar::from_lark(lark)));
-        let matcher = thread::scope(|scope| {
-            let compiler = thread::Builder::new().stack_size(COMPILER_STACK_BYTES).spawn_scoped(scope, compile);
-            let compiler = compiler.map_err(|error| Error::Grammar(format!("no thread could be started: {error}")))?;
-            compiler.join().map_err(|_| Error::Schema("its compiler failed".into()))
-        })?;
+        let matcher = on_deep_stack(|| Matcher::new(self.factory.create_parser(TopLevelGrammar::from_lark(lark))))?;
         matcher.get_error().map_or(Ok(matcher), |error| Err(Error::Schema(reason(error))))
     }
 
-    /// A caller relies on the answer fitting its schema, so a keyword that would be ignored is an error. A tool's schema
-    /// was not written for this, and is enforced as far as it can be.
-    fn refuse_unenforced(&self, schema: &Value) -> Result<()> {
-        let mut lark = Lark::new(&self.controls);
-        let start = lark.json(schema)?;
-        let warnings = self.matcher(lark.finish(&start, false))?.grammar_warnings();
-        let is_harmless = |warning: &String| warning.starts_with("Unknown format") || warning.starts_with("oneOf");
-        match warnings.into_iter().find(|warning| !is_harmless(warning)) {
-            Some(warning) => Err(Error::Schema(format!("{warning}\nhelp: remove that, and check it on the reply"))),
-            None => Ok(()),
+    /// As much of one schema as compiles, so that it does not take the detail from the others of its request.
+    fn most_detailed(&self, schema: &Value) -> Value {
+        for detail in [Detail::All, Detail::Shape] {
+            let candidate = relaxed(schema, detail);
+            let mut lark = Lark::new(&self.controls, &Value::clone);
+            let start = lark.json(&candidate);
+            if start.and_then(|start| self.matcher(lark.finish(&start, false))).is_ok() {
+                return candidate;
+            }
         }
+        relaxed(schema, Detail::Type)
     }
 }
 
@@ -106,14 +104,10 @@ fn word(tokenizer: &Tokenizer, token: u32) -> Vec<u8> {
     }
 }
 
-fn forces_call(chat: &Chat) -> bool {
-    matches!(chat.tool_choice, ToolChoice::Required | ToolChoice::Named(_))
-}
-
 /// Reasoning, where the prompt leaves room for it, and then the answer or calls.
 fn reply(lark: &mut Lark, answer: Option<&Value>, template: &Template, chat: &Chat, prompt: &Prompt) -> Result<String> {
     let syntax = template.call_syntax();
-    let answer = answer.filter(|_| !forces_call(chat));
+    let answer = answer.filter(|_| !chat.forces_call());
     if !prompt.prefill.is_empty() {
         let conflict = || Error::Request("tool_choice cannot force a call when the last message is continued".into());
         return lark.json(answer.ok_or_else(conflict)?);

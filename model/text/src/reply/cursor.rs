@@ -1,7 +1,7 @@
 //! Reads text of which more may still come. Whatever it decides about a text, it decides about every longer one too.
 
-use serde::de::IgnoredAny;
-use serde_json::{Deserializer, Value};
+/// No name is longer, so text that only looks like the start of one is not held back for long.
+const MAX_LABEL_BYTES: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Miss {
@@ -15,9 +15,27 @@ pub(super) struct Cursor<'a> {
     pub rest: &'a str,
     /// No more text will come.
     pub ended: bool,
+    /// The token limit ended it, and not the model.
+    pub is_cut: bool,
 }
 
 impl<'a> Cursor<'a> {
+    pub fn whole(rest: &'a str) -> Self {
+        Self { rest, ended: true, is_cut: false }
+    }
+
+    pub fn skip(self, bytes: usize) -> Self {
+        Self { rest: &self.rest[bytes..], ..self }
+    }
+
+    /// Whether only whitespace is left.
+    pub fn is_at_end(self) -> Result<bool, Miss> {
+        match self.rest.trim_start() {
+            "" if !self.ended => Err(Miss::Incomplete),
+            rest => Ok(rest.is_empty()),
+        }
+    }
+
     /// Passes whitespace and `literal`, if that is what comes next.
     pub fn eat(&mut self, literal: &str) -> Result<bool, Miss> {
         let next = self.rest.trim_start();
@@ -31,8 +49,8 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    /// Whether one of `literals` comes next.
-    pub fn sees(mut self, literals: &[&str]) -> Result<bool, Miss> {
+    /// Passes one of `literals`, if one comes next.
+    pub fn eat_any(&mut self, literals: &[&str]) -> Result<bool, Miss> {
         for literal in literals {
             if self.eat(literal)? {
                 return Ok(true);
@@ -41,60 +59,36 @@ impl<'a> Cursor<'a> {
         Ok(false)
     }
 
+    /// Passes as many of `literals` as come next, and tells whether any did.
+    pub fn eat_all(&mut self, literals: &[&str]) -> Result<bool, Miss> {
+        let found = self.eat_any(literals)?;
+        while found && self.eat_any(literals)? {}
+        Ok(found)
+    }
+
+    /// Whether one of `literals` comes next.
+    pub fn sees(mut self, literals: &[&str]) -> Result<bool, Miss> {
+        self.eat_any(literals)
+    }
+
     pub fn expect(&mut self, literal: &str) -> Result<(), Miss> {
         if self.eat(literal)? { Ok(()) } else { Err(Miss::Malformed) }
     }
 
-    /// As `expect`, for a closing marker, which a reply that ends here may leave out.
-    pub fn close(&mut self, literal: &str) -> Result<(), Miss> {
-        if self.ended && literal.starts_with(self.rest.trim_start()) {
-            self.rest = "";
-            return Ok(());
-        }
-        self.expect(literal)
-    }
-
-    /// The text up to `literal`, which is passed too.
-    pub fn until(&mut self, literal: &str) -> Result<&'a str, Miss> {
-        let (before, rest) = self.rest.split_once(literal).ok_or(self.ran_out())?;
-        self.rest = rest;
-        Ok(before)
-    }
-
-    /// As `until`, for a value that may itself contain `literal`: only one that is followed by one of `next` counts.
-    pub fn until_followed_by(&mut self, literal: &str, next: &[&str]) -> Result<&'a str, Miss> {
-        let start = self.rest;
-        loop {
-            self.until(literal)?;
-            if self.sees(next)? {
-                return Ok(&start[..start.len() - self.rest.len() - literal.len()]);
-            }
-        }
-    }
-
     /// A name or an id, which ends at whitespace or at the start of a marker.
     pub fn word(&mut self) -> Result<&'a str, Miss> {
-        let next = self.rest.trim_start();
-        let end = next.find(|c: char| c.is_whitespace() || "<>[\"".contains(c)).ok_or(self.ran_out())?;
-        self.rest = &next[end..];
-        if end == 0 { Err(Miss::Malformed) } else { Ok(&next[..end]) }
+        self.label(" \t\r\n<>[{\"`")
     }
 
-    /// A JSON object or array.
-    pub fn json(&mut self) -> Result<Value, Miss> {
-        if !self.sees(&["{", "["])? {
-            return Err(Miss::Malformed);
-        }
-        // This runs for every token of a call, so the first pass builds nothing.
-        let mut values = Deserializer::from_str(self.rest).into_iter::<IgnoredAny>();
-        if let Some(Err(error)) = values.next() {
-            // serde_json reports a number that is cut after its sign, point or `e` as wrong, not as unfinished.
-            let cut = error.is_eof() || self.rest.ends_with(['-', '+', '.', 'e', 'E']);
-            return Err(if cut { self.ran_out() } else { Miss::Malformed });
-        }
-        let (json, rest) = self.rest.split_at(values.byte_offset());
-        self.rest = rest;
-        serde_json::from_str(json).map_err(|_| Miss::Malformed)
+    /// A short text that is not empty, up to one of `ends`.
+    pub fn label(&mut self, ends: &str) -> Result<&'a str, Miss> {
+        let next = self.rest.trim_start();
+        let head = &next[..next.floor_char_boundary(MAX_LABEL_BYTES)];
+        let Some(end) = head.find(|character| ends.contains(character)) else {
+            return Err(if head.len() < next.len() { Miss::Malformed } else { self.ran_out() });
+        };
+        self.rest = &next[end..];
+        if end == 0 { Err(Miss::Malformed) } else { Ok(next[..end].trim_end()) }
     }
 
     /// Hands `emit` the text up to the first of `markers`, or up to what may become one, and stops in front of it.
@@ -124,7 +118,7 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    fn ran_out(self) -> Miss {
+    pub fn ran_out(self) -> Miss {
         if self.ended { Miss::Malformed } else { Miss::Incomplete }
     }
 }

@@ -1,90 +1,172 @@
 //! The reply of gpt-oss: messages, each with a header that names its channel and, for a call, its recipient.
 
+use std::sync::Arc;
+
 use super::Reader;
-use super::calls::Call;
+use super::calls::CallReader;
 use super::cursor::{Cursor, Miss};
 use super::output::Output;
+use crate::Tool;
 use crate::syntax::Opening;
 
 const MESSAGE: &str = "<|message|>";
 const CHANNEL: &str = "<|channel|>";
+const CONSTRAIN: &str = "<|constrain|>";
 const RECIPIENT: &str = "to=";
-/// Each of these ends a message's text, and is read as part of the next header.
+/// Each of these ends a message's text.
 const BOUNDARIES: &[&str] = &["<|end|>", "<|start|>", CHANNEL, "<|return|>", "<|call|>"];
+const CHANNELS: &[&str] = &["analysis", "commentary", "final"];
+/// A header whose first marker is missing.
+const UNMARKED: &[&str] =
+    &["analysis<|message|>", "commentary<|message|>", "commentary to=", "final<|message|>", "assistant<|channel|>"];
+/// What a header that is abandoned may hold beyond its own words, and still be no message.
+const MAX_STRAY_WORDS: usize = 3;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Debug)]
 enum Phase {
     Header,
     Reasoning,
     Answer,
+    /// The cursor stays at the start of its arguments.
+    Call(Box<CallReader>),
 }
 
 #[derive(Debug)]
 pub(super) struct Harmony {
     phase: Phase,
-    has_tools: bool,
+    tools: Arc<[Tool]>,
+}
+
+#[derive(Default)]
+struct Header<'a> {
+    channel: &'a str,
+    recipient: Option<&'a str>,
+}
+
+impl<'a> Header<'a> {
+    /// Reads the words that belong in a header, and stops at the first that does not.
+    fn read(cursor: &mut Cursor<'a>) -> Result<Self, Miss> {
+        let mut header = Self::default();
+        loop {
+            let before = cursor.rest.trim_start();
+            if cursor.eat_any(CHANNELS)? {
+                header.channel = &before[..before.len() - cursor.rest.len()];
+            } else if cursor.eat(RECIPIENT)? {
+                header.recipient = cursor.attempt(Cursor::word)?;
+            } else if !(cursor.eat_any(&[CHANNEL, CONSTRAIN, "assistant"])?
+                || (header.recipient.is_some() && cursor.eat("json")?))
+            {
+                return Ok(header);
+            }
+        }
+    }
 }
 
 impl Harmony {
-    pub fn new(opening: Opening, has_tools: bool) -> Self {
+    pub fn new(opening: Opening, tools: Arc<[Tool]>) -> Self {
         let phase = match opening {
             Opening::Turn => Phase::Header,
             Opening::Reasoning => Phase::Reasoning,
             Opening::Answer => Phase::Answer,
         };
-        Self { phase, has_tools }
+        Self { phase, tools }
     }
 
     fn header(&mut self, cursor: &mut Cursor, output: &mut Output) -> Result<(), Miss> {
-        if !cursor.sees(BOUNDARIES)? && !cursor.sees(&[RECIPIENT, MESSAGE])? {
+        if !(cursor.sees(BOUNDARIES)? || cursor.sees(&[RECIPIENT, MESSAGE])? || cursor.sees(UNMARKED)?) {
             self.phase = Phase::Answer;
             return Ok(());
         }
         let mut ahead = *cursor;
-        let Some(header) = ahead.attempt(|ahead| ahead.until(MESSAGE))? else {
-            // The reply ended inside a header. A few markers are no loss, but anything more is.
-            if !is_only_markers(cursor.rest) {
-                output.text(cursor.rest);
+        ahead.eat_all(BOUNDARIES)?;
+        let mut header = Header::read(&mut ahead)?;
+        let mut end = ahead;
+        let marker = end.until_marker(&[BOUNDARIES, &[MESSAGE]].concat(), |_| {})?;
+        if marker.is_none() && !ahead.ended {
+            return Err(Miss::Incomplete);
+        }
+        if marker == Some(MESSAGE) && !ahead.sees(&["{"])? {
+            let words = &ahead.rest[..ahead.rest.len() - end.rest.len()];
+            let recipient = words.split_once(RECIPIENT).and_then(|(_, rest)| rest.split([' ', '<']).next());
+            header.recipient = header.recipient.or(recipient);
+            ahead = end.skip(MESSAGE.len());
+        } else {
+            // With no `<|message|>`, the text starts where the header's words end.
+            let stray = ahead.rest[..ahead.rest.len() - end.rest.len()].trim();
+            let is_cut_word =
+                marker.is_none() && CHANNELS.iter().chain(&["assistant"]).any(|word| word.starts_with(stray));
+            let is_abandoned = marker.is_some()
+                && !["analysis", "final"].contains(&header.channel)
+                && !stray.starts_with('{')
+                && stray.split_whitespace().count() <= MAX_STRAY_WORDS;
+            if is_abandoned || (header.recipient.is_none() && (stray.is_empty() || is_cut_word)) {
+                *cursor = end;
+                return Ok(());
             }
-            cursor.rest = "";
-            return Ok(());
-        };
-        let function = word_after(header, RECIPIENT).and_then(|recipient| recipient.strip_prefix("functions."));
-        self.phase = match function.filter(|_| self.has_tools) {
-            Some(name) => match ahead.attempt(|ahead| Call::new(name, ahead.json()?))? {
-                Some(call) => {
-                    output.call(call);
-                    Phase::Header
-                }
-                None => {
-                    output.text(&format!("{RECIPIENT}functions.{name} "));
-                    Phase::Answer
-                }
-            },
-            None if word_after(header, CHANNEL) == Some("analysis") => Phase::Reasoning,
-            None => Phase::Answer,
-        };
+            ahead.rest = ahead.rest.trim_start();
+        }
         *cursor = ahead;
+        self.phase = self.phase_of(&header, output);
         Ok(())
+    }
+
+    fn phase_of(&self, header: &Header, output: &mut Output) -> Phase {
+        let recipient = header.recipient.filter(|_| !self.tools.is_empty());
+        match recipient.map(|recipient| (recipient, addressee(recipient, &self.tools))) {
+            Some((_, Some(tool))) => Phase::Call(Box::new(CallReader::of_arguments(0, tool, &self.tools))),
+            Some((recipient, None)) if recipient.starts_with("functions.") => {
+                output.text(&format!("{RECIPIENT}{recipient} "));
+                Phase::Answer
+            }
+            _ if header.channel == "analysis" => Phase::Reasoning,
+            _ => Phase::Answer,
+        }
     }
 }
 
-fn word_after<'a>(header: &'a str, marker: &str) -> Option<&'a str> {
-    header.split_once(marker)?.1.split(|c: char| c.is_whitespace() || c == '<').next()
-}
-
-fn is_only_markers(header: &str) -> bool {
-    const WORDS: &[&str] = &["assistant", "analysis", "commentary", "final"];
-    let rest = BOUNDARIES.iter().fold(header.to_owned(), |rest, marker| rest.replace(marker, " "));
-    rest.split_whitespace().all(|word| WORDS.iter().any(|known| known.starts_with(word)))
+/// The offered tool that a recipient names. Its spelling may be off in case and punctuation, and have a word of the
+/// header stuck to it. A name that differs in a letter may be another tool's.
+fn addressee(recipient: &str, tools: &[Tool]) -> Option<usize> {
+    let name = match recipient.split_once(['.', '/', ':']) {
+        Some((namespace, name)) if namespace.to_ascii_lowercase().starts_with("func") => name,
+        _ => recipient,
+    };
+    let letters = |name: &str| -> String { name.to_lowercase().chars().filter(|c| c.is_alphanumeric()).collect() };
+    let spelling = letters(name);
+    let only = |spelling: &str| {
+        let mut alike = (0..tools.len()).filter(|&tool| letters(&tools[tool].name) == spelling);
+        alike.next().filter(|_| alike.next().is_none())
+    };
+    let unstuck = || CHANNELS.iter().chain(&["json"]).find_map(|word| only(spelling.strip_suffix(word)?));
+    tools.iter().position(|tool| tool.name == name).or_else(|| only(&spelling)).or_else(unstuck)
 }
 
 impl Reader for Harmony {
     fn step(&mut self, cursor: &mut Cursor, output: &mut Output) -> Result<(), Miss> {
-        let boundary = match self.phase {
+        let boundary = match &mut self.phase {
             Phase::Header => return self.header(cursor, output),
             Phase::Reasoning => cursor.until_marker(BOUNDARIES, |text| output.reasoning(text))?,
             Phase::Answer => cursor.until_marker(BOUNDARIES, |text| output.text(text))?,
+            Phase::Call(reader) => {
+                let outcome = reader.advance(*cursor, &self.tools);
+                if reader.opened().is_some() {
+                    output.call_so_far(&reader.call);
+                }
+                self.phase = match (outcome, reader.opened()) {
+                    (Err(Miss::Incomplete), _) => return Err(Miss::Incomplete),
+                    (Ok(()), Some(tool)) => {
+                        *cursor = cursor.skip(reader.at);
+                        output.call(std::mem::take(&mut reader.call), tool);
+                        Phase::Header
+                    }
+                    _ => {
+                        output.malformed_call(&reader.call, cursor.is_cut);
+                        output.text(&format!("{RECIPIENT}functions.{} ", reader.call.name));
+                        Phase::Answer
+                    }
+                };
+                return Ok(());
+            }
         };
         if boundary.is_some() {
             self.phase = Phase::Header;
@@ -94,6 +176,6 @@ impl Reader for Harmony {
 
     fn is_marker(&self, spelling: &str) -> bool {
         BOUNDARIES.contains(&spelling)
-            || (self.phase == Phase::Header && [MESSAGE, "<|constrain|>"].contains(&spelling))
+            || (matches!(self.phase, Phase::Header) && [MESSAGE, CONSTRAIN].contains(&spelling))
     }
 }

@@ -3,6 +3,7 @@
 //! Bytes pass three steps: UTF-8 decoding, the family's markers, and stop strings. Each step holds back exactly what it
 //! cannot yet decide, so the result does not depend on where tokens begin and end.
 
+mod answer;
 mod calls;
 mod cursor;
 mod harmony;
@@ -11,9 +12,10 @@ mod stops;
 mod tagged;
 mod utf8;
 
+use std::sync::Arc;
+
 use crate::syntax::{CallSyntax, Opening};
-use crate::{Chat, Delta, Prompt, Template, Tokenizer};
-use calls::CallReader;
+use crate::{Chat, Checks, Delta, Error, Prompt, Template, Tokenizer, Tool};
 use cursor::{Cursor, Miss};
 use harmony::Harmony;
 use output::{Output, Trimming};
@@ -44,13 +46,13 @@ pub struct ReplyParser {
 impl Template {
     /// A parser for the reply to `prompt`, which `render` made from `chat`.
     pub fn parser(&self, chat: &Chat, prompt: &Prompt, stop: &[String]) -> ReplyParser {
-        let tools = chat.offered_tools();
+        let tools: Arc<[Tool]> = chat.offered_tools().into();
         let reasoning = self.reasoning_syntax();
         let reader: Box<dyn Reader> = match self.call_syntax() {
-            CallSyntax::Harmony => Box::new(Harmony::new(prompt.opening, !tools.is_empty())),
+            CallSyntax::Harmony => Box::new(Harmony::new(prompt.opening, tools.clone())),
             syntax => {
-                let calls = (!tools.is_empty()).then(|| CallReader::new(syntax, tools));
-                Box::new(Tagged::new(prompt.opening, reasoning, calls))
+                let has_bare_calls = matches!(syntax, CallSyntax::Llama | CallSyntax::MistralList);
+                Box::new(Tagged::new(prompt.opening, reasoning, tools.clone(), has_bare_calls))
             }
         };
         let just_opened = reasoning.is_some_and(|markers| prompt.text.trim_end().ends_with(markers.open));
@@ -69,7 +71,21 @@ impl Template {
 impl ReplyParser {
     /// For a completion: everything is text, a leading space too.
     pub fn plain(stop: &[String]) -> Self {
-        Self::new(Box::new(Tagged::new(Opening::Answer, None, None)), Output::new(stop, Trimming::default(), 0), false)
+        let reader = Box::new(Tagged::new(Opening::Answer, None, Arc::new([]), false));
+        Self::new(reader, Output::new(stop, Trimming::default(), 0), false)
+    }
+
+    /// Hands on a call's arguments as they are written. A call that then proves malformed is a fault, and not text.
+    pub fn streaming_calls(mut self, streams: bool) -> Self {
+        self.output.streams_calls = streams;
+        self
+    }
+
+    /// Holds each finished value to its schema.
+    pub fn checked_by(mut self, checks: Arc<Checks>) -> Self {
+        self.output.checked_answer = checks.checks_answer().then(String::new);
+        self.output.checks = Some(checks);
+        self
     }
 
     fn new(reader: Box<dyn Reader>, output: Output, starts_turn: bool) -> Self {
@@ -92,21 +108,26 @@ impl ReplyParser {
             piece = piece.strip_prefix(b" ").unwrap_or(piece);
         }
         self.decoder.push(piece, &mut self.pending);
-        self.read(false);
+        self.read(false, false);
         self.output.take()
     }
 
-    /// What was still held back. Call it once, however the reply ended.
-    pub fn finish(&mut self) -> Vec<Delta> {
+    /// What was still held back. Call it once, however the reply ended. `is_cut` says that the token limit ended it.
+    pub fn finish(&mut self, is_cut: bool) -> Vec<Delta> {
         self.decoder.finish(&mut self.pending);
-        self.read(true);
-        self.output.finish();
+        self.read(true, is_cut);
+        self.output.finish(is_cut);
         self.output.take()
     }
 
     /// The stop string that ended the reply. `finish` can find one too.
     pub fn stopped(&self) -> Option<&str> {
         self.output.stops.hit()
+    }
+
+    /// Why the reply must end as an error. `finish` can find a reason too.
+    pub fn fault(&self) -> Option<&Error> {
+        self.output.fault.as_ref()
     }
 
     pub fn called_tools(&self) -> bool {
@@ -118,13 +139,13 @@ impl ReplyParser {
         if !self.output.stops.contains(spelling) {
             return Vec::new();
         }
-        let rest = self.finish();
+        let rest = self.finish(false);
         self.output.stops.stop_at(spelling);
         rest
     }
 
-    fn read(&mut self, ended: bool) {
-        let mut cursor = Cursor { rest: &self.pending, ended };
+    fn read(&mut self, ended: bool, is_cut: bool) {
+        let mut cursor = Cursor { rest: &self.pending, ended, is_cut };
         while !cursor.rest.is_empty() && self.reader.step(&mut cursor, &mut self.output).is_ok() {}
         let used = self.pending.len() - cursor.rest.len();
         self.pending.drain(..used);

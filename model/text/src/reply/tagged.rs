@@ -1,93 +1,128 @@
-//! The reply of every family but gpt-oss: perhaps reasoning between two tags, then text with calls among it.
+//! The reply of every family but gpt-oss: perhaps reasoning between two tags, and then the answer.
+
+use std::sync::Arc;
 
 use super::Reader;
-use super::calls::CallReader;
+use super::answer::{Answer, Place};
+use super::calls::markers::{self, INNER_OPENERS, OUTER_OPENERS};
+use super::calls::{Call, CallReader};
 use super::cursor::{Cursor, Miss};
 use super::output::Output;
+use crate::Tool;
 use crate::syntax::{Opening, ReasoningSyntax};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 enum Phase {
     /// Reasoning can only start here.
     Start(ReasoningSyntax),
     Reasoning(ReasoningSyntax),
-    /// Where a call needs no marker.
-    BareCalls,
+    /// Calls in reasoning, at whose start the cursor stays.
+    Trial(ReasoningSyntax, Box<Trial>),
     Answer,
+}
+
+/// A model that has not closed its reasoning may think about a call, or make it. It has made it if nothing follows.
+#[derive(Debug)]
+struct Trial {
+    /// Each with its tool's place among those offered.
+    calls: Vec<(Call, usize)>,
+    reader: CallReader,
 }
 
 #[derive(Debug)]
 pub(super) struct Tagged {
     phase: Phase,
-    calls: Option<CallReader>,
+    tools: Arc<[Tool]>,
+    answer: Answer,
 }
 
 impl Tagged {
-    pub fn new(opening: Opening, reasoning: Option<ReasoningSyntax>, calls: Option<CallReader>) -> Self {
+    /// With `has_bare_calls`, JSON at the start of the answer may be a call.
+    pub fn new(opening: Opening, reasoning: Option<ReasoningSyntax>, tools: Arc<[Tool]>, has_bare_calls: bool) -> Self {
         let phase = match (opening, reasoning) {
             (Opening::Turn, Some(tags)) => Phase::Start(tags),
             (Opening::Reasoning, Some(tags)) => Phase::Reasoning(tags),
-            _ => Phase::BareCalls,
+            _ => Phase::Answer,
         };
-        Self { phase, calls }
-    }
-
-    fn start(&mut self, tags: ReasoningSyntax, cursor: &mut Cursor) -> Result<(), Miss> {
-        self.phase = if cursor.eat(tags.open)? { Phase::Reasoning(tags) } else { Phase::BareCalls };
-        Ok(())
+        let answer = Answer::new(tools.clone(), if has_bare_calls { Place::Group } else { Place::LineStart });
+        Self { phase, tools, answer }
     }
 
     fn reasoning(&mut self, tags: ReasoningSyntax, cursor: &mut Cursor, output: &mut Output) -> Result<(), Miss> {
-        if cursor.until_marker(&[tags.close], |text| output.reasoning(text))?.is_some() {
-            cursor.expect(tags.close)?;
-            output.end_reasoning();
-            self.phase = Phase::BareCalls;
+        let mut markers = vec![tags.close];
+        if !self.tools.is_empty() {
+            markers.extend(OUTER_OPENERS.iter().chain(INNER_OPENERS));
         }
-        Ok(())
-    }
-
-    fn bare_calls(&mut self, cursor: &mut Cursor, output: &mut Output) -> Result<(), Miss> {
-        let calls = self.calls.as_ref().filter(|calls| calls.openers().is_empty());
-        if !calls.map_or(Ok(false), |calls| take_calls(calls, cursor, output))? {
-            self.phase = Phase::Answer;
-        }
-        Ok(())
-    }
-
-    fn answer(&self, cursor: &mut Cursor, output: &mut Output) -> Result<(), Miss> {
-        let openers = self.calls.as_ref().map_or(&[][..], CallReader::openers);
-        if let (Some(opener), Some(calls)) = (cursor.until_marker(openers, |text| output.text(text))?, &self.calls)
-            && !take_calls(calls, cursor, output)?
-        {
-            cursor.expect(opener)?;
-            output.text(opener);
+        match cursor.until_marker(&markers, |text| output.reasoning(text))? {
+            Some(marker) if marker == tags.close => {
+                cursor.expect(tags.close)?;
+                output.end_reasoning();
+                self.phase = Phase::Answer;
+            }
+            Some(_) => {
+                self.phase = Phase::Trial(tags, Box::new(Trial { calls: Vec::new(), reader: CallReader::new(0) }))
+            }
+            None => {}
         }
         Ok(())
     }
 }
 
-/// Leaves the cursor where it was unless calls were read.
-fn take_calls(reader: &CallReader, cursor: &mut Cursor, output: &mut Output) -> Result<bool, Miss> {
-    let Some(calls) = cursor.attempt(|cursor| reader.read(cursor))? else { return Ok(false) };
-    calls.into_iter().for_each(|call| output.call(call));
-    Ok(true)
+impl Trial {
+    /// It succeeds if only calls to offered tools, and perhaps `close`, stand between the cursor and the reply's end.
+    fn advance(&mut self, cursor: Cursor, close: &str, tools: &[Tool]) -> Result<(), Miss> {
+        let (thought, after) = match cursor.rest.split_once(close) {
+            Some((thought, after)) => (Cursor::whole(thought), Cursor { rest: after, ..cursor }),
+            None => {
+                let begun = (1..close.len()).rev().find(|&len| !cursor.ended && cursor.rest.ends_with(&close[..len]));
+                let end = cursor.rest.len() - begun.unwrap_or(0);
+                (Cursor { rest: &cursor.rest[..end], ..cursor }, Cursor { rest: "", ..cursor })
+            }
+        };
+        while self.calls.is_empty() || self.reader.has_begun() || !thought.skip(self.reader.at).is_at_end()? {
+            self.reader.advance(thought, tools)?;
+            let (tool, next) = (self.reader.opened().ok_or(Miss::Malformed)?, CallReader::new(self.reader.at));
+            self.calls.push((std::mem::replace(&mut self.reader, next).call, tool));
+        }
+        if after.is_at_end()? && !cursor.is_cut { Ok(()) } else { Err(Miss::Malformed) }
+    }
 }
 
 impl Reader for Tagged {
     fn step(&mut self, cursor: &mut Cursor, output: &mut Output) -> Result<(), Miss> {
         match self.phase {
-            Phase::Start(tags) => self.start(tags, cursor),
-            Phase::Reasoning(tags) => self.reasoning(tags, cursor, output),
-            Phase::BareCalls => self.bare_calls(cursor, output),
-            Phase::Answer => self.answer(cursor, output),
+            Phase::Start(tags) => {
+                self.phase = if cursor.eat(tags.open)? { Phase::Reasoning(tags) } else { Phase::Answer };
+            }
+            Phase::Reasoning(tags) => self.reasoning(tags, cursor, output)?,
+            Phase::Trial(tags, ref mut trial) => {
+                match trial.advance(*cursor, tags.close, &self.tools) {
+                    Err(Miss::Incomplete) => return Err(Miss::Incomplete),
+                    Err(Miss::Malformed) => {
+                        let read = trial.reader.malformed_len(cursor.rest);
+                        let (thought, rest) = cursor.rest.split_at(cursor.rest.ceil_char_boundary(read.max(1)));
+                        output.reasoning(thought);
+                        cursor.rest = rest;
+                    }
+                    Ok(()) => {
+                        trial.calls.drain(..).for_each(|(call, tool)| output.call(call, tool));
+                        cursor.rest = "";
+                    }
+                }
+                self.phase = Phase::Reasoning(tags);
+            }
+            Phase::Answer => self.answer.step(cursor, output)?,
         }
+        Ok(())
     }
 
     fn is_marker(&self, spelling: &str) -> bool {
         let of_reasoning = match self.phase {
-            Phase::Start(tags) | Phase::Reasoning(tags) => spelling == tags.open || spelling == tags.close,
-            Phase::BareCalls | Phase::Answer => false,
+            Phase::Start(tags) | Phase::Reasoning(tags) | Phase::Trial(tags, _) => {
+                spelling == tags.open || spelling == tags.close
+            }
+            Phase::Answer => false,
         };
-        of_reasoning || self.calls.as_ref().is_some_and(|calls| calls.is_marker(spelling))
+        of_reasoning || (!self.tools.is_empty() && markers::is_marker(spelling))
     }
 }

@@ -1,6 +1,7 @@
 //! Chat templates: a conversation in, a prompt's text and tokens out.
 
 mod builtin;
+mod effort;
 mod history;
 mod isolation;
 mod jinja;
@@ -18,7 +19,7 @@ use jiff::tz::TimeZone;
 use serde_json::{Map, Value};
 
 use crate::syntax::{CallSyntax, Opening, ReasoningSyntax, THINK_TAGS};
-use crate::{Chat, Error, Message, Result, Role, Thinking, Tokenizer, ToolChoice};
+use crate::{Chat, Error, Extent, Length, Message, Result, Role, Thinking, Tokenizer, Tokens, ToolChoice};
 use isolation::Renderer;
 pub use isolation::{isolate_templates, run_templates};
 use opening::Begun;
@@ -29,7 +30,9 @@ use shield::Shield;
 #[derive(Clone, Debug)]
 pub struct Prompt {
     pub text: String,
+    /// As many as the extent kept.
     pub ids: Vec<u32>,
+    pub length: Length,
     pub(crate) opening: Opening,
     /// The start of the answer, where the caller wrote it.
     pub(crate) prefill: String,
@@ -96,7 +99,7 @@ impl Template {
     }
 
     /// Renders `{"messages": [...], "tools": [...], "variables": {...}, "date": "2026-03-05"}`. The template gets the
-    /// messages as they are.
+    /// messages as they are, but that null content is empty.
     pub fn render_json(&self, tokenizer: &Tokenizer, request: &Value) -> Result<Prompt> {
         let wrong = |key: &str, expected: &str| Error::Request(format!("the chat's `{key}` must be {expected}"));
         let (mut messages, mut tools) = (request["messages"].clone(), request["tools"].clone());
@@ -117,18 +120,36 @@ impl Template {
             date => date.as_str().and_then(midnight).ok_or_else(|| wrong("date", "a day such as \"2026-03-05\""))?,
         };
 
+        // Templates that take arguments as strings tell a turn of calls by its null.
+        let marks_calls = |message: &Value| self.profile.calls == Calls::Strings && message["tool_calls"].is_array();
+        for message in messages.as_array_mut().into_iter().flatten() {
+            if message.get("content") == Some(&Value::Null) && !marks_calls(message) {
+                message["content"] = "".into();
+            }
+        }
         let mut shield = Shield::new(tokenizer);
         shield.value(&mut messages);
         shield.value(&mut tools);
         variables.extend([("messages".into(), messages), ("tools".into(), tools)]);
         let text = self.jinja.render(&variables, now)?;
         let opening = opening::of(&text, self.profile.reasoning);
-        Ok(prompt(tokenizer, &shield, &text, opening, ""))
+        Ok(prompt(tokenizer, &shield, &text, opening, "", Extent::All))
     }
 
     /// Shapes a conversation into what this template reads, and renders it.
     pub fn render(&self, tokenizer: &Tokenizer, chat: &Chat) -> Result<Prompt> {
+        self.render_within(tokenizer, chat, Extent::All)
+    }
+
+    /// The same, with only so much of its tokens. A conversation that is plainly beyond the extent is not rendered.
+    pub fn render_within(&self, tokenizer: &Tokenizer, chat: &Chat, extent: Extent) -> Result<Prompt> {
         check(chat)?;
+        // Templates leave out old reasoning, which may stand in an assistant's text.
+        let texts = chat.messages.iter().filter(|message| message.role != Role::Assistant);
+        if let Some(length) = tokenizer.beyond(texts.map(|message| message.content.as_str()), extent) {
+            let (text, prefill) = Default::default();
+            return Ok(Prompt { text, ids: Vec::new(), length, opening: Opening::Turn, prefill });
+        }
         let mut shield = Shield::new(tokenizer);
         let (messages, mut begun) = match chat.messages.split_last() {
             Some((last, earlier)) if last.role == Role::Assistant && last.tool_calls.is_empty() => {
@@ -136,7 +157,12 @@ impl Template {
             }
             _ => (&chat.messages[..], Begun::default()),
         };
-        let mut text = self.jinja.render(&self.variables(chat, messages, &mut shield), ZonedDateTime::now())?;
+        let mut render =
+            |yields| self.jinja.render(&self.variables(chat, messages, yields, &mut shield), ZonedDateTime::now());
+        let mut text = match render(false) {
+            Err(refusal @ Error::Render(_)) => render(true).map_err(|_| refusal)?,
+            rendered => rendered?,
+        };
 
         let prefill = begun.answer.clone();
         shield.text(&mut begun.reasoning);
@@ -145,7 +171,7 @@ impl Template {
         let must_stay_free = self.profile.syntax == CallSyntax::Harmony && !chat.offered_tools().is_empty();
         let skips_reasoning = chat.thinking == Thinking::Off && !must_stay_free;
         let opening = opening::extend(&mut text, &begun, skips_reasoning, &self.profile);
-        Ok(prompt(tokenizer, &shield, &text, opening, &prefill))
+        Ok(prompt(tokenizer, &shield, &text, opening, &prefill, extent))
     }
 
     pub(crate) fn call_syntax(&self) -> CallSyntax {
@@ -156,9 +182,11 @@ impl Template {
         self.reasoning
     }
 
-    fn variables(&self, chat: &Chat, messages: &[Message], shield: &mut Shield) -> Map<String, Value> {
+    /// `yields` to a template that has refused, in the ways that change nothing of what was meant.
+    fn variables(&self, chat: &Chat, messages: &[Message], yields: bool, shield: &mut Shield) -> Map<String, Value> {
         let profile = &self.profile;
         let mut tools: Vec<Value> = chat.offered_tools().iter().map(|tool| variables::tool(tool, profile)).collect();
+        tools.iter_mut().filter(|_| yields).for_each(variables::spell_defaults);
         tools.iter_mut().for_each(|tool| shield.value(tool));
         let (tools, instruction) = match (tools.is_empty(), profile.lists_tools) {
             (true, _) => (Value::Null, None),
@@ -166,7 +194,12 @@ impl Template {
             (false, false) => (Value::Null, Some(variables::tool_instruction(&tools, profile.syntax))),
         };
 
+        let lacks_user = yields && !messages.iter().any(|message| message.role == Role::User);
         let mut messages = history::link_calls(messages, profile.syntax.is_mistral());
+        if lacks_user {
+            let first_turn = messages.iter().take_while(|message| message.role == Role::System).count();
+            messages.insert(first_turn, Message::new(Role::User, ""));
+        }
         messages.iter_mut().for_each(|message| shield.message(message));
         let messages = history::arrange(messages, instruction, profile);
         let messages = messages.into_iter().map(|message| variables::message(message, profile)).collect();
@@ -176,15 +209,22 @@ impl Template {
             shield.value(&mut value);
             all.insert(name, value);
         }
-        variables::set_thinking(&mut all, &chat.thinking);
+        variables::set_thinking(&mut all, &chat.thinking, profile);
         all.extend([("messages".into(), messages), ("tools".into(), tools)]);
         all
     }
 }
 
-fn prompt(tokenizer: &Tokenizer, shield: &Shield, shielded: &str, opening: Opening, prefill: &str) -> Prompt {
-    let ids = tokenizer.encode_prompt(shielded, |text| shield.restore(text));
-    Prompt { text: shield.restore(shielded), ids, opening, prefill: prefill.to_owned() }
+fn prompt(
+    tokenizer: &Tokenizer,
+    shield: &Shield,
+    shielded: &str,
+    opening: Opening,
+    prefill: &str,
+    extent: Extent,
+) -> Prompt {
+    let Tokens { ids, length } = tokenizer.encode_prompt(shielded, extent, |text| shield.restore(text));
+    Prompt { text: shield.restore(shielded).into_owned(), ids, length, opening, prefill: prefill.to_owned() }
 }
 
 fn check(chat: &Chat) -> Result<()> {

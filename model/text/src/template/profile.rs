@@ -5,6 +5,7 @@ use std::cell::OnceCell;
 use jiff::ZonedDateTime;
 use serde_json::{Map, Value, json};
 
+use super::effort::{self, Efforts};
 use super::isolation::Renderer;
 use crate::syntax::{CallSyntax, ReasoningSyntax};
 use crate::{Error, Result};
@@ -33,6 +34,7 @@ pub(super) struct Profile {
     pub later_system: bool,
     /// The user speaks first, and then user and assistant take turns.
     pub alternates: bool,
+    pub efforts: Efforts,
 }
 
 impl Profile {
@@ -60,6 +62,7 @@ impl Profile {
             first_system: probe.takes_roles(&["system", "user"]),
             later_system: probe.takes_roles(&["system", "user", "assistant", "system", "user"]),
             alternates: !probe.takes_roles(&["user", "user"]),
+            efforts: Efforts::probe(source, |level| probe.takes_effort(level)),
         };
         probe.failure.into_inner().map_or(Ok(profile), Err)
     }
@@ -79,10 +82,13 @@ struct Probe<'a> {
 impl Probe<'_> {
     /// A refusal renders as nothing.
     fn render(&self, messages: Vec<Value>, tools: Value) -> String {
+        self.render_with(self.base.clone(), messages, tools)
+    }
+
+    fn render_with(&self, mut variables: Map<String, Value>, messages: Vec<Value>, tools: Value) -> String {
         if self.failure.get().is_some() {
             return String::new();
         }
-        let mut variables = self.base.clone();
         variables.insert("messages".into(), messages.into());
         variables.insert("tools".into(), tools);
         self.jinja.render(&variables, ZonedDateTime::now()).unwrap_or_else(|error| {
@@ -97,6 +103,12 @@ impl Probe<'_> {
         let words: Vec<String> = (0..roles.len()).map(|index| format!("probe_text_{index}")).collect();
         let messages = roles.iter().zip(&words).map(|(role, word)| json!({"role": role, "content": word}));
         has_in_order(&self.render(messages.collect(), Value::Null), &words)
+    }
+
+    fn takes_effort(&self, level: &str) -> bool {
+        let mut variables = self.base.clone();
+        variables.extend([("enable_thinking".into(), true.into()), (effort::VARIABLE.into(), level.into())]);
+        !self.render_with(variables, vec![json!({"role": "user", "content": "q"})], Value::Null).is_empty()
     }
 
     fn lists(&self, function: Value) -> bool {

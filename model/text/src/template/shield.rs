@@ -3,6 +3,7 @@
 //! Their spellings are swapped for placeholders before the template runs, and come back as plain text after the prompt
 //! has been cut at the control tokens that the template wrote.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use serde_json::Value;
@@ -70,7 +71,10 @@ impl<'a> Shield<'a> {
         }
     }
 
-    pub fn restore(&self, text: &str) -> String {
+    pub fn restore<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        if !text.contains(&self.tag) {
+            return text.into();
+        }
         let mut parts = text.split(&self.tag);
         let mut restored = parts.next().unwrap_or_default().to_owned();
         for part in parts {
@@ -80,7 +84,7 @@ impl<'a> Shield<'a> {
                 None => restored += part,
             }
         }
-        restored
+        restored.into()
     }
 
     fn placeholder(&mut self, spelling: &str) -> String {

@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
+use super::effort;
 use super::history::append;
 use super::profile::{Calls, Profile};
 use super::python;
@@ -11,19 +12,21 @@ use crate::{Message, Thinking, Tool, ToolCall};
 
 pub(super) fn message(message: Message, profile: &Profile) -> Value {
     let Message { role, content, reasoning, tool_calls, tool_call_id, name } = message;
-    let mut fields = json!({"role": role.as_str(), "content": content});
+    let mut fields = json!({"role": role.as_str(), "content": ""});
+    fields["content"] = content.into();
     match (reasoning.filter(|reasoning| !reasoning.is_empty()), profile.reasoning) {
         (None, _) => {}
         (Some(mut reasoning), Some(HARMONY_ANALYSIS)) => {
             if !tool_calls.is_empty() {
                 // The template has one place for what precedes a call, and refuses to be given two.
-                append(&mut reasoning, "\n\n", &content);
+                append(&mut reasoning, "\n\n", fields["content"].as_str().unwrap_or_default());
                 fields["content"] = "".into();
             }
             fields["thinking"] = reasoning.into();
         }
         (Some(reasoning), Some(MISTRAL_THINK)) => {
-            fields["content"] = json!([{"type": "thinking", "thinking": reasoning}, {"type": "text", "text": content}]);
+            fields["content"] =
+                json!([{"type": "thinking", "thinking": reasoning}, {"type": "text", "text": fields["content"]}]);
         }
         (Some(reasoning), _) => fields["reasoning_content"] = reasoning.into(),
     }
@@ -78,22 +81,37 @@ pub(super) fn tool_instruction(tools: &[Value], syntax: CallSyntax) -> String {
     )
 }
 
-pub(super) fn set_thinking(variables: &mut Map<String, Value>, thinking: &Thinking) {
-    let effort = match thinking {
-        Thinking::Default => return,
-        Thinking::On => None,
-        Thinking::Off => Some("low"),
-        Thinking::Effort(level) => Some(match level.as_str() {
-            "minimal" | "low" => "low",
-            "high" | "xhigh" | "max" => "high",
-            _ => "medium",
-        }),
-    };
-    // Qwen, GLM and Nemotron read the first name; DeepSeek V3.1 and Granite the second.
-    for switch in ["enable_thinking", "thinking"] {
-        variables.insert(switch.into(), (*thinking != Thinking::Off).into());
+/// gpt-oss's template adds a `default` to a string, so that has to be one.
+pub(super) fn spell_defaults(schema: &mut Value) {
+    match schema {
+        Value::Array(items) => items.iter_mut().for_each(spell_defaults),
+        Value::Object(fields) => {
+            let has_choices = fields.contains_key("enum") || fields.contains_key("oneOf");
+            match fields.get_mut("default") {
+                Some(default) if !default.is_string() && (has_choices || !default.is_object()) => {
+                    *default = python::dumps(default).into();
+                }
+                _ => {}
+            }
+            fields.values_mut().for_each(spell_defaults);
+        }
+        _ => {}
     }
-    if let Some(effort) = effort {
-        variables.insert("reasoning_effort".into(), effort.into());
+}
+
+pub(super) fn set_thinking(variables: &mut Map<String, Value>, thinking: &Thinking, profile: &Profile) {
+    let level = match thinking {
+        Thinking::Default | Thinking::On => variables.get(effort::VARIABLE).and_then(Value::as_str),
+        Thinking::Off => Some("minimal"),
+        Thinking::Effort(level) => Some(level.as_str()),
+    };
+    if let Some(level) = level.and_then(|level| profile.efforts.nearest(level)) {
+        variables.insert(effort::VARIABLE.into(), level.into());
+    }
+    if *thinking != Thinking::Default {
+        // Qwen, GLM and Nemotron read the first name; DeepSeek V3.1 and Granite the second.
+        for switch in ["enable_thinking", "thinking"] {
+            variables.insert(switch.into(), (*thinking != Thinking::Off).into());
+        }
     }
 }

@@ -1,12 +1,14 @@
 //! Byte-level BPE, as GPT-2 introduced it.
 
 use std::borrow::Cow;
+use std::ops::{ControlFlow, Range};
 
 use ahash::AHashMap;
 use baton_weights::Metadata;
 use unicode_normalization::{UnicodeNormalization, is_nfc};
 
 use super::merge::{Join, Merger, Symbol};
+use super::sink::Sink;
 use super::split::{Rules, Splitter};
 use super::vocabulary::Kind;
 use crate::{Error, Result};
@@ -75,22 +77,23 @@ impl Bpe {
         self.rules.adds_bos
     }
 
-    pub fn encode(&self, text: &str, ids: &mut Vec<u32>) {
+    pub fn encode(&self, text: &str, sink: &mut Sink) -> ControlFlow<()> {
         let composes = self.rules.composes && !text.is_ascii() && !is_nfc(text);
         let text: Cow<str> = if composes { text.nfc().collect() } else { text.into() };
         let mut merger = Merger::default();
         self.splitter.for_each_word(&text, |word| {
             if let Some(&token) = self.words.get(word.as_bytes()) {
-                ids.push(token);
-                return;
+                return sink.push(token);
             }
-            let symbols = word.bytes().enumerate().map(|(start, byte)| {
-                let token = self.byte_tokens[usize::from(byte)];
-                Symbol { start, end: start + 1, token }
-            });
-            let merged = merger.merge(symbols, |left, right| self.merges.get(&(left.token?, right.token?)).copied());
-            ids.extend(merged.filter_map(|symbol| symbol.token));
-        });
+            let symbol = |start: usize| Symbol {
+                start,
+                end: start + 1,
+                token: self.byte_tokens[usize::from(word.as_bytes()[start])],
+            };
+            let join = |left: Symbol, right: Symbol| self.merges.get(&(left.token?, right.token?)).copied();
+            let emit = |symbol: Symbol| symbol.token.into_iter().try_for_each(|token| sink.push(token));
+            merger.merge_word(word, |bytes: Range<usize>| bytes.map(symbol), join, emit)
+        })
     }
 }
 

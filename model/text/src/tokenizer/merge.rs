@@ -2,6 +2,12 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::ops::ControlFlow;
+
+/// A longer word is merged a window at a time, since merging takes some hundred bytes for each of a word's.
+const WINDOW_BYTES: usize = 32 << 10;
+/// The end of a window is merged again with what follows. A join reaches back by a few tokens at most.
+const OVERLAP_BYTES: usize = 4 << 10;
 
 /// A stretch of the input, and the token that covers it if there is one.
 #[derive(Clone, Copy)]
@@ -43,7 +49,27 @@ pub(super) struct Merger {
 }
 
 impl Merger {
-    pub fn merge(
+    /// Hands `emit` the merged symbols of a word, until it has had enough. `symbols` gives the first ones of a range.
+    pub fn merge_word<I: Iterator<Item = Symbol>>(
+        &mut self,
+        word: &str,
+        symbols: impl Fn(std::ops::Range<usize>) -> I,
+        join: impl Fn(Symbol, Symbol) -> Option<Join>,
+        mut emit: impl FnMut(Symbol) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
+        let mut start = 0;
+        while start < word.len() {
+            let end = word.floor_char_boundary(start + WINDOW_BYTES);
+            let settled = if end == word.len() { end } else { end - OVERLAP_BYTES };
+            for symbol in self.merge(symbols(start..end), &join).take_while(|symbol| symbol.start < settled) {
+                start = symbol.end;
+                emit(symbol)?;
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn merge(
         &mut self,
         symbols: impl Iterator<Item = Symbol>,
         join: impl Fn(Symbol, Symbol) -> Option<Join>,

@@ -3,17 +3,22 @@
 mod bpe;
 mod merge;
 mod sentencepiece;
+mod sink;
 mod spellings;
 mod split;
 mod vocabulary;
 
+use std::borrow::Cow;
 use std::fmt;
+use std::ops::ControlFlow;
 
 use baton_weights::Metadata;
 
 use crate::{Error, Result};
 use bpe::Bpe;
 use sentencepiece::SentencePiece;
+use sink::Sink;
+pub use sink::{Extent, Length, Tokens};
 pub(crate) use spellings::{Segment, Spellings};
 use vocabulary::{Kind, Vocabulary};
 
@@ -70,23 +75,30 @@ impl Tokenizer {
 
     /// The tokens of a text, with no BOS. A control token's spelling stays text.
     pub fn encode(&self, text: &str) -> Vec<u32> {
-        let mut ids = Vec::new();
-        self.encode_text(text, &mut ids);
-        ids
+        let mut sink = Sink::new(Extent::All);
+        _ = self.encode_text(text, &mut sink);
+        sink.finish().ids
     }
 
     /// The tokens of a prompt that someone wrote by hand: control tokens are parsed, and there is one BOS if the model
     /// wants one.
     pub fn encode_raw(&self, text: &str) -> Vec<u32> {
-        self.encode_prompt(text, |text| text.into())
+        self.encode_raw_within(text, Extent::All).ids
     }
 
-    /// As `encode`, between the BOS and EOS that the file asks for.
-    pub fn encode_for_embedding(&self, text: &str) -> Vec<u32> {
-        let mut ids = Vec::from_iter(self.vocabulary.bos.filter(|_| self.adds_bos));
-        self.encode_text(text, &mut ids);
-        ids.extend(self.vocabulary.eos.filter(|_| self.adds_eos));
-        ids
+    pub fn encode_raw_within(&self, text: &str, extent: Extent) -> Tokens {
+        self.encode_prompt(text, extent, |text| text.into())
+    }
+
+    /// As `encode`, between the BOS and EOS that the file asks for. The EOS also closes a text that is cut short.
+    pub fn encode_for_embedding(&self, text: &str, extent: Extent) -> Tokens {
+        let mut sink = Sink::new(extent);
+        _ = self.vocabulary.bos.filter(|_| self.adds_bos).map(|bos| sink.push(bos));
+        _ = self.encode_text(text, &mut sink);
+        let Tokens { mut ids, length } = sink.finish();
+        let eos = self.vocabulary.eos.filter(|_| self.adds_eos);
+        ids.extend(eos);
+        Tokens { ids, length: length.plus(eos.iter().len()) }
     }
 
     /// A token's bytes, which may be part of a character. A control token gives its spelling, and an id past the
@@ -152,41 +164,50 @@ impl Tokenizer {
     }
 
     /// Cuts a prompt at its control tokens, and encodes each run between them after `restore` has seen it.
-    pub(crate) fn encode_prompt(&self, prompt: &str, restore: impl Fn(&str) -> String) -> Vec<u32> {
-        let mut ids = Vec::new();
-        for segment in self.controls.split(prompt) {
-            match segment {
-                Segment::Token(token, _) => ids.push(token),
-                Segment::Text(text) => self.encode_text(&restore(text), &mut ids),
-            }
-        }
-        if let Some(bos) = self.vocabulary.bos.filter(|_| self.adds_bos) {
-            let present = ids.iter().take_while(|&&id| id == bos).count();
-            ids.splice(..present, [bos]);
-        }
-        ids
+    pub(crate) fn encode_prompt(&self, prompt: &str, extent: Extent, restore: impl Fn(&str) -> Cow<str>) -> Tokens {
+        let mut sink = Sink::new(extent);
+        let bos = self.vocabulary.bos.filter(|_| self.adds_bos);
+        _ = bos.map(|bos| sink.push(bos));
+        _ = self.controls.split(prompt).try_for_each(|segment| match segment {
+            Segment::Token(token, _) if sink.count == 1 && Some(token) == bos => ControlFlow::Continue(()),
+            Segment::Token(token, _) => sink.push(token),
+            Segment::Text(text) => self.encode_text(&restore(text), &mut sink),
+        });
+        sink.finish()
     }
 
-    fn encode_text(&self, text: &str, ids: &mut Vec<u32>) {
-        for segment in self.user_defined.split(text) {
-            match segment {
-                Segment::Token(token, _) => ids.push(token),
-                Segment::Text(run) => self.encode_run(run, ids),
-            }
+    /// The length of these texts together, if it is beyond the extent. Texts that are too short to cost much are not read.
+    pub(crate) fn beyond<'a>(
+        &self,
+        mut texts: impl Iterator<Item = &'a str> + Clone,
+        extent: Extent,
+    ) -> Option<Length> {
+        const USUAL_TOKEN_BYTES: usize = 4;
+        let Extent::UpTo(most) = extent else { return None };
+        if texts.clone().map(str::len).sum::<usize>() / USUAL_TOKEN_BYTES <= most {
+            return None;
         }
+        let mut sink = Sink::new(extent);
+        // A template may trim them.
+        texts.try_for_each(|text| self.encode_text(text.trim(), &mut sink)).is_break().then(|| sink.finish().length)
+    }
+
+    fn encode_text(&self, text: &str, sink: &mut Sink) -> ControlFlow<()> {
+        self.user_defined.split(text).try_for_each(|segment| match segment {
+            Segment::Token(token, _) => sink.push(token),
+            Segment::Text(run) => self.encode_run(run, sink),
+        })
     }
 
     /// A run holds no special token, and follows one unless it comes first.
-    fn encode_run(&self, mut run: &str, ids: &mut Vec<u32>) {
-        if self.strips_after_special && ids.last().is_some_and(|&last| Some(last) != self.vocabulary.bos) {
+    fn encode_run(&self, mut run: &str, sink: &mut Sink) -> ControlFlow<()> {
+        if self.strips_after_special && sink.last.is_some_and(|last| Some(last) != self.vocabulary.bos) {
             run = run.trim_ascii_start();
         }
-        if run.is_empty() {
-            return;
-        }
         match &self.encoder {
-            Encoder::Bpe(bpe) => bpe.encode(run, ids),
-            Encoder::SentencePiece(pieces) => pieces.encode(run, self.adds_space, ids),
+            _ if run.is_empty() => ControlFlow::Continue(()),
+            Encoder::Bpe(bpe) => bpe.encode(run, sink),
+            Encoder::SentencePiece(pieces) => pieces.encode(run, self.adds_space, sink),
         }
     }
 }

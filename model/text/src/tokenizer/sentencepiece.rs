@@ -1,14 +1,18 @@
 //! SentencePiece's BPE: characters are joined by the score of the token that they make, and the rest falls back to bytes.
 
+use std::ops::{ControlFlow, Range};
+
 use ahash::{AHashMap, AHashSet};
 use baton_weights::Metadata;
 
 use super::merge::{Join, Merger, Symbol};
+use super::sink::Sink;
 use super::vocabulary::{Kind, named_token, spelled_byte};
 use crate::{Error, Result};
 
 /// How tokens spell a space.
 const SPACE: &str = "▁";
+const SPACE_CHARACTER: char = '▁';
 
 pub(super) fn unspell(spelling: &str, bytes: &mut Vec<u8>) {
     bytes.extend_from_slice(spelling.replace(SPACE, " ").as_bytes());
@@ -45,37 +49,37 @@ impl SentencePiece {
         Ok(Self { pieces, byte_tokens, before_space })
     }
 
-    pub fn encode(&self, text: &str, adds_space: bool, ids: &mut Vec<u32>) {
-        let mut text = text.replace(' ', SPACE);
-        if adds_space {
-            text.insert_str(0, SPACE);
-        }
+    pub fn encode(&self, text: &str, adds_space: bool, sink: &mut Sink) -> ControlFlow<()> {
         let mut merger = Merger::default();
-        let mut start = 0;
-        for (at, _) in text.match_indices(SPACE) {
-            if text[..at].chars().next_back().is_some_and(|last| !self.before_space.contains(&last)) {
-                self.encode_word(&text[start..at], &mut merger, ids);
-                start = at;
+        let mut word = String::from(if adds_space { SPACE } else { "" });
+        for character in text.chars() {
+            let character = if character == ' ' { SPACE_CHARACTER } else { character };
+            let follows_word = || word.chars().next_back().is_some_and(|last| !self.before_space.contains(&last));
+            if character == SPACE_CHARACTER && follows_word() {
+                self.encode_word(&word, &mut merger, sink)?;
+                word.clear();
             }
+            word.push(character);
         }
-        self.encode_word(&text[start..], &mut merger, ids);
+        self.encode_word(&word, &mut merger, sink)
     }
 
-    fn encode_word(&self, text: &str, merger: &mut Merger, ids: &mut Vec<u32>) {
-        let symbols = text.char_indices().map(|(start, character)| {
-            let end = start + character.len_utf8();
-            Symbol { start, end, token: self.pieces.get(&text[start..end]).map(|piece| piece.token) }
-        });
+    fn encode_word(&self, text: &str, merger: &mut Merger, sink: &mut Sink) -> ControlFlow<()> {
+        let symbols = |window: Range<usize>| {
+            text[window.clone()].char_indices().map(move |(offset, character)| {
+                let start = window.start + offset;
+                let end = start + character.len_utf8();
+                Symbol { start, end, token: self.pieces.get(&text[start..end]).map(|piece| piece.token) }
+            })
+        };
         let join = |left: Symbol, right: Symbol| self.pieces.get(&text[left.start..right.end]).copied();
-        for symbol in merger.merge(symbols, join) {
-            match symbol.token {
-                Some(token) => ids.push(token),
-                None => {
-                    let bytes = text[symbol.start..symbol.end].bytes();
-                    ids.extend(bytes.filter_map(|byte| self.byte_tokens[usize::from(byte)]));
-                }
+        merger.merge_word(text, symbols, join, |symbol| match symbol.token {
+            Some(token) => sink.push(token),
+            None => {
+                let bytes = text[symbol.start..symbol.end].bytes();
+                bytes.filter_map(|byte| self.byte_tokens[usize::from(byte)]).try_for_each(|token| sink.push(token))
             }
-        }
+        })
     }
 }
 

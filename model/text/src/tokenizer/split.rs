@@ -1,5 +1,7 @@
 //! Pre-tokenizers: the rules that cut text into words before byte-level BPE merges within each.
 
+use std::ops::ControlFlow;
+
 use regex::Regex;
 
 use crate::{Error, Result};
@@ -98,24 +100,25 @@ impl Splitter {
         Self { pattern: rules.pattern, first_word }
     }
 
-    pub fn for_each_word(&self, mut text: &str, mut visit: impl FnMut(&str)) {
+    pub fn for_each_word(&self, mut text: &str, mut visit: impl FnMut(&str) -> ControlFlow<()>) -> ControlFlow<()> {
         if self.pattern == Pattern::StarCoder {
             while let Some((at, digit)) = text.char_indices().find(|(_, c)| c.is_numeric()) {
                 let end = at + digit.len_utf8();
-                self.by_pattern(&text[..at], &mut visit);
-                visit(&text[at..end]);
+                self.by_pattern(&text[..at], &mut visit)?;
+                visit(&text[at..end])?;
                 text = &text[end..];
             }
         }
-        self.by_pattern(text, &mut visit);
+        self.by_pattern(text, &mut visit)
     }
 
-    fn by_pattern(&self, mut text: &str, visit: &mut impl FnMut(&str)) {
+    fn by_pattern(&self, mut text: &str, visit: &mut impl FnMut(&str) -> ControlFlow<()>) -> ControlFlow<()> {
         while !text.is_empty() {
             let (word, rest) = text.split_at(self.word_len(text));
-            visit(word);
+            visit(word)?;
             text = rest;
         }
+        ControlFlow::Continue(())
     }
 
     /// A run of spaces leaves its last one to the word that follows.

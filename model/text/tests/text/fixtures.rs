@@ -84,17 +84,24 @@ pub struct Reply {
     pub text: String,
     pub calls: Vec<(String, Value)>,
     pub stopped: Option<String>,
+    pub fault: Option<String>,
+    /// The arguments of a last call that never became whole.
+    pub unfinished: Option<String>,
 }
 
 impl Reply {
     pub fn new(reasoning: &str, text: &str, calls: &[(&str, Value)]) -> Self {
         let calls = calls.iter().map(|(name, arguments)| (name.to_string(), arguments.clone())).collect();
-        Self { reasoning: reasoning.into(), text: text.into(), calls, stopped: None }
+        Self { reasoning: reasoning.into(), text: text.into(), calls, ..Self::default() }
     }
 
-    pub fn read(mut parser: ReplyParser, tokenizer: &Tokenizer, tokens: &[u32]) -> Self {
+    pub fn read(parser: ReplyParser, tokenizer: &Tokenizer, tokens: &[u32]) -> Self {
+        Self::ending(parser, tokenizer, tokens, false)
+    }
+
+    pub fn ending(mut parser: ReplyParser, tokenizer: &Tokenizer, tokens: &[u32], is_cut: bool) -> Self {
         let mut deltas: Vec<Delta> = tokens.iter().flat_map(|&token| parser.push(tokenizer, token)).collect();
-        deltas.extend(parser.finish());
+        deltas.extend(parser.finish(is_cut));
         let mut reply = Self { stopped: parser.stopped().map(str::to_owned), ..Self::default() };
         let mut calls: Vec<(String, String)> = Vec::new();
         for delta in deltas {
@@ -109,7 +116,10 @@ impl Reply {
                 Delta::ToolArguments { index, json } => calls[index].1 += &json,
             }
         }
-        assert_eq!(parser.called_tools(), !calls.is_empty());
+        reply.fault = parser.fault().map(ToString::to_string);
+        reply.unfinished = calls.pop_if(|(_, json)| serde_json::from_str::<Value>(json).is_err()).map(|(_, json)| json);
+        assert!(reply.unfinished.is_none() || is_cut || reply.fault.is_some(), "{reply:?}");
+        assert!(reply.fault.is_some() || parser.called_tools() != calls.is_empty());
         reply.calls = calls.into_iter().map(|(name, json)| (name, serde_json::from_str(&json).unwrap())).collect();
         reply
     }
@@ -134,7 +144,7 @@ pub fn chat_with_tools() -> Chat {
         "$defs": {"unit": {"enum": ["C", "F"]}, "hour": {"type": "integer", "minimum": 0, "maximum": 23}},
     });
     let tools = vec![
-        Tool { name: "weather".into(), description: Some("The forecast".into()), parameters },
+        Tool { name: "weather".into(), description: Some("The forecast".into()), parameters, strict: false },
         Tool { name: "clock".into(), ..Tool::default() },
     ];
     Chat { tools, ..chat(&[(Role::User, "Will it rain?")]) }

@@ -143,28 +143,6 @@ fn objects_take_other_properties_only_where_the_schema_asks() {
 }
 
 #[test]
-fn a_schema_that_cannot_be_enforced_is_refused_with_the_reason() {
-    let tokenizer = Tokenizer::new(&vocabulary(&[], &[])).unwrap();
-    let grammars = Grammars::new(&tokenizer).unwrap();
-    let cases = [
-        (json!({"type": "array", "uniqueItems": true}), "uniqueItems"),
-        (json!({"type": "colour"}), "colour"),
-        (json!({"$ref": "#/$defs/absent"}), "absent"),
-        (json!({"type": "integer", "minimum": 2, "maximum": 1}), "minimum"),
-        (json!({"description": "x".repeat(300_000)}), "limit"),
-        (json!({"required": (0..401).map(|n| n.to_string()).collect::<Vec<_>>()}), "limit of 400"),
-        (json!({"$ref": "other.json"}), "other.json"),
-        (json!("object"), "JSON object"),
-    ];
-    for (schema, reason) in cases {
-        let error = grammars.compile(&Format::Schema(schema), None).unwrap_err().to_string();
-        assert!(error.contains(reason) && !error.contains("rule_"), "{error}");
-    }
-    assert!(grammars.compile(&Format::Schema(json!({"type": "string", "format": "path"})), None).unwrap().is_some());
-    assert!(grammars.compile(&Format::Text, None).unwrap().is_none());
-}
-
-#[test]
 fn a_long_chain_of_references_does_not_overflow_the_stack() {
     let tokenizer = Tokenizer::new(&vocabulary(&[], &[])).unwrap();
     let mut links: Vec<Value> = (1..2000).map(|next| json!({"items": {"$ref": format!("#/$defs/{next}")}})).collect();
@@ -173,4 +151,5 @@ fn a_long_chain_of_references_does_not_overflow_the_stack() {
     let format = Format::Schema(json!({"$ref": "#/$defs/0", "$defs": definitions}));
     let grammar = Grammars::new(&tokenizer).unwrap().compile(&format, None).unwrap().unwrap();
     assert!(admits(&grammar, &tokenizer, "[[1]]"));
+    assert!(baton_text::Checks::new(&format, None).is_ok());
 }

@@ -65,17 +65,90 @@ fn the_result_does_not_depend_on_where_tokens_end() {
 }
 
 #[test]
-fn text_and_each_call_come_as_soon_as_they_are_known() {
-    let [model, _] = Family::named("mistral-small").models();
-    let mut parser = model.parser(&chat_with_tools(), &[]);
-    let mut push = |text| {
-        let tokens = model.tokenizer.encode_raw(text).into_iter();
-        tokens.flat_map(|token| parser.push(&model.tokenizer, token)).collect::<Vec<_>>()
-    };
-    assert_eq!(push("A"), [Delta::Text("A".into())]);
-    assert_eq!(push("\n[TOOL_CALLS]clock[CALL_ID]a1B2c3D4e[ARGS]{"), []);
-    let call = Delta::ToolCall { index: 0, id: "a1B2c3D4e".into(), name: "clock".into() };
-    assert_eq!(push("}"), [call, Delta::ToolArguments { index: 0, json: "{}".into() }]);
+fn arguments_stream_as_they_are_written_in_every_syntax() {
+    for family in FAMILIES {
+        for model in family.models() {
+            let mut parser = model.parser(&chat_with_tools(), &[]).streaming_calls(true);
+            let text = family.reply_with_calls().replace("42", "a long file");
+            let tokens = model.tokenizer.encode_raw(text.split_inclusive("a long").next().unwrap());
+            let deltas = tokens.into_iter().flat_map(|token| parser.push(&model.tokenizer, token));
+            let sent: String = deltas
+                .filter_map(|delta| if let Delta::ToolArguments { json, .. } = delta { Some(json) } else { None })
+                .collect();
+            assert_eq!(sent, r#"{"city":"a long"#, "{}", family.name);
+        }
+    }
+}
+
+#[test]
+fn a_streamed_call_that_is_cut_off_or_breaks_is_never_whole() {
+    for family in FAMILIES {
+        let [model, _] = family.models();
+        let text = family.reply_with_calls();
+        let tokens = model.tokenizer.encode_raw(text.split_inclusive("42").next().unwrap());
+        for is_cut in [true, false] {
+            let parser = model.parser(&chat_with_tools(), &[]).streaming_calls(true);
+            let reply = Reply::ending(parser, &model.tokenizer, &tokens, is_cut);
+            assert_eq!((reply.unfinished.as_deref(), &*reply.text), (Some(r#"{"city":"42"#), ""), "{}", family.name);
+            assert_eq!(reply.fault.is_some_and(|fault| fault.contains("malformed call to `weather`")), !is_cut);
+        }
+    }
+}
+
+#[test]
+fn a_call_in_reasoning_is_made_only_if_nothing_follows_it() {
+    for family in FAMILIES.iter().filter(|family| family.reasoning.contains("</think>")) {
+        let [model, _] = family.models();
+        let (thought, close) = family.reasoning.split_at(family.reasoning.find("</think>").unwrap());
+        for ending in ["", "\n", close] {
+            let reply = model.parse(&chat_with_tools(), &[thought, family.calls, ending].concat());
+            assert_eq!(reply, family.meaning(&chat_with_tools()), "{}", family.name);
+        }
+        for ending in [" or not", "</think>No."] {
+            let reply = model.parse(&chat_with_tools(), &[thought, family.calls, ending].concat());
+            assert!(reply.calls.is_empty() && reply.reasoning.contains(family.calls), "{}: {reply:?}", family.name);
+        }
+    }
+    let abandoned = "<function=weather><parameter=city>no</think><function=clock></function>";
+    assert_eq!(
+        parse("qwen3.5", abandoned),
+        Reply::new("<function=weather><parameter=city>no", "", &[("clock", json!({}))])
+    );
+}
+
+#[test]
+fn prose_and_tools_that_were_not_offered_stay_text() {
+    let texts = [
+        "Write <function=clock></function> to ask.",
+        "Write `<tool_call><function=clock></function></tool_call>` to ask.",
+        "The tag <tool_call> opens one, and\nweather is a tool.\nclock",
+        "{\"name\": \"clock\", \"arguments\": {}} is one.",
+        "<tool_call><function=save><parameter=text><function=clock></function></parameter></function></tool_call>",
+        "<tool_call>{\"name\": \"erase\", \"arguments\": {}}</tool_call>",
+    ];
+    for text in texts {
+        assert_eq!(parse("qwen3", text), Reply::new("", text, &[]));
+    }
+    let other = parse("gpt-oss", "<|channel|>commentary to=functions.clocks<|message|>{}");
+    assert_eq!(other, Reply::new("", "to=functions.clocks {}", &[]));
+}
+
+#[test]
+fn a_value_may_show_whole_calls_and_hold_any_markup() {
+    let [model, _] = Family::named("qwen3.5").models();
+    let values = [
+        Family::named("qwen3.5").calls,
+        Family::named("qwen3").calls,
+        "<config>\n<parameter name=\"a\">1</parameter>\n<parameter name=\"b\">\n2\n</parameter>\n</config>",
+        "<function>\nf\n</function>\nand </tool_call> or <tool_call> or \"<function=\"",
+        "Use <parameter=days> for that.",
+    ];
+    for value in values {
+        let text = format!(
+            "</think><tool_call>\n<function=weather>\n<parameter=city>\n{value}\n</parameter>\n</function>\n</tool_call>"
+        );
+        assert_eq!(model.parse(&chat_with_tools(), &text), Reply::new("", "", &[("weather", json!({"city": value}))]));
+    }
 }
 
 #[test]
@@ -101,10 +174,33 @@ fn the_liberties_that_models_take_are_understood() {
         ("qwen3", r#"<tool_call>{"arguments": "{\"days\": 1}", "name": "weather"}"#),
         ("llama", r#"<|python_tag|>{"type": "function", "name": "weather", "parameters": {"days": 1}}"#),
         ("qwen3.5", "</think><function=weather>\n<parameter=days>1</parameter>\n</function>\n</tool_call>"),
+        ("qwen3", "<tool_call>\n<function=weather>\n<parameter=days>\n1\n</parameter>\n</function>\n</tool_call>"),
+        ("qwen3", "<tool_call>\n```json\n{\"name\": \"weather\", \"arguments\": {\"days\": 1}}\n```\n</tool_call>"),
+        ("qwen3", r#"<tool_call>{"name": "weather", "arguments": {"days": 1}</tool_call>"#),
+        ("qwen3.5", r#"</think><tool_call>{"name": "weather", "arguments": {"days": 1}}</tool_call>"#),
+        ("qwen3.5", r#"</think><tool_call><function=weather>{"days": 1}</function></tool_call>"#),
+        ("glm", r#"<tool_call>weather{"days": 1}</tool_call>"#),
+        ("glm", r#"<tool_call><invoke name="weather"><parameter name="days">1</parameter></invoke></tool_call>"#),
+        (
+            "minimax",
+            "</think><minimax:tool_call>weather<arg_key>days</arg_key><arg_value>1</arg_value></minimax:tool_call>",
+        ),
+        ("ministral", r#"[TOOL_CALLS][{"name": "weather", "arguments": {"days": 1}}]"#),
+        ("gpt-oss", r#"<|channel|>commentary to=function.Weather<|channel|>commentary<|message|>{"days": 1}"#),
+        ("gpt-oss", r#"<|channel|>commentary hm<|end|><|start|>assistant to=weatherjson<|message|>{"days": 1}"#),
         ("gpt-oss", r#" to=functions.weather<|channel|>commentary json<|message|>{"days": 1}<|call|>"#),
     ];
     for (family, text) in cases {
         assert_eq!(parse(family, text), Reply::new("", "", &[("weather", json!({"days": 1}))]), "{family}");
+    }
+}
+
+#[test]
+fn raw_control_characters_are_part_of_a_string() {
+    for family in FAMILIES {
+        let reply =
+            family.models()[0].parse(&chat_with_tools(), &family.reply_with_calls().replace("42", "a\n\tb\u{1b}"));
+        assert_eq!(reply.calls[0].1["city"], "a\n\tb\u{1b}", "{}", family.name);
     }
 }
 

@@ -220,3 +220,35 @@ fn a_built_in_template_serves_by_family() {
     let qwen = Model::new(&bpe("qwen2"), None).template.capabilities();
     assert!(qwen.tools && qwen.thinking);
 }
+
+#[test]
+fn an_effort_becomes_the_nearest_that_the_template_knows() {
+    let checking = "{% if reasoning_effort | default('low') not in ['low', 'medium', 'xhigh'] %}\
+                    {{ raise_exception('no') }}{% endif %}{{ reasoning_effort }}.";
+    let cases = [
+        (checking, ["low.", "medium.", "xhigh.", "xhigh."]),
+        ("{{ reasoning_effort }}.", ["low.", "medium.", "high.", "high."]),
+    ];
+    for (source, expected) in cases {
+        let model = Model::with_source(source, &[]);
+        for (level, expected) in ["minimal", "medium", "high", "max"].into_iter().zip(expected) {
+            let mut chat = chat(&[(Role::User, "q")]);
+            assert_eq!(
+                model.prompt(&Chat { thinking: baton_text::Thinking::Effort(level.into()), ..chat.clone() }),
+                expected
+            );
+            chat.variables.insert("reasoning_effort".into(), level.into());
+            assert_eq!(model.prompt(&chat), expected);
+        }
+    }
+}
+
+#[test]
+fn a_template_that_needs_a_user_gets_an_empty_turn_and_null_content_is_empty() {
+    let source = "{% if not messages | selectattr('role', 'eq', 'user') | list %}{{ raise_exception('no') }}{% endif %}\
+                  {% for m in messages %}{{ m.role }}:{{ m.content }};{% endfor %}";
+    let model = Model::with_source(source, &[]);
+    assert_eq!(model.prompt(&chat(&[(Role::System, "s")])), "system:s;user:;");
+    let request = json!({"messages": [{"role": "user", "content": null}]});
+    assert_eq!(model.template.render_json(&model.tokenizer, &request).unwrap().text, "user:;");
+}

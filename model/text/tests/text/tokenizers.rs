@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use baton_text::Tokenizer;
+use baton_text::{Extent, Length, Tokenizer};
 use baton_weights::{MetaValue, Metadata, read_metadata};
 use proptest::prelude::*;
 use proptest::test_runner::{RngAlgorithm, TestRng, TestRunner};
@@ -99,10 +99,10 @@ fn a_raw_prompt_has_its_control_tokens_and_one_bos() {
 #[test]
 fn an_embedding_is_framed_as_the_file_says() {
     let mut metadata = vocabulary(&[], &[]);
-    assert_eq!(Tokenizer::new(&metadata).unwrap().encode_for_embedding("a"), [97]);
+    assert_eq!(Tokenizer::new(&metadata).unwrap().encode_for_embedding("a", Extent::All).ids, [97]);
     metadata.insert("tokenizer.ggml.add_bos_token", MetaValue::Bool(true));
     metadata.insert("tokenizer.ggml.add_eos_token", MetaValue::Bool(true));
-    assert_eq!(Tokenizer::new(&metadata).unwrap().encode_for_embedding("a"), [BOS, 97, EOS]);
+    assert_eq!(Tokenizer::new(&metadata).unwrap().encode_for_embedding("a", Extent::All).ids, [BOS, 97, EOS]);
 }
 
 #[test]
@@ -135,4 +135,24 @@ fn what_is_unknown_or_damaged_is_refused_by_name() {
     assert!(refusal("tokenizer.ggml.model", MetaValue::String("bert".into())).contains("tokenizer `bert`"));
     assert!(refusal("tokenizer.ggml.token_type", MetaValue::Ints(vec![1])).contains("4008 tokens have 1 types"));
     assert!(refusal("tokenizer.ggml.merges", MetaValue::Strings(vec!["ab".into()])).contains("merge 0"));
+}
+
+#[test]
+fn reading_stops_at_the_extent_and_counting_keeps_nothing() {
+    let sentencepiece = baton_weights::read_metadata(&data("sentencepiece.gguf")).unwrap();
+    for metadata in [bpe("qwen2"), sentencepiece] {
+        let tokenizer = Tokenizer::new(&metadata).unwrap();
+        let text = "thereisnoendtothisword".repeat(5000);
+        let all = tokenizer.encode_raw(&text);
+        assert!(tokenizer.decode(&all).ends_with(&text));
+        // A word that is merged in windows has the tokens of a short one throughout.
+        let short = tokenizer.encode_raw(&text[..22 * 50]);
+        assert!(all[9..all.len() - 9].windows(3).all(|run| short.windows(3).any(|known| known == run)));
+
+        let counted = tokenizer.encode_raw_within(&text, Extent::Count);
+        assert_eq!((counted.ids, counted.length), (vec![], Length::Exactly(all.len())));
+        let first = tokenizer.encode_raw_within(&text, Extent::UpTo(100));
+        assert_eq!((&first.ids[..], first.length), (&all[..101], Length::AtLeast(101)));
+        assert_eq!(tokenizer.encode_raw_within(&text, Extent::UpTo(all.len())).length, Length::Exactly(all.len()));
+    }
 }

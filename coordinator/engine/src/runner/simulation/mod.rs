@@ -5,7 +5,6 @@ mod coordinator;
 
 use std::{mem::discriminant, ops::Range, sync::Arc, time::Duration};
 
-use baton_proto::cluster::Sampling;
 use fastrand::Rng;
 use tokio::sync::{Semaphore, mpsc::error::TryRecvError};
 
@@ -57,17 +56,10 @@ impl Client {
         prompt.extend(is_poison.then_some(POISON));
         let max_tokens = rng.usize(1..24).min(CONTEXT - prompt.len());
         let awaited = answer(&prompt, max_tokens).into_iter().rev().collect();
-        let sampling = Sampling { repeat_penalty: 1.0, ..Sampling::default() };
-        let task = Task::Draw(Box::new(Draw {
-            sampling,
-            repeat_window: 0,
-            grammar: None,
-            tokenizer: None,
-            max_tokens,
-            drawn: 0,
-        }));
+        let task = Task::Draw(Box::new(Draw::greedy(max_tokens)));
         let place = places.clone().try_acquire_owned().unwrap();
-        let (submission, updates) = Submission::new(prompt, task, usize::MAX, Arc::new(place), None);
+        let (submission, updates) =
+            Submission::new(prompt, task, usize::MAX, Default::default(), Arc::new(place), None);
         coordinator.dispatcher.intake.admit(submission);
         Client { updates, awaited, is_poison }
     }

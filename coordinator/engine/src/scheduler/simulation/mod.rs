@@ -107,7 +107,7 @@ fn a_cancelled_prompt_stays_cached() {
     world.fill();
     world.complete();
     world.leave(id);
-    assert_eq!((world.scheduler.pages().used, world.scheduler.cached_prefix(&prompt)), (0, 64));
+    assert_eq!((world.scheduler.pages().used, world.scheduler.cached_prefix(&prompt, world.sharing)), (0, 64));
 }
 
 #[test]

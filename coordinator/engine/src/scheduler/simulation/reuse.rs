@@ -3,6 +3,7 @@
 use baton_ir::StateKind;
 
 use super::{FULL, World, random_tokens};
+use crate::{Scope, scheduler::Sharing};
 
 /// Like Gemma 3, like Qwen 3.5, and with no full attention at all.
 fn worlds() -> [World; 3] {
@@ -86,5 +87,59 @@ fn a_cancelled_prompt_goes_on_after_its_steps_in_flight() {
         world.leave(id);
         (0..2).for_each(|_| world.complete());
         assert_eq!(rows(&mut world, &prompt, 0, 1), 2000 - 256);
+    }
+}
+
+fn of_client(client: u8, salt: &str) -> Sharing {
+    Sharing { scope: Scope::new(&[client; 32], salt), whole_pages: true }
+}
+
+#[test]
+fn the_rows_of_a_guess_do_not_tell_how_much_of_a_page_it_got_right() {
+    let secret = text(1, 330);
+    // The rows of a guess that parts from the secret at `position`, alone or while the secret is being read.
+    let rows_of = |index: usize, position: usize, is_beside: bool| {
+        let mut world = worlds().into_iter().nth(index).unwrap();
+        world.sharing = of_client(0, "");
+        world.ask(secret.clone(), 3);
+        if !is_beside {
+            world.finish();
+        }
+        let mut guess = secret.clone();
+        guess[position] = (guess[position] + 1) % super::world::VOCABULARY;
+        [rows(&mut world, &guess, 0, 1), rows(&mut world, &guess, 0, 1)]
+    };
+    for (index, is_beside) in (0..3).flat_map(|index| [(index, false), (index, true)]) {
+        let all: Vec<_> = (288..320).map(|position| rows_of(index, position, is_beside)).collect();
+        assert!(all.iter().all(|rows| *rows == all[0]), "{all:?}");
+    }
+}
+
+#[test]
+fn scopes_share_nothing() {
+    for mut world in worlds() {
+        let prompt = text(1, 500);
+        let sharings = [of_client(0, ""), of_client(1, ""), of_client(0, "salt")];
+        for sharing in sharings {
+            world.sharing = sharing;
+            world.ask(prompt.clone(), 0);
+        }
+        world.finish();
+        assert_eq!(world.rows_computed, 3 * 500);
+        assert_eq!(rows(&mut world, &prompt, 0, 1), 500 - 480);
+        world.sharing = of_client(1, "salt");
+        assert_eq!(rows(&mut world, &prompt, 0, 1), 500);
+    }
+}
+
+#[test]
+fn a_clients_next_turn_goes_on_from_the_last_page_of_the_reply() {
+    for mut world in worlds() {
+        world.sharing = of_client(0, "");
+        rows(&mut world, &text(1, 1000), 500, 1);
+        let history = world.last_answered.clone();
+        rows(&mut world, &text(2, 3000), 0, 1);
+        let turn = [history, text(3, 10)].concat();
+        assert_eq!(rows(&mut world, &turn, 0, 1), turn.len() - 1472);
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use baton_ir::{Capacity, DType, Graph, GraphBuilder, PAGE_TOKENS, PageCopy, Span, StateKind, Weight};
 
-use crate::scheduler::{Chunks, History, Limits, Scheduler, SequenceId, Step};
+use crate::scheduler::{Chunks, History, Limits, Scheduler, SequenceId, Sharing, Step};
 
 pub const VOCABULARY: u32 = 5;
 pub const CONTEXT: usize = 256;
@@ -54,6 +54,8 @@ pub struct World {
     pub fail_next: bool,
     /// The tokens of the client that was last answered in full.
     pub last_answered: Vec<u32>,
+    /// Of the clients that come from now on.
+    pub sharing: Sharing,
 }
 
 impl World {
@@ -85,6 +87,7 @@ impl World {
             rows_computed: 0,
             fail_next: false,
             last_answered: Vec::new(),
+            sharing: Sharing::default(),
         }
     }
 
@@ -93,7 +96,10 @@ impl World {
         let id = SequenceId(self.arrivals);
         let last = (tokens.len() - 1 + new_tokens).min(self.limits.capacity.context - 1);
         self.clients.insert(id, Client { tokens: tokens.clone(), next: wanted_from, last });
-        self.scheduler.submit(id, History { tokens, wanted_from, needs_logits: true, reusable: usize::MAX });
+        self.scheduler.submit(
+            id,
+            History { tokens, wanted_from, needs_logits: true, reusable: usize::MAX, sharing: self.sharing },
+        );
         id
     }
 

@@ -1,10 +1,11 @@
 //! A response's output items, and the events that build each.
 
 use baton_engine::Token;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::tools::{FREE_TEXT, Toolbox};
-use crate::output::{Block, Change, Kind, fresh_id, logprobs, merged};
+use crate::output::{Block, Change, Json, Kind, fresh_id, logprobs, merged};
 
 pub(super) struct Items {
     /// The items' ids share it.
@@ -18,29 +19,32 @@ impl Items {
     }
 
     /// The events that tell of a change, without their sequence numbers.
-    pub fn events(&self, block: &Block, change: Change, status: &str) -> Vec<Value> {
+    pub fn events(&self, block: &Block, change: Change, status: &str) -> Vec<Json> {
         let (whole, inner) = match change {
             Change::Opened => (Some(("response.output_item.added", "in_progress")), opening(block)),
             Change::Grew { text, tokens } => (None, self.growth(block, text, tokens).into_iter().collect()),
             Change::Closed => (Some(("response.output_item.done", status)), self.closing(block)),
         };
         let place = json!({"item_id": self.id(block), "output_index": block.index});
-        let mut events: Vec<Value> = inner.into_iter().map(|event| merged(event, place.clone())).collect();
+        let mut events: Vec<Json> = inner.into_iter().map(|event| event.merged(place.clone())).collect();
         if let Some((kind, status)) = whole {
             let at = if matches!(change, Change::Opened) { 0 } else { events.len() };
-            events.insert(at, json!({"type": kind, "output_index": block.index, "item": self.item(block, status)}));
+            events.insert(
+                at,
+                Json::from(json!({"type": kind, "output_index": block.index})).with("item", self.item(block, status)),
+            );
         }
         events
     }
 
-    pub fn item(&self, block: &Block, status: &str) -> Value {
-        let parts: Vec<Value> = part(block).into_iter().filter(|_| !block.text.is_empty()).collect();
+    pub fn item(&self, block: &Block, status: &str) -> Json {
+        let parts = Json::List(part(block).into_iter().filter(|_| !block.text.is_empty()).collect());
         let item = match &block.kind {
-            Kind::Text => json!({"type": "message", "role": "assistant", "content": parts}),
-            Kind::Reasoning => json!({"type": "reasoning", "summary": parts}),
-            Kind::Call { id, name } => merged(self.call(name, block), json!({"call_id": id})),
+            Kind::Text => typed("message").merged(json!({"role": "assistant"})).with("content", parts),
+            Kind::Reasoning => typed("reasoning").with("summary", parts),
+            Kind::Call { id, name } => merged(self.call(name, block), json!({"call_id": id})).into(),
         };
-        merged(item, json!({"id": self.id(block), "status": status}))
+        item.merged(json!({"id": self.id(block), "status": status}))
     }
 
     fn id(&self, block: &Block) -> String {
@@ -69,66 +73,67 @@ impl Items {
         call
     }
 
-    fn growth(&self, block: &Block, text: &str, tokens: &[Token]) -> Option<Value> {
+    fn growth(&self, block: &Block, text: &str, tokens: &[Token]) -> Option<Json> {
         let event = match &block.kind {
-            Kind::Text => {
-                json!({"type": "response.output_text.delta", "content_index": 0, "logprobs": logprobs(tokens)})
-            }
-            Kind::Reasoning => json!({"type": "response.reasoning_summary_text.delta", "summary_index": 0}),
+            Kind::Text => of_part("response.output_text.delta", block).with("logprobs", logprobs(tokens)),
+            Kind::Reasoning => of_part("response.reasoning_summary_text.delta", block),
             // Its text is known only once the JSON around it has closed.
             Kind::Call { name, .. } if self.is_custom(name) => return None,
-            Kind::Call { .. } => json!({"type": "response.function_call_arguments.delta"}),
+            Kind::Call { .. } => typed("response.function_call_arguments.delta"),
         };
-        Some(merged(event, json!({"delta": text})))
+        Some(event.merged(json!({"delta": text})))
     }
 
-    fn closing(&self, block: &Block) -> Vec<Value> {
-        let (text, part) = (&block.text, part(block));
+    fn closing(&self, block: &Block) -> Vec<Json> {
+        let (text, part) = (json!({"text": block.text}), part(block).unwrap_or_default());
         match &block.kind {
             Kind::Text => vec![
-                json!({
-                    "type": "response.output_text.done",
-                    "content_index": 0,
-                    "text": text,
-                    "logprobs": logprobs(&block.tokens),
-                }),
-                json!({"type": "response.content_part.done", "content_index": 0, "part": part}),
+                of_part("response.output_text.done", block).merged(text).with("logprobs", logprobs(&block.tokens[..])),
+                of_part("response.content_part.done", block).with("part", part),
             ],
             Kind::Reasoning => vec![
-                json!({"type": "response.reasoning_summary_text.done", "summary_index": 0, "text": text}),
-                json!({"type": "response.reasoning_summary_part.done", "summary_index": 0, "part": part}),
+                of_part("response.reasoning_summary_text.done", block).merged(text),
+                of_part("response.reasoning_summary_part.done", block).with("part", part),
             ],
+            // The token limit has cut it off.
+            Kind::Call { .. } if serde_json::from_str::<IgnoredAny>(&block.text).is_err() => Vec::new(),
             Kind::Call { name, .. } if self.is_custom(name) => vec![
-                json!({"type": "response.custom_tool_call_input.delta", "delta": free_text(block)}),
-                json!({"type": "response.custom_tool_call_input.done", "input": free_text(block)}),
+                typed("response.custom_tool_call_input.delta").merged(json!({"delta": free_text(block)})),
+                typed("response.custom_tool_call_input.done").merged(json!({"input": free_text(block)})),
             ],
             Kind::Call { name, .. } => {
-                let name = &self.call(name, block)["name"];
-                vec![json!({"type": "response.function_call_arguments.done", "name": name, "arguments": text})]
+                let whole = json!({"name": self.call(name, block)["name"], "arguments": block.text});
+                vec![typed("response.function_call_arguments.done").merged(whole)]
             }
         }
     }
 }
 
-fn opening(block: &Block) -> Vec<Value> {
-    let part = part(block);
-    match block.kind {
-        Kind::Text => vec![json!({"type": "response.content_part.added", "content_index": 0, "part": part})],
-        Kind::Reasoning => {
-            vec![json!({"type": "response.reasoning_summary_part.added", "summary_index": 0, "part": part})]
-        }
-        Kind::Call { .. } => Vec::new(),
-    }
+fn typed(kind: &str) -> Json {
+    json!({"type": kind}).into()
+}
+
+/// An event about the one part of a message or of reasoning.
+fn of_part(kind: &str, block: &Block) -> Json {
+    let index = if block.kind == Kind::Text { "content_index" } else { "summary_index" };
+    json!({"type": kind, index: 0}).into()
+}
+
+fn opening(block: &Block) -> Vec<Json> {
+    let kind =
+        if block.kind == Kind::Text { "response.content_part.added" } else { "response.reasoning_summary_part.added" };
+    part(block).map(|part| of_part(kind, block).with("part", part)).into_iter().collect()
 }
 
 /// Reasoning goes out whole as its own summary, which is the part that clients show and send back.
-fn part(block: &Block) -> Option<Value> {
+fn part(block: &Block) -> Option<Json> {
     let text = &block.text;
     match block.kind {
         Kind::Text => {
-            Some(json!({"type": "output_text", "text": text, "annotations": [], "logprobs": logprobs(&block.tokens)}))
+            let part = json!({"type": "output_text", "text": text, "annotations": []});
+            Some(Json::from(part).with("logprobs", logprobs(&block.tokens[..])))
         }
-        Kind::Reasoning => Some(json!({"type": "summary_text", "text": text})),
+        Kind::Reasoning => Some(json!({"type": "summary_text", "text": text}).into()),
         Kind::Call { .. } => None,
     }
 }

@@ -6,7 +6,7 @@ mod request;
 mod tools;
 
 use axum::{extract::State, response::Response};
-use baton_engine::Engine;
+use baton_engine::{Engine, Request};
 
 use crate::{
     fault::Result,
@@ -18,6 +18,6 @@ pub(super) async fn create(State(engine): State<Engine>, body: Payload) -> Resul
     let (request, toolbox) = request::read(&body)?;
     let streamed = body.get("stream").flag()?.unwrap_or(false);
     let speaker = reply::Responses::new(&body, &request.model, toolbox);
-    drop(body);
-    answer(Run::start(&engine, [request]).await?, speaker, streamed).await
+    let request = Request { streams_calls: streamed, ..request };
+    answer(Run::start(&engine, [request], body.into_share()).await?, speaker, streamed).await
 }

@@ -9,7 +9,7 @@ use crate::{
     dialect::Dialect,
     fault::Fault,
     input::Payload,
-    output::{Blocks, Frames, Framing, Kind, Speaker, Totals, fresh_id, merged},
+    output::{Blocks, Frames, Framing, Json, Kind, Speaker, Totals, fresh_id, merged},
 };
 
 /// The request's members that a response repeats.
@@ -60,17 +60,17 @@ impl Responses {
         Responses { head, items: Items::new(toolbox), blocks: Blocks::default(), sequence: 0 }
     }
 
-    fn send(&mut self, mut event: Value, out: &mut Frames) {
-        event["sequence_number"] = self.sequence.into();
+    fn send(&mut self, event: Json, out: &mut Frames) {
+        out.push(event.merged(json!({"sequence_number": self.sequence})));
         self.sequence += 1;
-        out.push(event);
     }
 
-    fn send_response(&mut self, kind: &str, response: Value, out: &mut Frames) {
-        self.send(json!({"type": format!("response.{kind}"), "response": response}), out);
+    fn send_response(&mut self, kind: &str, response: impl Into<Json>, out: &mut Frames) {
+        self.send(Json::from(json!({"type": format!("response.{kind}")})).with("response", response.into()), out);
     }
 
-    fn response(&self, blocks: &Blocks, totals: Totals) -> Value {
+    fn response(&self, totals: Totals) -> Json {
+        let blocks = &self.blocks;
         let status = status(blocks.finish.as_ref());
         let output = blocks.list.iter().map(|block| {
             self.items.item(block, if block.index + 1 == blocks.list.len() { status } else { "completed" })
@@ -79,16 +79,16 @@ impl Responses {
         let ending = json!({
             "status": status,
             "incomplete_details": (blocks.finish == Some(Finish::Length)).then(|| json!({"reason": "max_output_tokens"})),
-            "output": output.collect::<Value>(),
             "usage": usage(totals.usage, reasoning.map(|block| block.tokens.len()).sum()),
         });
-        merged(self.head.clone(), ending)
+        Json::from(merged(self.head.clone(), ending)).with("output", Json::List(output.collect()))
     }
 }
 
 impl Speaker for Responses {
     const DIALECT: Dialect = Dialect::OpenAi;
     const FRAMING: Framing = Framing::NamedEvents;
+    const KEEPS_STREAM: bool = true;
 
     fn begin(&mut self, out: &mut Frames) {
         self.send_response("created", self.head.clone(), out);
@@ -107,18 +107,22 @@ impl Speaker for Responses {
     }
 
     fn end(&mut self, totals: Totals, out: &mut Frames) {
-        self.send_response(status(self.blocks.finish.as_ref()), self.response(&self.blocks, totals), out);
+        self.send_response(status(self.blocks.finish.as_ref()), self.response(totals), out);
     }
 
     fn fail(&mut self, fault: &Fault, totals: Totals, out: &mut Frames) {
         let error = &Self::DIALECT.error(fault)["error"];
         let error = json!({"code": error["code"].as_str().unwrap_or("server_error"), "message": error["message"]});
-        let response = merged(self.response(&self.blocks, totals), json!({"status": "failed", "error": error}));
+        let response = self.response(totals).merged(json!({"status": "failed", "error": error}));
         self.send_response("failed", response, out);
     }
 
-    fn whole(self, events: &[Event], totals: Totals) -> Value {
-        self.response(&Blocks::of(events), totals)
+    fn gather(&mut self, event: &Event) {
+        self.blocks.absorb(event, |_, _| {});
+    }
+
+    fn whole(self, totals: Totals) -> Json {
+        self.response(totals)
     }
 }
 

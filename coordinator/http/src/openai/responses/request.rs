@@ -8,7 +8,7 @@ use super::tools::{self, FREE_TEXT, Toolbox};
 use crate::{
     fault::Result,
     input::{self, Content, Conversation, Field, Payload},
-    openai::chat_of,
+    openai::{self, chat_of},
 };
 
 const STATELESS: &str = "Baton stores no responses; send the whole conversation in `input`, with `store: false`";
@@ -34,7 +34,7 @@ pub(super) fn read(body: &Payload) -> Result<(Request, Toolbox)> {
     let request = Request {
         logprobs: input::logprobs(body)?.or(includes_logprobs.then_some(0)),
         format: input::response_format(&body.get("text").get("format"))?,
-        ..input::request(body, &body.root(), Input::Chat(chat))?
+        ..openai::request(body, Input::Chat(chat))?
     };
     Ok((request, toolbox))
 }

@@ -54,5 +54,6 @@ fn custom(tool: &Field) -> Result<Tool> {
         name: tool.get("name").required_text()?.into(),
         description: tool.get("description").filled_text()?,
         parameters: json!({"type": "object", "properties": {FREE_TEXT: text}, "required": [FREE_TEXT]}),
+        strict: false,
     })
 }

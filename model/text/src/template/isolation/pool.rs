@@ -33,14 +33,14 @@ impl Pool {
     }
 
     pub(super) fn ask(&'static self, job: &Job) -> io::Result<Answer> {
-        let line = serde_json::to_string(job)? + "\n";
         let waited = self.freed.wait_while(self.children(), |children| children.busy == MOST_CHILDREN);
         let mut children = waited.unwrap_or_else(PoisonError::into_inner);
         children.busy += 1;
         let idle = children.idle.pop().map(|(child, _)| child);
         drop(children);
 
-        let outcome = self.exchange(idle, &line);
+        let outcome =
+            serde_json::to_string(job).map_err(io::Error::from).and_then(|line| self.exchange(idle, &(line + "\n")));
         let mut children = self.children();
         children.busy -= 1;
         self.freed.notify_one();
