@@ -1,11 +1,13 @@
-//! Small files that are written whole or not at all, and text as editors save it.
+//! Small files that are written whole or not at all, large ones that are held open, and text as editors save it.
 //!
 //! Internal to Baton: nothing here is a stable interface.
 
+mod open;
 mod sealed;
 mod text;
 mod whole;
 
+pub use open::{OpenFile, version_of};
 pub use sealed::Sealed;
 pub use text::{NotText, decode_text};
 pub use whole::{Kind, create, replace, sync_folder};

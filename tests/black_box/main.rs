@@ -30,5 +30,7 @@ mod stand_in;
 mod states;
 mod store_commands;
 mod telemetry;
+#[cfg(unix)]
+mod versions;
 mod vulkan;
 mod workers;

@@ -17,8 +17,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Card, Config, Draft, EmbedRequest, Embeddings, Error, Generation, Input, MAX_EMBEDDING_INPUTS, Origin, Request,
-    Result, Status, embed, error::blocking, fleet::Fleet, forwarding::Doors, model::Encoded, observe::RequestTrace,
-    plan_for, registry::Registry, request::within, snapshot, survey::Survey,
+    Result, Role, Status, embed, error::blocking, fleet::Fleet, forwarding::Doors, model::Encoded,
+    observe::RequestTrace, plan_for, registry::Registry, request::within, snapshot, survey::Survey,
 };
 
 /// Runs models on a cluster. Clones share one cluster. Models are known by their names in the store, or by those of
@@ -34,6 +34,17 @@ pub(crate) struct Parts {
     pub is_starting: AtomicBool,
     /// Cancelled when running requests are to be cut short.
     pub abort: CancellationToken,
+}
+
+impl Parts {
+    /// What the name of a model that was pinned stands for now. A command keeps to the version that it began with.
+    fn current(&self, pinned: Entry) -> Result<Entry> {
+        match pinned.origin {
+            _ if self.config.role == Role::Command => Ok(pinned),
+            baton_store::Origin::Path => Ok(Entry::from_path(&pinned.path)?),
+            _ => Ok(self.config.store.find(&pinned.name)?),
+        }
+    }
 }
 
 impl Engine {
@@ -135,17 +146,24 @@ impl Engine {
         blocking(move || {
             let stored =
                 parts.config.store.list().into_iter().filter(|entry| parts.registry.pin(&entry.name).is_none());
-            Ok(parts.registry.pins().into_iter().map(|pin| pin.entry).chain(stored).collect())
+            Ok(parts
+                .registry
+                .pins()
+                .into_iter()
+                .filter_map(|pin| parts.current(pin.entry).ok())
+                .chain(stored)
+                .collect())
         })
         .await
     }
 
     pub async fn entry(&self, name: &str) -> Result<Entry> {
-        if let Some(pin) = self.0.registry.pin(name) {
-            return Ok(pin.entry);
-        }
-        let (store, name) = (self.store().clone(), name.to_owned());
-        blocking(move || Ok(store.find(&name)?)).await
+        let (parts, name) = (self.0.clone(), name.to_owned());
+        blocking(move || match parts.registry.pin(&name) {
+            Some(pin) => parts.current(pin.entry),
+            None => Ok(parts.config.store.find(&name)?),
+        })
+        .await
     }
 
     pub async fn card(&self, entry: Entry) -> Result<Card> {

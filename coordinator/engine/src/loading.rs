@@ -32,19 +32,23 @@ impl Engine {
     }
 
     /// Keeps a pinned model loaded: waits for workers while it doesn't fit, and loads it again after a fault.
-    /// It returns only with an error that no change of the cluster could mend.
+    /// It returns only if the model is still as it was named, and no change of the cluster could make it run.
     pub async fn keep_loaded(&self, name: &str) -> Error {
         let (registry, mut changes) = (&self.0.registry, self.0.fleet.changes());
-        let mut is_news = true;
+        let (mut is_news, mut has_run) = (true, false);
         loop {
             changes.mark_unchanged();
             if registry.pin(name).is_some_and(|pin| !pin.stopped) {
                 match self.stay_loaded(name).await {
                     Ok(()) => {
-                        is_news = true;
+                        (is_news, has_run) = (true, true);
                         continue;
                     }
-                    Err(error @ (Error::Invalid(_) | Error::NotFound(_))) => return error,
+                    Err(error @ Error::Invalid(_)) if !has_run && self.is_as_pinned(name).await => return error,
+                    Err(error @ Error::NotFound(_)) => {
+                        tracing::warn!("{name} is left to its next request: {error}");
+                        registry.change_pin(name, |pin| pin.stopped = true);
+                    }
                     Err(error) => {
                         if is_news {
                             tracing::warn!("{name} is waiting: {error}");
@@ -55,6 +59,11 @@ impl Engine {
             }
             is_news = tokio::time::timeout(RETRY, changes.changed()).await.is_ok();
         }
+    }
+
+    async fn is_as_pinned(&self, name: &str) -> bool {
+        let pinned = self.0.registry.pin(name).map(|pin| pin.entry.digest);
+        self.entry(name).await.is_ok_and(|entry| Some(entry.digest) == pinned)
     }
 
     async fn stay_loaded(&self, name: &str) -> Result<()> {
@@ -91,8 +100,13 @@ impl Engine {
     /// Plans a model and starts to load it, unless that has been done. [`Handle::ready`] waits for the end.
     pub async fn load(&self, name: &str, loading: &Loading) -> Result<Handle> {
         let registry = &self.0.registry;
+        let entry = self.entry(name).await.inspect_err(|error| {
+            // Nothing can name the version that is loaded any more.
+            let removed = registry.find(name).filter(|_| matches!(error, Error::NotFound(_)));
+            removed.into_iter().for_each(|handle| registry.retire(&handle.record));
+        })?;
         registry.change_pin(name, |pin| pin.stopped = false);
-        let handle = self.find_or_place(self.entry(name).await?, loading.context).await?;
+        let handle = self.find_or_place(entry, loading.context).await?;
         if let Some(keep_alive) = loading.keep_alive.filter(|_| registry.pin(name).is_none()) {
             lock(&handle.record.live).keep_alive = keep_alive;
         }
@@ -128,7 +142,8 @@ impl Engine {
 
     pub(crate) async fn open(&self, entry: Entry) -> Result<Arc<OpenModel>> {
         let loaded = self.0.registry.find(&entry.name).map(|handle| handle.record.model.clone());
-        if let Some(model) = loaded.filter(|model| model.entry.digest == entry.digest) {
+        let is_readable = |model: &OpenModel| model.weights.files().iter().all(|file| file.check_unwritten().is_ok());
+        if let Some(model) = loaded.filter(|model| model.entry.digest == entry.digest && is_readable(model)) {
             return Ok(model);
         }
         let parts = self.0.clone();

@@ -18,11 +18,12 @@ use std::{
     time::Duration,
 };
 
-use baton_files::{Kind, sync_folder};
+use baton_files::{Kind, OpenFile, sync_folder};
 use baton_ir::Bytes;
 
 use crate::{
-    Entry, Error, ErrorKind, Origin, Result,
+    Entry, Error, ErrorKind, Home, Origin, Result,
+    checksums::Checksums,
     digest::sha256_hex,
     folder::names_in,
     manifest::{Manifest, StoredFile},
@@ -34,25 +35,6 @@ use crate::{
 const ABANDONED_AFTER: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 const READABLE_NAME_LEN: usize = 64;
 const NAME_HASH_LEN: usize = 16;
-
-/// How closely a file that is already on disk is looked at before it is reused.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Check {
-    Size,
-    Contents,
-}
-
-impl Check {
-    pub fn passes(self, path: &Path, file: &StoredFile, reporter: &mut Reporter) -> Result<bool> {
-        let has_size = fs::metadata(path).is_ok_and(|metadata| metadata.len() == file.size);
-        if !has_size || self == Check::Size {
-            return Ok(has_size);
-        }
-        let (mut hasher, status) = (file.digest.hasher(file.size), format!("verifying {}", file.name));
-        hasher.read(path, || reporter.still(&status))?;
-        Ok(hasher.digest() == file.digest)
-    }
-}
 
 /// Unlocks by hand, since a child process that is just starting holds the file open too.
 struct Lock(File);
@@ -66,11 +48,20 @@ impl Drop for Lock {
 #[derive(Clone, Debug)]
 pub(crate) struct Blobs {
     root: PathBuf,
+    pub checksums: Checksums,
 }
 
 impl Blobs {
-    pub fn at(root: &Path) -> Blobs {
-        Blobs { root: root.to_owned() }
+    pub fn at(home: &Home) -> Blobs {
+        Blobs { root: home.models().to_owned(), checksums: Checksums::in_cache(home.cache()) }
+    }
+
+    /// Whether `path` has the file's contents.
+    pub fn is_sound(&self, path: &Path, file: &StoredFile, reporter: &mut Reporter) -> Result<bool> {
+        match OpenFile::open(path) {
+            Ok(found) if found.size() == file.size => self.checksums.matches(&found, &file.digest, reporter),
+            _ => Ok(false),
+        }
     }
 
     pub fn manifest_path(&self, name: &str) -> PathBuf {
@@ -123,15 +114,16 @@ impl Blobs {
             modified: modified.map_err(|cause| Error::reading(&path, cause))?,
             digest: sha256_hex(serde_json::json!([id, manifest.settings]).to_string()),
             origin: Origin::Store,
+            contents: manifest.files.iter().map(|file| (folder.join(&file.name), file.digest.clone())).collect(),
             settings: manifest.settings.clone(),
         })
     }
 
-    /// Stores a model. For each file that the store lacks, `supply` completes the partial file at the given path.
+    /// Stores a model. For each file that is missing or damaged, `supply` completes the partial file at the given path,
+    /// and holds it to its digest.
     pub fn put(
         &self,
         manifest: &Manifest,
-        check: Check,
         reporter: &mut Reporter,
         mut supply: impl FnMut(&StoredFile, &Path, &mut Reporter) -> Result<()>,
     ) -> Result<Entry> {
@@ -146,16 +138,17 @@ impl Blobs {
         };
         for file in &manifest.files {
             let target = folder.join(&file.name);
-            if check.passes(&target, file, reporter)? {
+            if self.is_sound(&target, file, reporter)? {
                 continue;
             }
             let partial = folder.join(format!(".{}.partial", file.digest.hex()));
             create_parent(&target)?;
             match self.same_contents(file) {
-                Some(twin) if check.passes(&twin, file, reporter)? => link_or_copy(&twin, &partial)?,
+                Some(twin) if self.is_sound(&twin, file, reporter)? => link_or_copy(&twin, &partial)?,
                 _ => supply(file, &partial, reporter)?,
             }
             fs::rename(&partial, &target).map_err(|cause| Error::writing(&target, cause))?;
+            self.checksums.adopt(&target, &file.digest, reporter)?;
         }
         sync_folder(&folder);
         reporter.status("writing manifest")?;

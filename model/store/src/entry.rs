@@ -8,7 +8,12 @@ use std::{
 
 use baton_ir::Bytes;
 
-use crate::{Error, ModelSettings, Result, digest::sha256_hex, folder, home::absolute};
+use crate::{
+    Error, ModelSettings, Result,
+    digest::{Digest, sha256_hex},
+    folder,
+    home::absolute,
+};
 
 /// Where a model's files lie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +40,8 @@ pub struct Entry {
     pub digest: String,
     pub origin: Origin,
     pub settings: ModelSettings,
+    /// The files whose digests a store knows.
+    pub(crate) contents: Vec<(PathBuf, Digest)>,
 }
 
 impl Entry {
@@ -47,18 +54,26 @@ impl Entry {
         }
         let path = folder::model_at(&absolute(given))?;
         let (mut size, mut modified) = (Bytes(0), SystemTime::UNIX_EPOCH);
-        // Hashing the contents would take minutes, so the digest stands on each file's place, size and time.
+        // Hashing the contents would take minutes, so the digest stands on each file's place and version.
         let mut identity = String::new();
         for (_, file) in folder::files_of(&path)? {
             let metadata = fs::metadata(&file).map_err(|cause| Error::reading(&file, cause))?;
             let changed = metadata.modified().unwrap_or(SystemTime::UNIX_EPOCH);
-            let nanos = changed.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos();
             let place = fs::canonicalize(&file).unwrap_or(file);
-            identity += &format!("{} {} {nanos}\n", place.display(), metadata.len());
+            identity += &format!("{} {}\n", place.display(), baton_files::version_of(&metadata));
             size += Bytes(metadata.len());
             modified = modified.max(changed);
         }
         let (name, digest) = (folder::model_name(&path), sha256_hex(identity));
-        Ok(Entry { name, path, size, modified, digest, origin: Origin::Path, settings: ModelSettings::default() })
+        Ok(Entry {
+            name,
+            path,
+            size,
+            modified,
+            digest,
+            origin: Origin::Path,
+            settings: ModelSettings::default(),
+            contents: Vec::new(),
+        })
     }
 }

@@ -6,6 +6,7 @@
 
 mod blobs;
 mod catalog;
+mod checksums;
 mod digest;
 mod entry;
 mod error;

@@ -68,6 +68,7 @@ impl Model {
         let modified = fs::metadata(&self.manifest).and_then(|metadata| metadata.modified());
         Ok(Entry {
             name: name.into(),
+            contents: vec![(path.clone(), weights.digest.clone())],
             path,
             size: Bytes(weights.size),
             modified: modified.map_err(|cause| unreadable(&self.manifest, cause))?,

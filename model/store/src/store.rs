@@ -12,7 +12,7 @@ use baton_weights::Model;
 
 use crate::{
     Entry, Error, ErrorKind, Home, HostPattern, ModelSettings, OnProgress, Origin, Result, StoreOptions,
-    blobs::{self, Blobs, Check},
+    blobs::{self, Blobs},
     catalog::{Catalog, Listed, Place},
     digest::Hasher,
     error::nearest,
@@ -52,7 +52,7 @@ pub struct Store {
 impl Store {
     /// Touches nothing on disk.
     pub fn open(home: &Home, options: StoreOptions) -> Store {
-        Store { blobs: Blobs::at(home.models()), options: Arc::new(options) }
+        Store { blobs: Blobs::at(home), options: Arc::new(options) }
     }
 
     /// The same store, with other [`StoreOptions::pull_hosts`].
@@ -96,10 +96,24 @@ impl Store {
         reporter.status("pulling manifest")?;
         let remote = self.resolve(&name)?;
         let in_ollama = self.ollama_blob(&remote.manifest);
-        self.blobs.put(&remote.manifest, Check::Contents, &mut reporter, |file, partial, reporter| match &in_ollama {
-            Some(blob) if Check::Contents.passes(blob, file, reporter)? => blobs::link_or_copy(blob, partial),
+        self.blobs.put(&remote.manifest, &mut reporter, |file, partial, reporter| match &in_ollama {
+            Some(blob) if self.blobs.is_sound(blob, file, reporter)? => blobs::link_or_copy(blob, partial),
             _ => remote.download(file, partial, reporter),
         })
+    }
+
+    /// Holds the files that `model` was opened from to the digests that their store has for them. Unless it is
+    /// `thorough`, a file that has passed before is read again only if it has been written since.
+    pub fn verify(&self, entry: &Entry, model: &Model, thorough: bool) -> Result<()> {
+        let (checksums, mut unwatched) = (&self.blobs.checksums, |_| ControlFlow::Continue(()));
+        for file in model.files() {
+            let Some((path, digest)) = entry.contents.iter().find(|(path, _)| path == file.path()) else { continue };
+            let is_trusted = !thorough && checksums.has_matched(&file, digest);
+            if !is_trusted && !checksums.matches(&file, digest, &mut Reporter::new(&mut unwatched))? {
+                return Err(damaged(entry, path));
+            }
+        }
+        Ok(())
     }
 
     /// Every model that `find` gives, newest first.
@@ -207,13 +221,19 @@ impl Store {
         };
         let manifest = Manifest::new(&name.shown, files, settings.or(base.settings.clone()))?;
         let in_ollama = self.ollama_blob(&manifest);
-        self.blobs.put(&manifest, Check::Size, reporter, |file, partial, reporter| {
+        self.blobs.put(&manifest, reporter, |file, partial, reporter| {
             reporter.status(&format!("copying {}", file.name))?;
             match (&in_ollama, sources.iter().find(|(name, _)| *name == file.name)) {
-                (Some(blob), _) => blobs::link_or_copy(blob, partial),
-                // No link here: its owner may write to this file again.
-                (None, Some((_, source))) => blobs::copy(source, partial),
-                (None, None) => Err(gone()),
+                (Some(blob), _) if self.blobs.is_sound(blob, file, reporter)? => blobs::link_or_copy(blob, partial),
+                (_, Some((_, source))) => {
+                    // No link here: its owner may write to this file again, or may have since it was measured.
+                    blobs::copy(source, partial)?;
+                    let changed =
+                        || Error::new(ErrorKind::Io, format!("{} changed while it was copied", source.display()));
+                    self.blobs.is_sound(partial, file, reporter)?.then_some(()).ok_or_else(changed)
+                }
+                _ if base.path.exists() => Err(damaged(base, &base.path)),
+                _ => Err(gone()),
             }
         })
     }
@@ -240,6 +260,12 @@ impl Store {
         let error = catalog.problems.iter().fold(error, |error, problem| error.noting(problem.in_one_line()));
         error.suggest(&name_key(name), self.names(catalog).iter().map(String::as_str))
     }
+}
+
+fn damaged(entry: &Entry, file: &Path) -> Error {
+    let message = format!("{} is damaged: its contents are not those that were stored", file.display());
+    let help = "`baton pull` the model again, or `baton create` it from its source";
+    Error::new(ErrorKind::Damaged, message).within(&entry.name).help(help)
 }
 
 fn unless_missing(found: Result<Entry>) -> Result<Option<Entry>> {

@@ -3,9 +3,11 @@
 use std::{
     collections::{BTreeSet, HashMap},
     fs::File,
-    path::{Path, PathBuf},
+    path::Path,
+    sync::Arc,
 };
 
+use baton_files::OpenFile;
 use baton_ir::Bytes;
 
 use crate::{
@@ -13,14 +15,14 @@ use crate::{
     cache::{Cache, Stamp},
     convert::Conversion,
     source::Folder,
-    tensor::{Tensor, Tensors},
+    tensor::{Run, Tensor, Tensors},
 };
 
 /// A weight's bytes, in GGUF's layout and at any alignment.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Extent {
-    /// Absolute.
-    pub path: PathBuf,
+    /// Its path is absolute.
+    pub file: Arc<OpenFile>,
     pub offset: u64,
     pub len: u64,
 }
@@ -53,6 +55,10 @@ impl LocalFiles {
         Ok(LocalFiles { folder, stamps })
     }
 
+    pub fn files(&self) -> Vec<Arc<OpenFile>> {
+        self.folder.files()
+    }
+
     pub fn locate(
         &self,
         tensors: &Tensors,
@@ -61,32 +67,31 @@ impl LocalFiles {
     ) -> Result<Extents> {
         self.check_unchanged()?;
         let (converted, in_place): (Vec<&Tensor>, Vec<&Tensor>) = tensors.iter().partition(|t| t.needs_conversion());
-        let as_stored = |tensor: &Tensor| entry(tensor, self.folder.path(&tensor.runs[0].file), tensor.runs[0].offset);
-        let mut by_name: HashMap<_, _> = in_place.into_iter().map(as_stored).collect();
+        let as_stored = |tensor: &Tensor| {
+            let Run { file, offset, .. } = &tensor.runs[0];
+            Ok(entry(tensor, self.folder.file(file).map_err(Error::io("open", file))?, *offset))
+        };
+        let mut by_name: HashMap<_, _> = in_place.into_iter().map(as_stored).collect::<Result<_>>()?;
         if converted.is_empty() {
             return Ok(Extents { by_name, _lease: None });
         }
         let conversion = Conversion::new(converted);
-        let write = |file: &File, path: &Path| {
-            conversion.write(&self.folder, file, path, progress)?;
-            self.check_unchanged()
-        };
-        let cached = Cache::new(cache_dir)?.obtain(&self.stamps, &conversion.recipe(), conversion.len(), write)?;
-        by_name.extend(conversion.places().map(|(tensor, offset)| entry(tensor, cached.path.clone(), offset)));
+        let write = |file: &File, path: &Path| conversion.write(&self.folder, file, path, progress);
+        // A stamp is the same for a file that took another's place with its size and time.
+        let versions = self.folder.files().into_iter().map(|file| file.version() + "\n");
+        let recipe: String = versions.chain([conversion.recipe()]).collect();
+        let cached = Cache::new(cache_dir)?.obtain(&self.stamps, &recipe, conversion.len(), write)?;
+        let file = Arc::new(OpenFile::open(&cached.path).map_err(Error::io("open", cached.path.display()))?);
+        by_name.extend(conversion.places().map(|(tensor, offset)| entry(tensor, file.clone(), offset)));
         Ok(Extents { by_name, _lease: Some(cached.lease) })
     }
 
     fn check_unchanged(&self) -> Result<()> {
-        match self.stamps.iter().find(|stamp| !stamp.is_current()) {
-            None => Ok(()),
-            Some(stamp) => Err(Error::Damaged {
-                message: format!("{} was changed or removed while the model was open", stamp.path),
-                help: "load the model again".into(),
-            }),
-        }
+        let check = |file: &Arc<OpenFile>| file.check_unwritten().map_err(Error::io("read", file.path().display()));
+        self.folder.files().iter().try_for_each(check)
     }
 }
 
-fn entry(tensor: &Tensor, path: PathBuf, offset: u64) -> (String, Extent) {
-    (tensor.weight.name.clone(), Extent { path, offset, len: tensor.weight.bytes().0 })
+fn entry(tensor: &Tensor, file: Arc<OpenFile>, offset: u64) -> (String, Extent) {
+    (tensor.weight.name.clone(), Extent { file, offset, len: tensor.weight.bytes().0 })
 }

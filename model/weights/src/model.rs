@@ -1,7 +1,8 @@
 //! A model whose headers have been read and checked.
 
-use std::{ops::Range, path::Path};
+use std::{ops::Range, path::Path, sync::Arc};
 
+use baton_files::OpenFile;
 use baton_ir::{Bytes, DType, Graph, Weight};
 
 use crate::{
@@ -65,6 +66,11 @@ impl Model {
 
     pub fn info(&self) -> &ModelInfo {
         &self.info
+    }
+
+    /// The files that it was read from, which it keeps open.
+    pub fn files(&self) -> Vec<Arc<OpenFile>> {
+        self.files.as_ref().map(LocalFiles::files).unwrap_or_default()
     }
 
     /// Every weight that a graph can name, in the order of their names.

@@ -1,11 +1,14 @@
 //! Where a model's files are read from.
 
 use std::{
-    fs::{self, File},
-    io::{self, Read, Seek, SeekFrom},
+    collections::BTreeMap,
+    fs, io,
     ops::Range,
     path::{self, Path, PathBuf},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
+
+use baton_files::OpenFile;
 
 use crate::{Error, Result};
 
@@ -61,9 +64,12 @@ impl std::fmt::Display for SourceFile<'_> {
     }
 }
 
-/// A folder on this machine, by its absolute path.
+/// A folder on this machine, by its absolute path. Each file stays open from its first use, so all reads see one version.
 #[derive(Debug)]
-pub(crate) struct Folder(PathBuf);
+pub(crate) struct Folder {
+    root: PathBuf,
+    open: Mutex<BTreeMap<String, Arc<OpenFile>>>,
+}
 
 impl Folder {
     /// The folder that `path` is or lies in, and the file's name within it (empty for the folder itself).
@@ -72,10 +78,10 @@ impl Folder {
         let facts = fs::metadata(path).map_err(Error::io("open", path.display()))?;
         let absolute = path::absolute(path).map_err(Error::io("open", path.display()))?;
         if facts.is_dir() {
-            return Ok((Folder(absolute), String::new()));
+            return Ok((Folder::at(absolute), String::new()));
         }
         match (absolute.parent(), absolute.file_name().and_then(|name| name.to_str())) {
-            (Some(parent), Some(name)) if facts.is_file() => Ok((Folder(parent.to_owned()), name.to_owned())),
+            (Some(parent), Some(name)) if facts.is_file() => Ok((Folder::at(parent.to_owned()), name.to_owned())),
             _ => Err(Error::unsupported(
                 format!("{} is not a regular file with a name in UTF-8", path.display()),
                 "save the model as an ordinary file",
@@ -84,20 +90,46 @@ impl Folder {
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.join(name)
+        self.root.join(name)
+    }
+
+    pub fn file(&self, name: &str) -> io::Result<Arc<OpenFile>> {
+        let mut open = self.open();
+        if let Some(file) = open.get(name) {
+            return Ok(file.clone());
+        }
+        let file = Arc::new(OpenFile::open(&self.path(name))?);
+        open.insert(name.to_owned(), file.clone());
+        Ok(file)
+    }
+
+    /// Those that have been used, in the order of their names.
+    pub fn files(&self) -> Vec<Arc<OpenFile>> {
+        self.open().values().cloned().collect()
+    }
+
+    fn at(root: PathBuf) -> Folder {
+        Folder { root, open: Mutex::default() }
+    }
+
+    fn open(&self) -> MutexGuard<'_, BTreeMap<String, Arc<OpenFile>>> {
+        self.open.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Source for Folder {
     fn size(&self, name: &str) -> Option<u64> {
-        fs::metadata(self.path(name)).ok().filter(fs::Metadata::is_file).map(|facts| facts.len())
+        if let Some(file) = self.open().get(name) {
+            return Some(file.size());
+        }
+        let facts = fs::metadata(self.path(name)).ok().filter(fs::Metadata::is_file)?;
+        // Reading says why a file that is there can't be opened.
+        Some(self.file(name).map_or(facts.len(), |file| file.size()))
     }
 
     fn read(&self, name: &str, range: Range<u64>) -> io::Result<Vec<u8>> {
-        let mut file = File::open(self.path(name))?;
-        file.seek(SeekFrom::Start(range.start))?;
         let mut bytes = vec![0; (range.end - range.start) as usize];
-        file.read_exact(&mut bytes)?;
+        self.file(name)?.read_at(range.start, &mut bytes)?;
         Ok(bytes)
     }
 

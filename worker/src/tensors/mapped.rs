@@ -1,62 +1,87 @@
-//! Shows a backend its weights through memory maps that last for one visit, so that they are never resident twice.
+//! Shows a backend its weights a few rows at a time, so that they are never resident twice.
 
-use std::{fs::File, io, ops::Range, path::PathBuf};
+use std::{
+    collections::HashMap,
+    fs::File,
+    io,
+    ops::Range,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+};
 
+use baton_files::OpenFile;
 use baton_ir::{Graph, WeightId, WeightSource};
-use baton_proto::cluster::{TensorSource, tensor_source::Place};
+use baton_proto::cluster::{FileRange, TensorSource, tensor_source::Place};
 use memmap2::{Mmap, MmapOptions};
 
 use super::parse_hash;
-use crate::{error::Fault, job::Job};
+use crate::{error::Fault, job::Job, lock};
+
+enum Origin {
+    /// A file of its own in the cache. It is not held open, since a model may have more tensors than a process has
+    /// descriptors.
+    Cache(PathBuf),
+    /// A part of the model's own file, which its owner may write to at any time.
+    Model { file: Arc<OpenFile>, offset: u64 },
+}
 
 struct Location {
-    path: PathBuf,
-    offset: u64,
+    origin: Origin,
     rows: usize,
     row_bytes: usize,
 }
 
-/// It holds no file open, since a model may have more tensors than a process has descriptors.
 pub(crate) struct MappedWeights<'a> {
     job: &'a Job,
     locations: Vec<Location>,
+    /// Those that no visit is using.
+    buffers: Mutex<Vec<Vec<u8>>>,
 }
 
 impl<'a> MappedWeights<'a> {
-    /// Touches no file, so it can refuse a bad request before anything is fetched.
+    /// Reads nothing, so it can refuse a bad request before anything is fetched.
     pub fn new(job: &'a Job, graph: &Graph, sources: &[TensorSource]) -> Result<MappedWeights<'a>, Fault> {
         if !graph.weights.iter().map(|weight| weight.bytes().0).eq(sources.iter().map(|source| source.size)) {
             return Err(Fault::bad_request("a segment's tensors don't have the sizes of its graph's weights"));
         }
-        let mut locations = Vec::new();
+        let (mut locations, mut files) = (Vec::new(), HashMap::new());
         for (weight, source) in graph.weights.iter().zip(sources) {
-            let (path, offset) = match &source.place {
-                Some(Place::Hash(hash)) => (job.shared.cache.path(&parse_hash(hash)?), 0),
-                Some(Place::File(file)) if job.shared.maps_files => (PathBuf::from(&file.path), file.offset),
+            let origin = match &source.place {
+                Some(Place::Hash(hash)) => Origin::Cache(job.shared.cache.path(&parse_hash(hash)?)),
+                Some(Place::File(range)) if job.shared.maps_files => {
+                    let key = (&range.path, &range.version);
+                    let file = files.get(&key).cloned().map_or_else(|| open(range), Ok)?;
+                    files.insert(key, file.clone());
+                    Origin::Model { file, offset: range.offset }
+                }
                 Some(Place::File(_)) => return Err(Fault::bad_request("this worker reads no files but its cache")),
                 None => return Err(Fault::bad_request("a tensor has no source")),
             };
-            locations.push(Location { path, offset, rows: weight.rows, row_bytes: weight.row_bytes() });
+            locations.push(Location { origin, rows: weight.rows, row_bytes: weight.row_bytes() });
         }
-        Ok(MappedWeights { job, locations })
+        Ok(MappedWeights { job, locations, buffers: Mutex::default() })
     }
 }
 
-impl Location {
-    #[allow(unsafe_code)]
-    fn map(&self, rows: Range<usize>) -> io::Result<Mmap> {
-        let file = File::open(&self.path)?;
-        let (found, needed) = (file.metadata()?.len(), self.offset.saturating_add((self.rows * self.row_bytes) as u64));
-        if found < needed {
-            let cause = format!("the file has {found} bytes, and the tensor ends at byte {needed}");
-            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, cause));
-        }
-        let mut options = MmapOptions::new();
-        options.offset(self.offset + (rows.start * self.row_bytes) as u64).len(rows.len() * self.row_bytes).populate();
-        // SAFETY: the range was within the file a moment ago, and the map lasts for one visit. Baton replaces cached
-        // tensors and stored models by renaming, never in place, and any bytes are valid as weights.
-        unsafe { options.map(&file) }
+fn open(range: &FileRange) -> Result<Arc<OpenFile>, Fault> {
+    let unusable = |cause: String| Fault::BadRequest(format!("cannot read {}: {cause}", range.path));
+    let file = OpenFile::open(range.path.as_ref()).map_err(|cause| unusable(cause.to_string()))?;
+    if file.version() == range.version { Ok(Arc::new(file)) } else { Err(unusable("it has been changed".into())) }
+}
+
+#[allow(unsafe_code)]
+fn map(path: &Path, bytes: Range<usize>) -> io::Result<Mmap> {
+    let file = File::open(path)?;
+    let found = file.metadata()?.len();
+    if found < bytes.end as u64 {
+        let cause = format!("the file has {found} bytes, and the rows end at byte {}", bytes.end);
+        return Err(io::Error::new(io::ErrorKind::UnexpectedEof, cause));
     }
+    let mut options = MmapOptions::new();
+    options.offset(bytes.start as u64).len(bytes.len()).populate();
+    // SAFETY: the range was within the file a moment ago, and the map lasts for one visit. Baton replaces cached
+    // tensors by renaming, never in place, and any bytes are valid as weights.
+    unsafe { options.map(&file) }
 }
 
 impl WeightSource for MappedWeights<'_> {
@@ -64,10 +89,21 @@ impl WeightSource for MappedWeights<'_> {
         self.job.check_wanted().map_err(io::Error::other)?;
         let location = self.locations.get(weight.0).filter(|location| rows.end <= location.rows);
         let location = location.ok_or(io::ErrorKind::InvalidInput)?;
-        let in_file = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", location.path.display()));
-        let map = location.map(rows).map_err(in_file)?;
-        visit(&map);
-        self.job.advance(map.len() as u64);
+        let in_file =
+            |path: &Path, error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
+        let bytes = rows.start * location.row_bytes..rows.end * location.row_bytes;
+        match &location.origin {
+            Origin::Cache(path) => visit(&map(path, bytes.clone()).map_err(|error| in_file(path, error))?),
+            Origin::Model { file, offset } => {
+                let mut buffer = lock(&self.buffers).pop().unwrap_or_default();
+                buffer.resize(buffer.len().max(bytes.len()), 0);
+                let (start, part) = (offset.saturating_add(bytes.start as u64), &mut buffer[..bytes.len()]);
+                file.read_at(start, part).map_err(|error| in_file(file.path(), error))?;
+                visit(part);
+                lock(&self.buffers).push(buffer);
+            }
+        }
+        self.job.advance(bytes.len() as u64);
         Ok(())
     }
 }

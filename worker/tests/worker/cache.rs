@@ -14,12 +14,14 @@ const MODEL: Model = Model(1);
 
 /// The whole model, read from a file that this writes. Its tensors lie at odd offsets.
 fn from_file(path: &Path) -> Stage {
-    let (mut stage, mut file) = (MODEL.whole(1), vec![0; 3]);
-    for (source, bytes) in stage.load.segments[0].tensors.iter_mut().zip(&stage.tensors) {
-        source.place = Some(Place::File(FileRange { path: path.to_str().unwrap().into(), offset: file.len() as u64 }));
-        file.extend(bytes);
+    let (mut stage, mut offset) = (MODEL.whole(1), 3);
+    fs::write(path, [vec![0; 3], stage.tensors.concat()].concat()).unwrap();
+    let version = baton_files::version_of(&fs::metadata(path).unwrap());
+    for source in &mut stage.load.segments[0].tensors {
+        let range = FileRange { path: path.to_str().unwrap().into(), offset, version: version.clone() };
+        source.place = Some(Place::File(range));
+        offset += source.size;
     }
-    fs::write(path, file).unwrap();
     stage
 }
 
@@ -132,12 +134,12 @@ async fn a_home_that_cannot_be_written_matters_only_for_fetching() {
 }
 
 #[tokio::test]
-async fn a_file_is_mapped_only_if_that_is_allowed_and_it_is_long_enough() {
+async fn a_file_is_read_only_if_that_is_allowed_and_it_is_the_version_that_was_named() {
     let (closed, open) = (Rig::new().await, Rig::with(|config| config.maps_files = true).await);
     let path = open.home.path().join("model");
     let stage = from_file(&path);
     assert!(closed.attach().await.load(&stage).await.unwrap_err().contains("reads no files"));
     fs::File::options().write(true).open(&path).unwrap().set_len(1000).unwrap();
     let cause = open.attach().await.load(&stage).await.unwrap_err();
-    assert!(cause.contains("has 1000 bytes") && cause.contains(path.to_str().unwrap()), "{cause}");
+    assert!(cause.contains("has been changed") && cause.contains(path.to_str().unwrap()), "{cause}");
 }

@@ -2,12 +2,11 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    fs::{self, File},
-    io::{self, Read, Seek, SeekFrom},
+    io,
     path::{Path, PathBuf},
 };
 
-use baton_files::Sealed;
+use baton_files::{OpenFile, Sealed};
 use baton_weights::Extent;
 use blake3::Hash;
 
@@ -16,6 +15,8 @@ use crate::{Error, Result};
 /// The folder's name is the version of its files: sealed JSON objects from `OFFSET+LENGTH` to a hash in hex.
 const FOLDER: &str = "hashes-v2";
 
+const READ_BYTES: u64 = 1 << 20;
+
 type Known = BTreeMap<String, String>;
 
 /// The hash of each extent. `hashed` is told of every byte that had to be read.
@@ -23,15 +24,14 @@ pub(crate) fn hashes(cache: &Path, extents: &[Extent], hashed: impl Fn(u64)) -> 
     let mut records: HashMap<PathBuf, (Known, bool)> = HashMap::new();
     let mut hashes = Vec::new();
     for extent in extents {
-        let unreadable = |cause| Error::Failed(format!("could not read {}: {cause}", extent.path.display()));
-        let record = record_path(cache, &extent.path).map_err(unreadable)?;
+        let record = record_path(cache, &extent.file);
         let (known, changed) = records.entry(record).or_insert_with_key(|record| (read_record(record), false));
         let key = format!("{}+{}", extent.offset, extent.len);
         if let Some(hash) = known.get(&key).and_then(|hex| Hash::from_hex(hex).ok()) {
             hashes.push(hash);
             continue;
         }
-        let hash = hash_extent(extent).map_err(unreadable)?;
+        let hash = hash_extent(extent).map_err(|cause| unreadable(&extent.file, cause))?;
         known.insert(key, hash.to_hex().to_string());
         *changed = true;
         hashes.push(hash);
@@ -45,18 +45,14 @@ pub(crate) fn hashes(cache: &Path, extents: &[Extent], hashed: impl Fn(u64)) -> 
     Ok(hashes)
 }
 
+pub(super) fn unreadable(file: &OpenFile, cause: io::Error) -> Error {
+    Error::Failed(format!("could not read {}: {cause}", file.path().display()))
+}
+
 /// A file that is replaced or rewritten gets another record.
-fn record_path(cache: &Path, file: &Path) -> io::Result<PathBuf> {
-    let facts = fs::metadata(file)?;
-    #[cfg(unix)]
-    let changed = {
-        use std::os::unix::fs::MetadataExt;
-        (facts.ctime(), facts.ctime_nsec())
-    };
-    #[cfg(not(unix))]
-    let changed = facts.created().ok();
-    let identity = format!("{file:?} {} {:?} {changed:?}", facts.len(), facts.modified()?);
-    Ok(cache.join(FOLDER).join(format!("{}.json", blake3::hash(identity.as_bytes()))))
+fn record_path(cache: &Path, file: &OpenFile) -> PathBuf {
+    let identity = format!("{:?} {}", file.path(), file.version());
+    cache.join(FOLDER).join(format!("{}.json", blake3::hash(identity.as_bytes())))
 }
 
 /// A record that is missing or damaged only costs hashing again.
@@ -70,19 +66,18 @@ fn sealed(record: &Path) -> Sealed {
 }
 
 fn hash_extent(extent: &Extent) -> io::Result<Hash> {
-    let mut file = File::open(&extent.path)?;
-    file.seek(SeekFrom::Start(extent.offset))?;
-    let mut hasher = blake3::Hasher::new();
-    hasher.update_reader(file.take(extent.len))?;
-    if hasher.count() < extent.len {
-        return Err(io::ErrorKind::UnexpectedEof.into());
+    let (mut hasher, mut bytes) = (blake3::Hasher::new(), Vec::new());
+    for start in (0..extent.len).step_by(READ_BYTES as usize) {
+        bytes.resize(READ_BYTES.min(extent.len - start) as usize, 0);
+        extent.file.read_at(extent.offset + start, &mut bytes)?;
+        hasher.update(&bytes);
     }
     Ok(hasher.finalize())
 }
 
 #[cfg(test)]
 mod tests {
-    use std::cell::Cell;
+    use std::{cell::Cell, fs};
 
     use super::*;
 
@@ -92,7 +87,7 @@ mod tests {
         let path = folder.path().join("model");
         let hash = || {
             let read = Cell::new(0);
-            let extents = [Extent { path: path.clone(), offset: 2, len: 3 }];
+            let extents = [Extent { file: OpenFile::open(&path).unwrap().into(), offset: 2, len: 3 }];
             (hashes(folder.path(), &extents, |bytes| read.set(read.get() + bytes)).unwrap()[0], read.get())
         };
         fs::write(&path, "..abc..").unwrap();
@@ -100,7 +95,7 @@ mod tests {
         fs::write(&path, "..xyz...").unwrap();
         assert_eq!(hash(), (blake3::hash(b"xyz"), 3));
 
-        let record = record_path(folder.path(), &path).unwrap();
+        let record = record_path(folder.path(), &OpenFile::open(&path).unwrap());
         let mut bytes = fs::read(&record).unwrap();
         let last_digit = bytes.iter_mut().rfind(|byte| byte.is_ascii_digit()).unwrap();
         *last_digit ^= 1;

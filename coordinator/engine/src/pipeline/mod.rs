@@ -183,7 +183,8 @@ impl Tensors<'_> {
         let segments = stage.segments(&supply.sources)?;
         let load = |request| to_worker::Kind::Load(Load { request, segments, ..load });
         let gauge = self.meter.gauge(Phase::Loading, stage.graph.weights.iter().map(|w| w.bytes().0).sum());
-        match supply.serve(stage.member.begin(LOAD_PATIENCE, load), |done, total| gauge.set(done, total)).await? {
+        let answer = supply.serve(stage.member.begin(LOAD_PATIENCE, load), |done, total| gauge.set(done, total)).await;
+        match answer.map_err(|error| supply.changed_file().unwrap_or(error))? {
             from_worker::Kind::Loaded(loaded) => Ok(loaded),
             _ => Err(Error::Unavailable(format!("worker {} did not say that it had loaded", stage.member))),
         }

@@ -2,8 +2,6 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    fs::File,
-    io::{Read, Seek, SeekFrom},
     path::Path,
     sync::Arc,
 };
@@ -13,7 +11,7 @@ use baton_weights::Extent;
 use bytes::Bytes;
 use tokio::sync::mpsc;
 
-use super::hashes::hashes;
+use super::hashes::{hashes, unreadable};
 use crate::{
     Error, Result,
     error::blocking,
@@ -28,10 +26,12 @@ pub(super) struct Supply {
     /// For the worker, in the order of the graph's weights.
     pub sources: Vec<TensorSource>,
     by_hash: HashMap<Bytes, Extent>,
+    /// Those that the worker reads by their paths.
+    by_path: Vec<Extent>,
 }
 
 impl Supply {
-    /// Hashes the tensors, unless the worker can map them. `hashed` is told of the bytes that this reads.
+    /// Hashes the tensors, unless the worker can read them from their files. `hashed` is told of the bytes that this reads.
     pub async fn new(
         member: Arc<Member>,
         extents: Vec<Extent>,
@@ -40,11 +40,13 @@ impl Supply {
     ) -> Result<Supply> {
         let source = |extent: &Extent, place| TensorSource { size: extent.len, place: Some(place) };
         let mapped = |extent: &Extent| {
-            let range = FileRange { path: extent.path.to_str()?.into(), offset: extent.offset };
+            // Once a file has been replaced or deleted, only this process still has its bytes.
+            let path = extent.file.path().to_str().filter(|_| member.maps_files() && extent.file.is_at_its_path())?;
+            let range = FileRange { path: path.into(), offset: extent.offset, version: extent.file.version() };
             Some(source(extent, Place::File(range)))
         };
-        if let Some(sources) = extents.iter().map(mapped).collect::<Option<_>>().filter(|_| member.maps_files()) {
-            return Ok(Supply { member, sources, by_hash: HashMap::new() });
+        if let Some(sources) = extents.iter().map(mapped).collect() {
+            return Ok(Supply { member, sources, by_hash: HashMap::new(), by_path: extents });
         }
         let cache = cache.to_owned();
         blocking(move || {
@@ -52,9 +54,15 @@ impl Supply {
                 hashes(&cache, &extents, hashed)?.into_iter().map(|hash| Bytes::copy_from_slice(hash.as_bytes()));
             let named: Vec<(Bytes, Extent)> = hashes.zip(extents).collect();
             let sources = named.iter().map(|(hash, extent)| source(extent, Place::Hash(hash.clone()))).collect();
-            Ok(Supply { member, sources, by_hash: named.into_iter().collect() })
+            Ok(Supply { member, sources, by_hash: named.into_iter().collect(), by_path: Vec::new() })
         })
         .await
+    }
+
+    /// Why a load has failed, if that was a file's doing and not the worker's.
+    pub fn changed_file(&self) -> Option<Error> {
+        let file = &self.by_path.iter().find(|extent| !extent.file.is_at_its_path())?.file;
+        Some(Error::Failed(format!("{} was changed while the model was loading", file.path().display())))
     }
 
     /// Sends the tensors that the worker asks for in `exchange`, and returns its last answer.
@@ -91,23 +99,16 @@ impl Supply {
     async fn send(&self, request: u64, hash: Bytes) -> Result<()> {
         let (member, extent) = (&self.member, &self.by_hash[&hash]);
         for offset in (0..extent.len).step_by(CHUNK_BYTES as usize) {
-            let (path, start, len) =
-                (extent.path.clone(), extent.offset + offset, CHUNK_BYTES.min(extent.len - offset));
+            let (file, start, len) =
+                (extent.file.clone(), extent.offset + offset, CHUNK_BYTES.min(extent.len - offset));
             let data = blocking(move || {
-                read(&path, start, len)
-                    .map_err(|cause| Error::Failed(format!("could not read {}: {cause}", path.display())))
+                let mut data = vec![0; len as usize];
+                file.read_at(start, &mut data).map_err(|cause| unreadable(&file, cause))?;
+                Ok(Bytes::from(data))
             });
             let chunk = TensorChunk { request, hash: hash.clone(), offset, data: data.await? };
             member.sender.send_bulk(to_worker::Kind::TensorChunk(chunk)).await.map_err(|_| member.loss())?;
         }
         Ok(())
     }
-}
-
-fn read(path: &Path, start: u64, len: u64) -> std::io::Result<Bytes> {
-    let mut file = File::open(path)?;
-    file.seek(SeekFrom::Start(start))?;
-    let mut data = vec![0; len as usize];
-    file.read_exact(&mut data)?;
-    Ok(data.into())
 }

@@ -26,7 +26,10 @@ use baton_ir::Bytes;
 use baton_proto::cluster::Wire;
 use baton_state::Standing;
 use baton_weights::Extents;
-use futures_util::future::{join_all, try_join_all};
+use futures_util::{
+    FutureExt,
+    future::{join_all, try_join, try_join_all},
+};
 use tokio::{sync::mpsc, task::JoinSet};
 
 use crate::{
@@ -120,13 +123,15 @@ impl Runner {
             let loaded = deployment.pipeline.load(tensors, &plan.capacity, wire).await;
             loaded.map_err(|fault| Interruption::Fault(index, fault))
         });
-        match self
-            .dispatcher
-            .intake
-            .during(&self.record, try_join_all(loads))
-            .await
-            .unwrap_or(Err(Interruption::Finished))
-        {
+        // Tensors that travel are held to hashes of their own, so the files need not be read only for them.
+        let is_thorough = placement.stages().any(|(_, site)| site.member.maps_files());
+        let (parts, model) = (self.parts.clone(), self.record.model.clone());
+        let verified = blocking(move || Ok(parts.config.store.verify(&model.entry, &model.weights, is_thorough)?));
+        let both = try_join(try_join_all(loads).map(Ok), verified);
+        let Some(outcome) = self.dispatcher.intake.during(&self.record, both).await else {
+            return Ok(Some(Interruption::Finished));
+        };
+        match outcome?.0 {
             Ok(loads) => lock(&self.record.live).loads = loads.concat(),
             Err(interruption) => return Ok(Some(interruption)),
         }

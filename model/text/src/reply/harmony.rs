@@ -105,6 +105,13 @@ impl Harmony {
             }
             ahead.rest = ahead.rest.trim_start();
         }
+        if let Some(recipient) = header.recipient
+            && ahead.is_at_end()?
+        {
+            output.text(&format!("{RECIPIENT}{recipient}"));
+            cursor.rest = "";
+            return Ok(());
+        }
         *cursor = ahead;
         self.phase = self.phase_of(&header, output);
         Ok(())

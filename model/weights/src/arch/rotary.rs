@@ -98,7 +98,7 @@ impl Ramp {
             original_context: keys.size("rope.scaling.original_context_length", Some(context))?,
             fast_turns: keys.number("rope.scaling.yarn_beta_fast")?.unwrap_or(YARN_FAST_TURNS),
             slow_turns: keys.number("rope.scaling.yarn_beta_slow")?.unwrap_or(YARN_SLOW_TURNS),
-            is_rounded: true,
+            is_rounded: keys.flag("rope.scaling.yarn_truncate")?.unwrap_or(true),
         })
     }
 
@@ -119,5 +119,9 @@ fn yarn_magnitude(keys: Keys, factor: f32) -> Result<f32> {
         Some(damping) => sharpening(keys.number("rope.scaling.mscale")?.unwrap_or(1.0)) / sharpening(damping),
         None => sharpening(1.0),
     };
-    Ok(keys.number("rope.scaling.yarn_attn_factor")?.unwrap_or(usual))
+    // llama.cpp's converter writes two settings under this key: a factor for the usual magnitude, with which a model
+    // takes the sharpening back, and a magnitude in its place. No model dulls attention, so below 1 it is the factor.
+    let converted =
+        keys.number("rope.scaling.yarn_attn_factor")?.map(|given| if given < 1.0 { given * usual } else { given });
+    Ok(keys.number("rope.scaling.yarn_magnitude")?.or(converted).unwrap_or(usual))
 }

@@ -28,6 +28,28 @@ pub(super) const OPTIONAL: [(&str, &str); 12] = [
     ("rope.scaling.alpha", "NTK rotary scaling"),
 ];
 
+/// Keys that no architecture here follows, with the value at which each changes nothing. Zero and false never do.
+const UNFOLLOWED: [(&str, f32); 15] = [
+    ("activation_sparsity_scale", 0.0),
+    ("attention.kv_lora_rank", 0.0),
+    ("attention.output_scale", 0.0),
+    ("attention.q_lora_rank", 0.0),
+    ("attention.shared_kv_layers", 0.0),
+    ("attention.value_scale", 1.0),
+    ("expert_group_scale", 0.0),
+    ("logit_scale", 1.0),
+    ("rescale_every_n_layers", 0.0),
+    ("router_logit_softcapping", 0.0),
+    ("ssm.dt_b_c_rms", 0.0),
+    ("swiglu_clamp_exp", 0.0),
+    ("swiglu_clamp_shexp", 0.0),
+    ("swin_norm", 0.0),
+    ("use_parallel_residual", 0.0),
+];
+/// Some quantisers store weights in another basis, and say so under names of their own that have one of these words.
+/// The activations would have to be turned likewise.
+const TRANSFORMS: [&str; 4] = ["hadamard", "quarot", "spinquant", "rotation"];
+
 const KV_HEADS: &str = "attention.head_count_kv";
 /// Far above any real model; it bounds what is kept for each layer.
 const MOST_LAYERS: usize = 1 << 12;
@@ -180,8 +202,32 @@ fn refuse_unfollowed(keys: Keys, follows: &[&str], context: usize) -> Result<()>
             return Err(Error::lacking(format_args!("{feature} ({} is {number})", keys.name(key))));
         }
     }
+    let is_set = |&(key, neutral): &(&str, f32)| keys.get(key).is_some_and(|value| !is_neutral(value, neutral));
+    if let Some((key, _)) = UNFOLLOWED.into_iter().find(is_set) {
+        return Err(Error::lacking(format_args!("the setting {}", keys.name(key))));
+    }
+    let is_transform =
+        |key: &str| !key.starts_with("general.") && key.split(['.', '_']).any(|word| TRANSFORMS.contains(&word));
+    if let Some((key, _)) = keys.metadata.iter().find(|(key, value)| is_transform(key) && !is_neutral(value, 0.0)) {
+        return Err(Error::lacking(format_args!("weights that are stored transformed ({key})")));
+    }
     if keys.flag("attention.causal")? == Some(false) {
         return Err(Error::lacking("bidirectional attention"));
     }
     Ok(())
+}
+
+fn is_neutral(value: &MetaValue, neutral: f32) -> bool {
+    let is_off = |number: f32| number == 0.0 || number == neutral;
+    match value {
+        MetaValue::Uint(number) => is_off(*number as f32),
+        MetaValue::Int(number) => is_off(*number as f32),
+        MetaValue::Float(number) => is_off(*number),
+        MetaValue::Bool(flag) => !flag,
+        MetaValue::Ints(list) => list.iter().all(|number| is_off(*number as f32)),
+        MetaValue::Floats(list) => list.iter().copied().all(is_off),
+        MetaValue::Bools(list) => !list.contains(&true),
+        MetaValue::String(text) => ["", "none"].contains(&text.as_str()),
+        MetaValue::Strings(list) => list.is_empty(),
+    }
 }

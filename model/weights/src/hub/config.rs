@@ -41,10 +41,12 @@ const SIZES: [(&str, &str); 25] = [
 ];
 
 /// The same for a rotary scaling's settings, under `rope.scaling`.
-const SCALING: [(&str, &str); 7] = [
+const SCALING: [(&str, &str); 9] = [
     ("factor", "factor"),
     ("original_max_position_embeddings", "original_context_length"),
-    ("attention_factor", "yarn_attn_factor"),
+    ("attention_factor", "yarn_magnitude"),
+    ("attn_factor", "attn_factor"),
+    ("extrapolation_factor", "yarn_ext_factor"),
     ("beta_fast", "yarn_beta_fast"),
     ("beta_slow", "yarn_beta_slow"),
     ("mscale", "mscale"),
@@ -81,7 +83,9 @@ impl Config {
         set("rope.dimension_count", self.rotated().map(MetaValue::Uint));
         if let Some(kind) = self.scaling().filter(|kind| !["default", "llama3"].contains(kind)) {
             set("rope.scaling.type", Some(MetaValue::String(kind.into())));
-            for (name, key) in SCALING {
+            // A magnitude that is given outright leaves nothing to multiply.
+            let is_overruled = |name: &str| name == "attn_factor" && !self.rotary("attention_factor").is_null();
+            for (name, key) in SCALING.into_iter().filter(|(name, _)| !is_overruled(name)) {
                 set(&format!("rope.scaling.{key}"), meta_value(self.rotary(name)));
             }
             set("context_length", self.extended_context().map(MetaValue::Uint));

@@ -31,7 +31,7 @@ fn locate(model: &Model, cache: &Path) -> (Extents, Vec<(Bytes, Bytes)>) {
 }
 
 fn converted_file(source: &Path, target: DType, cache: &Path) -> PathBuf {
-    locate(&Model::open(source, Some(target)).unwrap(), cache).0.get(MATRIX).unwrap().path.clone()
+    locate(&Model::open(source, Some(target)).unwrap(), cache).0.get(MATRIX).unwrap().file.path().to_owned()
 }
 
 #[test]

@@ -37,8 +37,8 @@ pub fn tiny(name: &str, extension: &str) -> PathBuf {
 
 pub fn bytes_of(extents: &Extents, name: &str) -> Vec<u8> {
     let extent = extents.get(name).unwrap();
-    assert!(extent.path.is_absolute());
-    fs::read(&extent.path).unwrap()[extent.offset as usize..][..extent.len as usize].to_vec()
+    assert!(extent.file.path().is_absolute());
+    fs::read(extent.file.path()).unwrap()[extent.offset as usize..][..extent.len as usize].to_vec()
 }
 
 /// The logits of the ids of the tiny model `name`, from a pipeline of these stages, in steps of `chunk` tokens.

@@ -159,3 +159,28 @@ fn quantising_spares_routers_vectors_and_mxfp4() {
         assert!(error < 0.05, "{name}: {error}");
     }
 }
+
+/// DeepSeek-R1-0528-Qwen3-8B's factor is 1 / (1 + 0.1 ln 4), which takes YaRN's sharpening back.
+#[test]
+fn a_converted_attention_factor_multiplies_below_one_and_replaces_from_there() {
+    for (given, magnitude) in [(0.878_248_9, 1.0), (1.0, 1.0), (1.25, 1.25)] {
+        let raw = RawModel::tiny("qwen3")
+            .with("qwen3.rope.scaling.type", crate::gguf_writer::text("yarn"))
+            .with("qwen3.rope.scaling.factor", Float(4.0))
+            .with("qwen3.rope.scaling.yarn_attn_factor", Float(given));
+        assert!((graph_of(&raw).rotaries[0].magnitude - magnitude).abs() < 1e-6, "{given}");
+    }
+}
+
+#[test]
+fn a_key_that_changes_the_arithmetic_is_refused_by_name_unless_it_is_off() {
+    let folder = tempfile::tempdir().unwrap();
+    for (key, on, off) in [
+        ("prism.hadamard.block_size", Uint(128), Uint(0)),
+        ("qwen3.logit_scale", Float(0.25), Float(1.0)),
+        ("qwen3.swiglu_clamp_exp", Ints(vec![0, 7]), Ints(vec![0, 0])),
+    ] {
+        assert_refused(&RawModel::tiny("qwen3").with(key, on).write(folder.path(), "m"), &[key]);
+        RawModel::tiny("qwen3").with(key, off).assert_matches("qwen3");
+    }
+}
