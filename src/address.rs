@@ -142,6 +142,11 @@ fn host_and_port(authority: &str) -> Option<(&str, Option<&str>)> {
     }
 }
 
+pub fn is_loopback(address: &str) -> bool {
+    std::net::ToSocketAddrs::to_socket_addrs(address.trim())
+        .is_ok_and(|mut found| found.all(|address| address.ip().is_loopback()))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -30,6 +30,13 @@ pub enum LinkError {
     KeyOnlyThere { address: String },
     #[error("this end has a cluster key, and {address} has none\nhelp: give both ends the same --cluster-key")]
     KeyOnlyHere { address: String },
+    #[error(
+        "the process at {address} is another user's, and there is no cluster key\n\
+         help: run both ends as one user, or give both the same --cluster-key-file (`baton key` makes a key)"
+    )]
+    OtherUser { address: String },
+    #[error("{address} refused the token, which {problem}\nhelp: `baton invite` on that machine prints a new line")]
+    BadToken { address: String, problem: &'static str },
 
     #[error(
         "listening on {address} with no cluster key would let anyone on the network use this machine\n\
@@ -45,7 +52,8 @@ pub enum LinkError {
 impl LinkError {
     /// Whether the two ends disagree about the key, which trying again cannot mend.
     pub fn is_key_mismatch(&self) -> bool {
-        matches!(self, LinkError::WrongKey { .. } | LinkError::KeyOnlyThere { .. } | LinkError::KeyOnlyHere { .. })
+        use LinkError::{BadToken, KeyOnlyHere, KeyOnlyThere, OtherUser, WrongKey};
+        matches!(self, WrongKey { .. } | KeyOnlyThere { .. } | KeyOnlyHere { .. } | OtherUser { .. } | BadToken { .. })
     }
 }
 

@@ -11,6 +11,7 @@ mod graph;
 mod key;
 mod measure;
 mod net;
+mod token;
 mod tunnel;
 
 pub use addresses::reachable_addresses;
@@ -19,7 +20,8 @@ pub use error::LinkError;
 pub use graph::Malformed;
 pub use key::{ClusterKey, WeakKey};
 pub use measure::{LinkSpeed, measure};
-pub use net::{Incoming, Listener, attach, forward, join, link};
+pub use net::{Incoming, KNOWS_USERS, Listener, attach, forward, join, link, trade};
+pub use token::{JoinToken, NotAToken};
 pub use tunnel::splice;
 
 /// Releases with the same number work together. It goes up when a message's meaning changes, not when one is added.

@@ -40,7 +40,14 @@ pub struct Coordinator {
 /// The engine's configuration for a command that ends.
 pub fn config(flags: &PlacementFlags, defaults: Settings) -> Result<Config> {
     let (home, store) = (Home::from_env()?, flags.store.open()?);
-    Ok(Config { home, store, key: flags.key.key()?, role: Role::Command, settings: flags.settings(defaults) })
+    let workers = &flags.shape.workers;
+    let key = match flags.key.key()? {
+        None if !workers.is_empty() && workers.iter().all(|worker| address::is_loopback(worker)) => {
+            remembered::local_key(&home)?
+        }
+        given => given,
+    };
+    Ok(Config { home, store, key, role: Role::Command, settings: flags.settings(defaults) })
 }
 
 /// The model that a command line names, downloaded if it isn't here.
@@ -98,8 +105,8 @@ impl Coordinator {
         if lends_devices(flags) {
             let worker = Worker::new(baton_worker::Config { maps_files: false, ..own_config(&config, flags)? })?;
             // Whether it may be open without a key was settled for the cluster port.
-            let listener =
-                Listener::bind(&SocketAddr::new(bound.ip(), 0).to_string(), config.key.as_ref(), true).await?;
+            let (any_port, is_open) = (SocketAddr::new(bound.ip(), 0).to_string(), !bound.ip().is_loopback());
+            let listener = Listener::bind(&any_port, config.key.as_ref(), is_open).await?;
             worker.listen(listener, advertised.rsplit_once(':').map(|(host, _)| host.into())).await;
             own = Some((worker, address::to_dial::<CLUSTER_PORT>(&bound.to_string()).map_err(Usage)?));
         }

@@ -4,7 +4,7 @@ use std::{fs, io, path::Path};
 
 use anyhow::{Context, Result, bail};
 use baton_files::Kind;
-use baton_proto::ClusterKey;
+use baton_proto::{ClusterKey, KNOWS_USERS};
 use baton_store::Home;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -29,14 +29,22 @@ struct LanKey {
 pub struct Membership {
     pub join: Vec<String>,
     pub key: Option<String>,
+    /// That the key was traded for. The same line thus works again once it has expired.
+    #[serde(default)]
+    pub token: Option<String>,
     pub name: Option<String>,
     pub listen: Option<String>,
     pub advertise: Option<String>,
     pub insecure: bool,
 }
 
+/// What keeps the machine's other users out where no key is given and the system can't tell who is at the other end.
+pub fn local_key(home: &Home) -> Result<Option<ClusterKey>> {
+    (!KNOWS_USERS).then(|| home_key(home)).transpose()
+}
+
 /// This home's key for `--lan`, made on first use.
-pub fn lan_key(home: &Home) -> Result<ClusterKey> {
+pub fn home_key(home: &Home) -> Result<ClusterKey> {
     let path = home.state().join(LAN_KEY);
     let kept = |LanKey { key }| key.parse().with_context(|| path.display().to_string());
     if let Some(known) = read(&path)? {

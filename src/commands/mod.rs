@@ -7,6 +7,7 @@ mod copy;
 mod create;
 mod doctor;
 mod eval;
+mod invite;
 mod list;
 mod pause;
 mod plan;
@@ -55,6 +56,8 @@ pub enum Command {
     Pause(pause::Arguments),
     /// Lend a paused machine's devices again
     Resume(pause::Arguments),
+    /// Print the line that adds a machine to this one's cluster
+    Invite(invite::Arguments),
     /// Print a new cluster key
     Key,
     /// Download a model, or bring it up to date
@@ -121,6 +124,7 @@ impl Command {
             Command::Template => Ok(baton_text::run_templates()?),
             Command::Pause(arguments) => pause::run(arguments, pause::Action::Pause).await,
             Command::Resume(arguments) => pause::run(arguments, pause::Action::Resume).await,
+            Command::Invite(arguments) => invite::run(arguments).await,
             Command::Key => print(ClusterKey::generate().reveal()),
             Command::Pull(arguments) => pull::run(arguments).await,
             Command::Create(arguments) => create::run(arguments).await,

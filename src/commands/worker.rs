@@ -1,22 +1,29 @@
 //! `baton worker`.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use baton_ir::Bytes;
-use baton_proto::{ClusterKey, LinkError, Listener};
+use baton_proto::{ClusterKey, JoinToken, LinkError, Listener};
 use baton_store::Home;
 use baton_worker::{Config, Worker, system};
 use clap::{Args, builder::BoolishValueParser};
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::net::TcpListener;
 
 use crate::{
     Usage,
-    address::{self, CLUSTER_PORT, HEALTH_PORT, WORKER_PORT},
-    cluster::{DEFAULT_CACHE_SIZE, remembered::Membership, spawn, worker_config},
+    address::{self, CLUSTER_PORT, HEALTH_PORT, WORKER_PORT, is_loopback},
+    cluster::{
+        DEFAULT_CACHE_SIZE,
+        remembered::{self, Membership},
+        spawn, worker_config,
+    },
     flags::{DeviceFlags, KeyFlags},
     signals::Termination,
 };
+
+const TRADE_RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub struct Arguments {
@@ -24,6 +31,10 @@ pub struct Arguments {
     #[arg(long, env = "BATON_JOIN", value_name = "ADDR,ADDR", value_delimiter = ',')]
     #[arg(value_parser = address::to_dial::<CLUSTER_PORT>)]
     join: Vec<String>,
+    /// What `baton serve --lan` or `baton invite` printed. It is traded for the cluster key, which is kept
+    #[arg(long, env = "BATON_TOKEN", hide_env_values = true, requires = "join")]
+    #[arg(conflicts_with_all = ["cluster_key", "cluster_key_file"])]
+    token: Option<String>,
     /// Where coordinators and other workers reach this one [default: 127.0.0.1:7341, or every interface when it joins another machine]
     #[arg(long, env = "BATON_LISTEN", value_name = "ADDR", value_parser = address::to_listen::<WORKER_PORT>)]
     listen: Option<String>,
@@ -36,7 +47,7 @@ pub struct Arguments {
     /// The most that cached tensors may take on disk [default: 100GiB]
     #[arg(long, env = "BATON_CACHE_SIZE", value_name = "SIZE")]
     cache_size: Option<Bytes>,
-    /// Allow links beyond loopback with no key, which anyone on the network can read and use
+    /// Allow links from other users and machines with no key, which anyone on the network can read and use
     #[arg(long, env = "BATON_INSECURE", value_parser = BoolishValueParser::new())]
     insecure: bool,
     /// Where to answer /healthz, and /readyz once a coordinator has admitted this worker [usual port: 7343]
@@ -56,8 +67,20 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         return spawn::live(arguments.name.unwrap_or_default(), &arguments.devices).await;
     }
     let home = Home::from_env()?;
-    let membership = membership(&arguments, &home)?;
-    let key: Option<ClusterKey> = membership.key.as_deref().map(str::parse).transpose()?;
+    let mut membership = membership(&arguments, &home)?;
+    if let Some(token) = &arguments.token {
+        let last = Membership::recall(&home)?.filter(|last| last.token.as_ref() == Some(token));
+        membership.key = match last.and_then(|last| last.key) {
+            Some(key) => Some(key),
+            None => Some(trade(&membership.join, &token.parse()?).await?.reveal().into()),
+        };
+    }
+    let is_local = membership.join.iter().chain(&membership.listen).all(|address| is_loopback(address));
+    let key: Option<ClusterKey> = match &membership.key {
+        Some(key) => Some(key.parse()?),
+        None if is_local && !membership.insecure => remembered::local_key(&home)?,
+        None => None,
+    };
     let name = membership.name.clone().unwrap_or_else(system::host_name);
     let config = Config {
         state_dir: Some(home.state().to_owned()),
@@ -124,6 +147,7 @@ fn membership(arguments: &Arguments, home: &Home) -> Result<Membership> {
     Ok(Membership {
         join: if is_bare { last.join } else { arguments.join.clone() },
         key: arguments.key.key()?.map(|key| key.reveal().into()).or(last.key),
+        token: arguments.token.clone().or(last.token),
         name: arguments.name.clone().or(last.name),
         listen: arguments.listen.clone().or(last.listen),
         advertise: arguments.advertise.clone().or(last.advertise),
@@ -145,6 +169,23 @@ async fn bind(membership: &Membership, key: Option<&ClusterKey>) -> Result<Liste
     }
 }
 
-fn is_loopback(address: &str) -> bool {
-    address.trim().to_socket_addrs().is_ok_and(|mut found| found.all(|address: SocketAddr| address.ip().is_loopback()))
+/// Waits for a coordinator that is out of reach, as joining does.
+async fn trade(addresses: &[String], token: &JoinToken) -> Result<ClusterKey> {
+    let mut is_news = true;
+    loop {
+        let (mut failures, mut outcomes) = (Vec::new(), FuturesUnordered::new());
+        outcomes.extend(addresses.iter().map(|address| baton_proto::trade(address, token)));
+        while let Some(outcome) = outcomes.next().await {
+            match outcome {
+                Ok(key) => return Ok(key),
+                Err(failure) => failures.push(failure),
+            }
+        }
+        if let Some(refusal) = failures.iter().find(|failure| failure.is_key_mismatch()) {
+            return Err(refusal.clone().into());
+        }
+        failures.iter().filter(|_| is_news).for_each(|failure| tracing::warn!("will keep trying to join: {failure}"));
+        is_news = false;
+        tokio::time::sleep(TRADE_RETRY).await;
+    }
 }

@@ -26,13 +26,13 @@ function drawDevice({ name, description, reason, memory, allocated }) {
 export function drawJoining({ joining: { addresses, is_open, needs_key } }) {
   /** @param {string} line */
   const command = (line) => element("pre", {}, element("code", {}, line));
-  const proof = needs_key ? " --cluster-key KEY" : is_open ? " --insecure" : "";
+  const proof = needs_key ? " --token TOKEN" : is_open ? " --insecure" : "";
   const notes = [
     quiet(is_open ? "On the other machine, which needs no copy of the model:" : "On this machine:"),
     command(`baton worker --join ${addresses.join(",")}${proof}`),
   ];
   if (needs_key)
-    notes.push(quiet("KEY is the one that the server was given, or that --lan printed. It is never shown here."));
+    notes.push(quiet("Running “baton invite” on the server prints this line with a token. None is ever shown here."));
   if (!is_open)
     notes.push(quiet("To let other machines join, start the server like this:"), command("baton serve --lan"));
   return notes;

@@ -13,7 +13,8 @@ use tokio::{
 use tonic::{Code, Status, Streaming};
 
 use super::{
-    CONNECT_DEADLINE, FRAME_BYTES, Tasks, UNSENT_BYTES, WINDOW_BYTES,
+    CONNECT_DEADLINE, FRAME_BYTES, KNOWS_USERS, Tasks, UNSENT_BYTES, WINDOW_BYTES,
+    owner::is_same_user,
     packets::{Inbound, Outbound, describe},
     tls, tune,
 };
@@ -61,12 +62,16 @@ async fn dial<Out: Envelope, In: Envelope>(
     let tasks = Tasks::default();
     let unless_opened = tasks.0.clone().drop_guard();
     let call = Call { method, address, outbound: Outbound::new(outbox), tasks: tasks.clone() };
-    let packets = timeout(CONNECT_DEADLINE, call.open(key)).await.map_err(|_| LinkError::Unreachable {
-        address: address.into(),
-        cause: format!("no answer within {} s", CONNECT_DEADLINE.as_secs()),
-    })??;
+    let packets = timeout(CONNECT_DEADLINE, call.open(key)).await.map_err(|_| unanswered(address))??;
     unless_opened.disarm();
     Ok(Channel::new(sender, Source::Network(Inbound::new(packets, tasks))))
+}
+
+pub(super) fn unanswered(address: &str) -> LinkError {
+    LinkError::Unreachable {
+        address: address.into(),
+        cause: format!("no answer within {} s", CONNECT_DEADLINE.as_secs()),
+    }
 }
 
 pub(super) async fn resolve(address: &str) -> Result<Vec<SocketAddr>, LinkError> {
@@ -76,7 +81,7 @@ pub(super) async fn resolve(address: &str) -> Result<Vec<SocketAddr>, LinkError>
 }
 
 /// Tries all of a name's addresses at once, since `localhost` is often `::1` first.
-async fn connect(address: &str) -> Result<TcpStream, LinkError> {
+pub(super) async fn connect(address: &str) -> Result<TcpStream, LinkError> {
     let attempts = resolve(address).await?.into_iter().map(|target| Box::pin(TcpStream::connect(target)));
     let (socket, _) = select_ok(attempts).await.map_err(|error| {
         let is_refused = error.kind() == io::ErrorKind::ConnectionRefused;
@@ -100,17 +105,23 @@ impl<Out: Envelope> Call<'_, Out> {
         let not_baton = |cause| LinkError::NotBaton { address: address.into(), cause };
         let socket = connect(address).await?;
         let opened = match key {
-            None => self.start(socket).await,
+            None => {
+                let failed = |error: io::Error| not_baton(error.to_string());
+                let is_local = socket.peer_addr().map_err(failed)?.ip().to_canonical().is_loopback();
+                if KNOWS_USERS && is_local && !is_same_user(&socket).await.map_err(failed)? {
+                    return Err(LinkError::OtherUser { address: address.into() });
+                }
+                self.start(socket).await
+            }
             Some(key) => {
-                // The verifier ignores the name, and an address is not sent in the clear as a host name would be.
-                let name = std::net::Ipv4Addr::UNSPECIFIED.into();
-                let socket = tls::connector(key).connect(name, socket).await;
+                let socket = tls::connector(key.reveal()).connect(tls::no_name(), socket).await;
                 let refusal = |error| tls::key_mismatch(&error, address).unwrap_or(not_baton(root_cause(&error)));
                 self.start(socket.map_err(refusal)?).await
             }
         };
         opened.map_err(|status| match status.code() {
             Code::PermissionDenied if key.is_none() => LinkError::KeyOnlyThere { address: address.into() },
+            Code::Unauthenticated => LinkError::OtherUser { address: address.into() },
             _ => not_baton(describe(&status)),
         })
     }

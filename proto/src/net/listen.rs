@@ -23,10 +23,11 @@ use tokio_rustls::TlsAcceptor;
 use tonic::{Request, Response, Status, Streaming, codegen::BoxStream};
 
 use super::{
-    CONNECT_DEADLINE, FRAME_BYTES, Tasks, UNSENT_BYTES, WINDOW_BYTES,
+    CONNECT_DEADLINE, FRAME_BYTES, KNOWS_USERS, Tasks, UNSENT_BYTES, WINDOW_BYTES,
     dial::resolve,
+    owner::is_same_user,
     packets::{Inbound, Outbound},
-    tls, tune,
+    tls, trade, tune,
 };
 use crate::{
     Channel, ClusterKey, LinkError,
@@ -58,7 +59,7 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// Beyond loopback it needs a key, unless `insecure`.
+    /// With no key it is for this user on this machine, unless `insecure`.
     pub async fn bind(address: &str, key: Option<&ClusterKey>, insecure: bool) -> Result<Listener, LinkError> {
         let mut candidates = resolve(address).await?;
         if key.is_none() && !insecure && candidates.iter().any(|found| !found.ip().to_canonical().is_loopback()) {
@@ -72,7 +73,13 @@ impl Listener {
         let socket = TcpListener::bind(candidates[0]).await.map_err(failed)?;
         let address = socket.local_addr().map_err(failed)?;
         let (accepted, incoming) = mpsc::unbounded_channel();
-        let port = Port { tls: key.map(tls::acceptor), accepted, last_refusal: Mutex::default() };
+        let port = Port {
+            key: key.cloned(),
+            tls: key.map(|key| tls::acceptor(key.reveal())),
+            insecure,
+            accepted,
+            last_refusal: Mutex::default(),
+        };
         tokio::spawn(Arc::new(port).run(socket));
         Ok(Listener { address, incoming })
     }
@@ -92,7 +99,9 @@ impl Listener {
 }
 
 struct Port {
+    key: Option<ClusterKey>,
     tls: Option<TlsAcceptor>,
+    insecure: bool,
     accepted: mpsc::UnboundedSender<Incoming>,
     last_refusal: Mutex<Option<LinkError>>,
 }
@@ -118,7 +127,7 @@ impl Port {
         let connection = Connection {
             port: self.clone(),
             peer: peer.ip().to_canonical().to_string(),
-            is_trusted: self.tls.is_none(),
+            is_trusted: false,
             opened: opened.clone(),
             tasks: tasks.clone(),
         };
@@ -157,8 +166,13 @@ impl Connection {
     async fn negotiate(self, mut socket: TcpStream) -> io::Result<()> {
         let mut first = [0];
         socket.peek(&mut first).await?;
+        if first == [trade::OPENING] {
+            return trade::answer(socket, self.port.key.as_ref(), &self.peer).await;
+        }
         if first != [tls::HANDSHAKE_RECORD] {
-            return self.serve(socket).await;
+            let is_trusted =
+                self.port.key.is_none() && (self.port.insecure || !KNOWS_USERS || is_same_user(&socket).await?);
+            return Connection { is_trusted, ..self }.serve(socket).await;
         }
         let Some(acceptor) = &self.port.tls else {
             self.port.log_refusal(LinkError::KeyOnlyThere { address: self.peer });
@@ -190,6 +204,10 @@ impl Connection {
     }
 
     fn open<Out: Envelope, In: Envelope>(&self, call: Call, kind: fn(Channel<Out, In>) -> Incoming) -> Answer {
+        if !self.is_trusted && self.port.key.is_none() {
+            self.port.log_refusal(LinkError::OtherUser { address: self.peer.clone() });
+            return Err(Status::unauthenticated("this port is for its own user"));
+        }
         if !self.is_trusted {
             self.port.log_refusal(LinkError::KeyOnlyHere { address: self.peer.clone() });
             return Err(Status::permission_denied("this port needs the cluster key"));

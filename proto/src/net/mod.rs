@@ -2,8 +2,10 @@
 
 mod dial;
 mod listen;
+mod owner;
 mod packets;
 mod tls;
+mod trade;
 
 use std::time::Duration;
 
@@ -12,6 +14,11 @@ pub use listen::{Incoming, Listener};
 pub(crate) use packets::Inbound;
 use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
+pub use trade::trade;
+
+/// Whether the system tells whose process is at the other end of a local connection. Elsewhere only a key keeps out
+/// the machine's other users.
+pub const KNOWS_USERS: bool = cfg!(target_os = "linux");
 
 /// From the first packet to an open stream.
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);

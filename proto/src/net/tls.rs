@@ -21,7 +21,7 @@ use rustls::{
 };
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use crate::{ClusterKey, LinkError};
+use crate::LinkError;
 
 const DERIVATION_CONTEXT: &str = "baton cluster identity v1";
 /// What precedes the 32-byte seed in an Ed25519 private key's PKCS #8 form (RFC 8410).
@@ -33,8 +33,13 @@ pub(super) const HANDSHAKE_RECORD: u8 = 22;
 /// A fatal `unknown_psk_identity` alert, with which a listener that has no key answers a TLS handshake.
 pub(super) const NO_KEY_ALERT: [u8; 7] = [21, 3, 3, 0, 2, 2, 115];
 
-pub(super) fn connector(key: &ClusterKey) -> TlsConnector {
-    let (identity, verifier) = identity(key);
+/// The verifier ignores the name, and an address is not sent in the clear as a host name would be.
+pub(super) fn no_name() -> ServerName<'static> {
+    std::net::Ipv4Addr::UNSPECIFIED.into()
+}
+
+pub(super) fn connector(secret: &str) -> TlsConnector {
+    let (identity, verifier) = identity(secret);
     let mut config = ClientConfig::builder_with_provider(provider().into())
         .with_protocol_versions(&[&TLS13])
         .expect("ring has TLS 1.3")
@@ -46,8 +51,8 @@ pub(super) fn connector(key: &ClusterKey) -> TlsConnector {
     Arc::new(config).into()
 }
 
-pub(super) fn acceptor(key: &ClusterKey) -> TlsAcceptor {
-    let (identity, verifier) = identity(key);
+pub(super) fn acceptor(secret: &str) -> TlsAcceptor {
+    let (identity, verifier) = identity(secret);
     let mut config = ServerConfig::builder_with_provider(provider().into())
         .with_protocol_versions(&[&TLS13])
         .expect("ring has TLS 1.3")
@@ -75,8 +80,8 @@ fn provider() -> CryptoProvider {
     ring::default_provider()
 }
 
-fn identity(key: &ClusterKey) -> (Arc<CertifiedKey>, Arc<SameKey>) {
-    let seed = blake3::derive_key(DERIVATION_CONTEXT, key.reveal().as_bytes());
+fn identity(secret: &str) -> (Arc<CertifiedKey>, Arc<SameKey>) {
+    let seed = blake3::derive_key(DERIVATION_CONTEXT, secret.as_bytes());
     let private = PrivatePkcs8KeyDer::from([&PKCS8_PREFIX[..], &seed].concat());
     let signer = ring::sign::any_eddsa_type(&private).expect("any 32 bytes are an Ed25519 key");
     let public = signer.public_key().expect("an Ed25519 key has a public half").to_vec();

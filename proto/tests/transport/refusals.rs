@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use baton_proto::{ClusterKey, LinkError, Listener, attach};
+use baton_proto::{ClusterKey, JoinToken, LinkError, Listener, attach, trade};
 use tokio::{io::AsyncWriteExt, net::TcpListener, time::timeout};
 
 #[tokio::test]
@@ -52,4 +52,20 @@ async fn listening_is_refused_on_a_taken_port_and_beyond_loopback_with_no_key() 
     let second = Listener::bind(&first.local_addr().to_string(), None, false).await;
     assert!(matches!(second, Err(LinkError::PortTaken { .. })), "{second:?}");
     assert!(matches!(Listener::bind("0.0.0.0:0", None, false).await, Err(LinkError::Exposed { .. })));
+}
+
+#[tokio::test]
+async fn only_a_sound_token_is_traded_for_the_key_and_it_opens_no_channel() {
+    let (key, hour) = (ClusterKey::generate(), Duration::from_secs(3600));
+    let listener = Listener::bind("127.0.0.1:0", Some(&key), false).await.unwrap();
+    let address = listener.local_addr().to_string();
+    let text = JoinToken::new(&key, hour).to_string();
+    assert_eq!(trade(&address, &text.parse().unwrap()).await, Ok(key));
+    assert!(attach(&address, Some(&text.parse().unwrap())).await.unwrap_err().is_key_mismatch());
+
+    // The expiry comes last.
+    let prolonged = format!("{}zzzz", &text[..text.len() - 4]).parse().unwrap();
+    for token in [JoinToken::new(&ClusterKey::generate(), hour), prolonged] {
+        assert!(matches!(trade(&address, &token).await, Err(LinkError::BadToken { .. })));
+    }
 }

@@ -36,7 +36,7 @@ pub struct Arguments {
     /// Let workers join from the network, with a key that is made and kept
     #[arg(long, env = "BATON_LAN", value_parser = BoolishValueParser::new())]
     pub(super) lan: bool,
-    /// Allow cluster links beyond loopback with no key, which anyone on the network can read and use
+    /// Allow cluster links from other users and machines with no key, which anyone on the network can read and use
     #[arg(long, env = "BATON_INSECURE", value_parser = BoolishValueParser::new())]
     pub(super) insecure: bool,
     /// A key that clients of both APIs may send. Repeat it for several, which share no cached prompt
@@ -105,7 +105,8 @@ pub(super) fn config(arguments: &Arguments, ollama: &mut OllamaEnv) -> Result<Co
              help: make one with `baton key`, and give it to each as --cluster-key"
                 .into()
         )),
-        None if arguments.lan && !arguments.insecure => Some(remembered::lan_key(&config.home)?),
+        None if arguments.lan && !arguments.insecure => Some(remembered::home_key(&config.home)?),
+        None if !arguments.insecure => remembered::local_key(&config.home)?,
         given => given,
     };
     let store = config.store.with_pull_hosts(Some(arguments.allow_pull.clone()));

@@ -12,6 +12,7 @@ use baton_proto::{ClusterKey, reachable_addresses};
 use baton_state::{Etcd, File, StateStore};
 use tokio::{net::TcpListener, sync::watch, time::timeout};
 
+use super::invite;
 use crate::{
     cluster::{Coordinator, Office},
     ollama_env::OllamaEnv,
@@ -77,7 +78,7 @@ async fn serve(
     }
     tracing::info!("listening: HTTP on {}, gRPC on {}, workers on {}", addresses.0, addresses.1, addresses.2);
     if arguments.lan {
-        ports::invite(addresses.2, key.as_ref(), arguments.placement.key.key()?.is_some())?;
+        invite::show(addresses.2, key.as_ref(), invite::LIFETIME)?;
     }
 
     tokio::select! {

@@ -4,15 +4,13 @@ use std::{io, net::SocketAddr, sync::Arc};
 
 use anyhow::{Result, anyhow, bail};
 use baton_port::Certificate;
-use baton_proto::{ClusterKey, Listener, reachable_addresses};
+use baton_proto::{ClusterKey, Listener};
 use tokio::net::TcpListener;
 
 use super::{Arguments, arguments::certificate};
 use crate::{
     address::{Address, CLUSTER_PORT, GRPC_PORT, HTTP_PORT},
-    commands::print,
     ollama_env,
-    terminal::note,
 };
 
 pub(super) struct Ports {
@@ -78,15 +76,4 @@ async fn bind_api(flag: &str, address: &str, source: &str, arguments: &Arguments
         );
     }
     TcpListener::bind(found.as_slice()).await.map_err(unusable)
-}
-
-/// Prints the line to paste on other machines. It is a result, not a log line: it may hold the key.
-pub(super) fn invite(address: SocketAddr, key: Option<&ClusterKey>, user_has_key: bool) -> Result<()> {
-    let proof = match key {
-        Some(_) if user_has_key => "--cluster-key YOUR_KEY".into(),
-        Some(key) => format!("--cluster-key {}", key.reveal()),
-        None => "--insecure".into(),
-    };
-    note("To add a machine, run this on it:");
-    print(format_args!("baton worker --join {} {proof}", reachable_addresses(address).join(",")))
 }

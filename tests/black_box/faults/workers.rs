@@ -80,7 +80,8 @@ fn run_finishes_its_answer_on_the_workers_that_are_left() {
     let run = ["run", &model, "--raw", "Hello", "--temperature", "0", "--max-tokens", "300"];
     let alone = home.run(&[&run[..], &["--device", "reference"]].concat()).success();
     let [(first, a), (last, b)] = ["first", "last"].map(|name| home.worker(&["--name", name, "--device", "reference"]));
-    let split = home.start(&[&run[..], &["--workers", &format!("{a},{b}"), "--split", "2,2"]].concat());
+    let mut command = home.command(&[&run[..], &["--workers", &format!("{a},{b}"), "--split", "2,2"]].concat());
+    let split = Process::start_with_input(&mut command, std::process::Stdio::null());
     first.wait_for("loaded ");
     drop(last);
     let outcome = split.finish();

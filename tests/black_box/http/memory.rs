@@ -16,6 +16,8 @@ fn growth(served: &Served, work: impl FnOnce()) -> usize {
         status.split_once(field).unwrap().1.split_whitespace().next().unwrap().parse::<usize>().unwrap() << 10
     };
     served.call(Api::Chat.path(), Api::Chat.request("Hi", json!({"max_tokens": 1})));
+    // This resets the peak, which measuring the processor may have raised.
+    std::fs::write(format!("{folder}/clear_refs"), "5").unwrap();
     let idle = read("VmRSS:");
     work();
     let growth = read("VmHWM:") - idle;

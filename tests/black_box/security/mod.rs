@@ -1,5 +1,7 @@
 //! What a client of the APIs, or a model's file, cannot make a server do.
 
+#[cfg(target_os = "linux")]
+mod joining;
 mod names;
 mod templates;
 mod tls;
