@@ -1,7 +1,7 @@
 //! Both ends of one question to a child process.
 //!
 //! The question is in its arguments. The answer is one marked line of JSON, since drivers print to standard output too.
-//! Its standard input stays open and silent, and closes when the parent has gone.
+//! Marked lines before it name what the child is about to attempt. Its standard input stays open and silent, and closes when the parent has gone.
 
 use std::{
     collections::VecDeque,
@@ -19,6 +19,7 @@ use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 use crate::Problem;
 
 const MARK: &str = "baton-answer ";
+const ATTEMPT_MARK: &str = "baton-attempt";
 /// Lines of a failed child's standard error that are passed on.
 const LAST_LINES: usize = 3;
 const LONGEST_LINE: usize = 300;
@@ -33,6 +34,11 @@ pub fn answer<T: Serialize>(outcome: &Result<T, Problem>) -> io::Result<()> {
     writeln!(io::stdout(), "\n{MARK}{}", serde_json::to_string(outcome)?)
 }
 
+/// Names what is to blame if the child crashes or hangs from now on. An empty name blames nothing.
+pub fn attempt(name: &str) {
+    _ = writeln!(io::stdout(), "\n{ATTEMPT_MARK} {name}");
+}
+
 /// The child's first act.
 pub fn end_with_parent() {
     thread::spawn(|| {
@@ -41,35 +47,59 @@ pub fn end_with_parent() {
     });
 }
 
-/// A child that is still at work when `deadline` has passed gets as long again, up to `extensions` times.
-///
-/// The outer error says how the child failed to answer: `crashed (signal: 11 (SIGSEGV))`.
-pub(crate) fn ask<T: DeserializeOwned>(
+pub(crate) struct Reply<T> {
+    /// The outer error says how the child failed to answer: `crashed (signal: 11 (SIGSEGV))`.
+    pub outcome: Result<Result<T, Problem>, String>,
+    /// What it last said that it would attempt.
+    pub attempted: Option<String>,
+}
+
+enum Line {
+    Attempt(String),
+    Answer(String),
+}
+
+/// A child that is still at work when `deadline` has passed gets as long again, up to `extensions` times. Each attempt
+/// starts with a full deadline.
+pub(crate) fn ask<T: DeserializeOwned>(command: Command, deadline: Duration, extensions: u32) -> Reply<T> {
+    let mut attempted = None;
+    Reply { outcome: listen(command, deadline, extensions, &mut attempted), attempted }
+}
+
+fn listen<T: DeserializeOwned>(
     mut command: Command,
     deadline: Duration,
     extensions: u32,
+    attempted: &mut Option<String>,
 ) -> Result<Result<T, Problem>, String> {
     let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
     let mut child = started.map_err(|error| format!("could not be probed ({error})"))?;
-    let (start, output, errors) = (Instant::now(), child.stdout.take(), child.stderr.take());
-    let answer = in_thread(|| lines(output).find_map(|line| line.strip_prefix(MARK).map(String::from)));
+    let (mut start, output, errors) = (Instant::now(), child.stdout.take(), child.stderr.take());
+    let (sender, marked) = mpsc::channel();
+    thread::spawn(move || lines(output).filter_map(Line::read).try_for_each(|line| sender.send(line)));
     let last_words = in_thread(|| last_words(errors));
 
     let (mut allowed, mut worked) = (deadline, Duration::ZERO);
-    let received = loop {
-        let received = answer.recv_timeout(deadline);
-        if received != Err(RecvTimeoutError::Timeout) || allowed > deadline * extensions {
-            break received;
+    let answer = loop {
+        match marked.recv_timeout(deadline) {
+            Ok(Line::Answer(json)) => break Some(json),
+            Ok(Line::Attempt(name)) => {
+                *attempted = Some(name).filter(|name| !name.is_empty());
+                (start, allowed) = (Instant::now(), deadline);
+                continue;
+            }
+            Err(RecvTimeoutError::Timeout) if allowed <= deadline * extensions => {}
+            Err(_) => break None,
         }
         let before = mem::replace(&mut worked, processor_time(child.id()));
         if worked < before + deadline.mul_f64(AT_WORK) {
-            break received;
+            break None;
         }
         allowed += deadline;
     };
-    let outcome = match received {
-        Ok(Some(json)) => serde_json::from_str(&json).map_err(|error| format!("gave a garbled answer ({error})")),
-        _ => Err(loop {
+    let outcome = match answer {
+        Some(json) => serde_json::from_str(&json).map_err(|error| format!("gave a garbled answer ({error})")),
+        None => Err(loop {
             match child.try_wait() {
                 Ok(Some(status)) => {
                     break format!("crashed ({status}){}", last_words.recv_timeout(LAST_WORDS).unwrap_or_default());
@@ -83,6 +113,13 @@ pub(crate) fn ask<T: DeserializeOwned>(
     _ = child.kill();
     thread::spawn(move || child.wait());
     outcome
+}
+
+impl Line {
+    fn read(line: String) -> Option<Line> {
+        let attempt = line.strip_prefix(ATTEMPT_MARK).map(|name| Line::Attempt(name.trim().into()));
+        attempt.or_else(|| line.strip_prefix(MARK).map(|json| Line::Answer(json.into())))
+    }
 }
 
 fn processor_time(process: u32) -> Duration {

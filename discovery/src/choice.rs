@@ -1,6 +1,6 @@
 //! Chooses one backend for each wanted card, and says what the user did not get.
 
-use crate::{Adapter, Api, Card, DeviceName, Fault, Inventory, Problem, Route};
+use crate::{Adapter, Api, Card, DeviceName, Fault, Inventory, Problem, Route, Trial};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Choice<'a> {
@@ -8,6 +8,13 @@ pub struct Choice<'a> {
     pub api: Api,
     pub name: DeviceName,
     pub adapter: &'a Adapter,
+}
+
+impl<'a> Choice<'a> {
+    /// `None` where it was taken without one.
+    pub fn trial(&self) -> Option<&'a Trial> {
+        self.card.routes.iter().find(|route| route.api == self.api)?.trial()
+    }
 }
 
 /// Something that a user who expects every card to work must hear of.

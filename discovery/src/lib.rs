@@ -15,7 +15,7 @@ mod probe;
 mod problem;
 mod verdicts;
 
-pub use child::{answer, end_with_parent};
+pub use child::{answer, attempt, end_with_parent};
 pub use choice::{Choice, Notice};
 pub use inventory::{Card, Inventory, Outcome, Purpose, Route};
 pub use machine::{Access, Effect, Machine, ONE_QUEUE, PciCard};

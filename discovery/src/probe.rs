@@ -10,7 +10,8 @@ use std::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
-    Api, Fault, Problem, child,
+    Api, Fault, Problem,
+    child::{self, Reply},
     machine::{CUDA_VISIBLE, HIP_VISIBLE, ROCR_VISIBLE},
 };
 
@@ -24,6 +25,9 @@ const REPLY_TOKENS: f64 = 500.0;
 pub(crate) const EXTENSIONS: u32 = 14;
 /// HIP's kernels come compiled, and its runtime spins when a card hangs, which looks like work.
 const HIP_EXTENSIONS: u32 = 2;
+
+/// More kernel variants than any card has, each of which may be fatal once.
+const MOST_FATAL_VARIANTS: usize = 8;
 
 /// A device as one backend lists it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -48,6 +52,8 @@ pub struct Trial {
     /// Whether that is part of the machine's own memory.
     pub is_shared: bool,
     pub rates: Option<Rates>,
+    /// The kernel variants that crashed or hung, and must not run.
+    pub fatal_variants: Vec<String>,
 }
 
 /// Of Q4_K matmuls.
@@ -56,13 +62,14 @@ pub struct Rates {
     pub bytes_per_second: f64,
     pub ops_per_second: f64,
     pub layer_seconds: f64,
+    pub step_seconds: f64,
     /// When they are to be measured again.
     pub until: SystemTime,
 }
 
 impl Rates {
     pub(crate) fn turn_seconds(&self) -> f64 {
-        let token = WEIGHTS * BYTES_A_WEIGHT / self.bytes_per_second + LAYERS * self.layer_seconds;
+        let token = WEIGHTS * BYTES_A_WEIGHT / self.bytes_per_second + LAYERS * self.layer_seconds + self.step_seconds;
         REPLY_TOKENS * token + PROMPT_TOKENS * 2.0 * WEIGHTS / self.ops_per_second
     }
 }
@@ -84,7 +91,8 @@ impl Default for Deadlines {
 
 #[derive(Clone, Debug)]
 pub struct Prober {
-    /// A program and its first arguments. Those of a question follow: `list hip`, `try hip 0000:03:00.0`.
+    /// A program and its first arguments. Those of a question follow: `list hip`, `try hip 0000:03:00.0`. The
+    /// last is followed by the variants to leave out.
     pub program: (PathBuf, Vec<OsString>),
     pub deadlines: Deadlines,
     pub cache_dir: PathBuf,
@@ -104,7 +112,7 @@ impl Prober {
     pub(crate) fn hip_lists_alone(&self, place: usize) -> bool {
         let mut command = self.command(Api::Hip, "list");
         command.env(ROCR_VISIBLE, place.to_string()).env_remove(HIP_VISIBLE).env_remove(CUDA_VISIBLE);
-        matches!(child::ask::<Vec<Adapter>>(command, self.deadlines.listing, 0), Ok(Ok(_)))
+        matches!(child::ask::<Vec<Adapter>>(command, self.deadlines.listing, 0).outcome, Ok(Ok(_)))
     }
 
     pub(crate) fn try_out(&self, api: Api, adapter: &Adapter, measure: bool) -> Result<Trial, Problem> {
@@ -124,6 +132,7 @@ impl Prober {
         command
     }
 
+    /// A kernel variant that proves fatal costs only itself: a new process is asked to do without it.
     fn ask<T: DeserializeOwned>(
         &self,
         api: Api,
@@ -132,9 +141,23 @@ impl Prober {
         (deadline, extensions): (Duration, u32),
         when: &str,
     ) -> Result<T, Problem> {
-        let mut command = self.command(api, question);
-        command.args(adapter.map(|adapter| &adapter.card));
-        child::ask(command, deadline, extensions)
-            .unwrap_or_else(|how| Err(Problem::new(Fault::Fatal, format!("{when}, {api} {how}"), api.update_advice())))
+        let mut fatal: Vec<String> = Vec::new();
+        loop {
+            let mut command = self.command(api, question);
+            command.args(adapter.map(|adapter| &adapter.card)).args(&fatal);
+            let Reply { outcome, attempted } = child::ask(command, deadline, extensions);
+            let outcome = outcome.unwrap_or_else(|how| {
+                Err(Problem::new(Fault::Fatal, format!("{when}, {api} {how}"), api.update_advice()))
+            });
+            match (outcome, attempted) {
+                (Err(problem @ Problem { fault: Fault::Fatal, .. }), Some(variant))
+                    if fatal.len() < MOST_FATAL_VARIANTS =>
+                {
+                    tracing::warn!("trying again without the {variant} kernels: {}", problem.cause);
+                    fatal.push(variant);
+                }
+                (outcome, _) => return outcome,
+            }
+        }
     }
 }

@@ -4,9 +4,9 @@ use std::fmt;
 
 use anyhow::{Result, bail};
 use baton_discovery::{DeviceName, Purpose};
+use baton_gpu::profile::{KernelTiming, Profile};
 use baton_ir::{BackendError, DeviceKind};
 use baton_store::Home;
-use baton_vulkan::{KernelTiming, Profile};
 use serde::Serialize;
 
 use super::print;
@@ -51,7 +51,7 @@ pub fn run(flags: &DeviceFlags, json: bool) -> Result<()> {
     }
     wanted.iter().try_for_each(|&name| inventory.require(name))?;
     for choice in inventory.choose(&wanted) {
-        let (name, gpu) = Gpu::open(choice.api, &choice.card.address, home.cache())?;
+        let (name, gpu) = Gpu::open_tried(&choice, home.cache())?;
         tracing::info!("timing the kernels of {name}");
         reports.push(Report::of(name, &gpu)?);
     }

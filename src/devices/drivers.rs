@@ -2,10 +2,14 @@
 
 use std::{path::Path, sync::Arc};
 
-use baton_discovery::{Adapter, Api, DeviceName, Fault, Problem};
+use baton_discovery::{Adapter, Api, Choice, DeviceName, Fault, Problem};
+use baton_gpu::{
+    profile::Profile,
+    tuner::{Attempts, TuningError},
+};
 use baton_hip::Hip;
 use baton_ir::{Backend, BackendError};
-use baton_vulkan::{Profile, Vulkan};
+use baton_vulkan::Vulkan;
 
 /// An open card.
 pub enum Gpu {
@@ -14,19 +18,35 @@ pub enum Gpu {
 }
 
 impl Gpu {
-    /// Loads the driver into this process, so it is for a card that a probe has been through.
-    pub fn open(api: Api, card: &str, cache_dir: &Path) -> Result<(DeviceName, Gpu), Problem> {
+    /// A card that a probe has been through, without the variants that were fatal there.
+    pub fn open_tried(choice: &Choice, cache_dir: &Path) -> Result<(DeviceName, Gpu), Problem> {
+        let fatal = choice.trial().map_or(&[][..], |trial| &trial.fatal_variants);
+        Gpu::open(choice.api, &choice.card.address, cache_dir, Attempts { fatal, ..Attempts::FIRST })
+    }
+
+    /// Loads the driver into this process, which it may crash.
+    pub(super) fn open(
+        api: Api,
+        card: &str,
+        cache_dir: &Path,
+        attempts: Attempts,
+    ) -> Result<(DeviceName, Gpu), Problem> {
         let gone = || Problem::new(Fault::Failed, format!("{api} no longer lists {card}"), "run `baton doctor`");
         let (index, gpu) = match api {
             Api::Hip => {
                 let adapters = baton_hip::adapters().map_err(hip_problem)?;
                 let index = adapters.iter().position(|adapter| adapter.card == card).ok_or_else(gone)?;
-                (index, Gpu::Hip(Hip::open(&adapters[index], cache_dir).map_err(hip_problem)?.into()))
+                (index, Gpu::Hip(baton_hip::open(&adapters[index], cache_dir, attempts).map_err(hip_problem)?.into()))
             }
             Api::Vulkan => {
                 let adapters = baton_vulkan::adapters().map_err(vulkan_problem)?;
                 let index = adapters.iter().position(|adapter| adapter.card == card).ok_or_else(gone)?;
-                (index, Gpu::Vulkan(Vulkan::open(&adapters[index], cache_dir).map_err(vulkan_problem)?.into()))
+                (
+                    index,
+                    Gpu::Vulkan(
+                        baton_vulkan::open(&adapters[index], cache_dir, attempts).map_err(vulkan_problem)?.into(),
+                    ),
+                )
             }
         };
         Ok((DeviceName::One(api, index), gpu))
@@ -80,6 +100,7 @@ pub(super) fn list(api: Api) -> Result<Vec<Adapter>, Problem> {
 fn hip_problem(error: baton_hip::Error) -> Problem {
     let fault = match error {
         baton_hip::Error::NoRuntime(_) => Fault::NotInstalled,
+        baton_hip::Error::Tuning(TuningError::Lost(_)) => Fault::Fatal,
         baton_hip::Error::NoDevice { .. } => Fault::OutOfReach,
         _ => Fault::Failed,
     };
@@ -89,6 +110,7 @@ fn hip_problem(error: baton_hip::Error) -> Problem {
 fn vulkan_problem(error: baton_vulkan::Error) -> Problem {
     let fault = match error {
         baton_vulkan::Error::NoLoader(_) => Fault::NotInstalled,
+        baton_vulkan::Error::Tuning(TuningError::Lost(_)) => Fault::Fatal,
         baton_vulkan::Error::NoDevice => Fault::OutOfReach,
         _ => Fault::Failed,
     };

@@ -93,9 +93,9 @@ pub fn processor(name: DeviceName, flags: &DeviceFlags) -> Result<LentDevice> {
 }
 
 fn card(choice: &Choice, flags: &DeviceFlags, cache_dir: &Path) -> Result<LentDevice> {
-    let (name, gpu) = Gpu::open(choice.api, &choice.card.address, cache_dir)?;
+    let (name, gpu) = Gpu::open_tried(choice, cache_dir)?;
     let memory = flags.memory.as_ref().and_then(|caps| caps.of(&names(choice).collect::<Vec<_>>()));
-    let has_passed = choice.card.routes.iter().any(|route| route.api == choice.api && route.trial().is_some());
+    let has_passed = choice.trial().is_some();
     Ok(LentDevice { memory, has_passed, ..LentDevice::new(name.to_string(), gpu.into_backend()) })
 }
 

@@ -1,9 +1,10 @@
 //! The hidden `baton probe`: the child process in which a driver may crash or hang.
 
-use std::path::Path;
+use std::{num::NonZeroUsize, path::Path};
 
 use anyhow::Result;
-use baton_discovery::{Api, Fault, Problem, Rates, Trial, answer};
+use baton_discovery::{Api, Fault, Problem, Rates, Trial, answer, attempt};
+use baton_gpu::tuner::Attempts;
 use baton_ir::{Backend, DType};
 use baton_store::Home;
 use baton_worker::{LentDevice, Measurement, system};
@@ -21,6 +22,11 @@ pub struct Arguments {
     api: Api,
     #[arg(default_value = "")]
     card: String,
+    /// Kernel variants that must not run
+    fatal_variants: Vec<String>,
+    /// Run only every so many cases of the op table
+    #[arg(long, default_value = "1")]
+    stride: NonZeroUsize,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -36,17 +42,21 @@ enum Question {
     Bench,
 }
 
-pub fn run(Arguments { question, api, card }: Arguments) -> Result<()> {
+pub fn run(Arguments { question, api, card, fatal_variants, stride }: Arguments) -> Result<()> {
     baton_discovery::end_with_parent();
     let home = Home::from_env()?;
-    let open = || Gpu::open(api, &card, home.cache());
-    let lend = || open().map(|(name, gpu)| LentDevice::new(name.to_string(), gpu.into_backend()));
+    let attempts = Attempts { fatal: &fatal_variants, announce: attempt };
+    let open = || Gpu::open(api, &card, home.cache(), attempts).inspect(|_| attempt(""));
+    let trial = |cache_dir| {
+        let device = open().map(|(name, gpu)| LentDevice::new(name.to_string(), gpu.into_backend()))?;
+        Ok(Trial { fatal_variants: fatal_variants.clone(), ..try_out(&device, cache_dir)? })
+    };
     // Each closes the device before it answers, since the parent then ends this process.
     Ok(match question {
         Question::List => answer(&drivers::list(api)),
-        Question::Try => answer(&lend().and_then(|device| try_out(&device, None))),
-        Question::Measure => answer(&lend().and_then(|device| try_out(&device, Some(home.cache())))),
-        Question::Table => answer(&open().map(|(_, gpu)| op_table(gpu.backend()))),
+        Question::Try => answer(&trial(None)),
+        Question::Measure => answer(&trial(Some(home.cache()))),
+        Question::Table => answer(&open().map(|(_, gpu)| op_table(gpu.backend(), stride))),
         Question::Bench => {
             answer(&open().and_then(|(name, gpu)| Ok(Report::of(name, &gpu).map_err(failed)?.to_string())))
         }
@@ -63,20 +73,29 @@ pub fn try_out(device: &LentDevice, cache_dir: Option<&Path>) -> Result<Trial, P
         memory: limit.0,
         is_shared: pool.id == system::memory().id,
         rates: measurement.and_then(rates),
+        fatal_variants: Vec::new(),
     })
 }
 
 fn rates(Measurement { speed, until }: Measurement) -> Option<Rates> {
     let matmul = speed.matmul.iter().find(|matmul| matmul.dtype == DType::Q4K.id())?;
     let (bytes_per_second, ops_per_second) = (matmul.bytes_per_second, matmul.ops_per_second);
-    Some(Rates { bytes_per_second, ops_per_second, layer_seconds: speed.layer_seconds, until })
+    Some(Rates {
+        bytes_per_second,
+        ops_per_second,
+        layer_seconds: speed.layer_seconds,
+        step_seconds: speed.step_seconds,
+        until,
+    })
 }
 
-fn op_table(backend: &dyn Backend) -> (usize, Vec<String>) {
-    let cases = baton_optable::cases();
+fn op_table(backend: &dyn Backend, stride: NonZeroUsize) -> (usize, Vec<String>) {
+    let cases = baton_optable::cases().iter().step_by(stride.get());
     // After a crash, the last line that was written names the case.
-    let failures = cases.iter().inspect(|case| note(case.name())).filter_map(|case| case.check(backend).err());
-    (cases.len(), failures.map(|failure| failure.to_string()).collect())
+    let failures = cases.clone().inspect(|case| note(case.name())).filter_map(|case| case.check(backend).err());
+    let failures =
+        failures.map(|failure| failure.to_string()).inspect(|failure| note(format_args!("FAILED: {failure}")));
+    (cases.len(), failures.collect())
 }
 
 fn failed(error: impl std::fmt::Display) -> Problem {

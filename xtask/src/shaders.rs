@@ -9,6 +9,8 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use baton_gpu::interface::headers;
+use rayon::prelude::*;
 
 use crate::{command::run, packages};
 
@@ -20,23 +22,32 @@ pub fn compile(cache: &Path, only_check: bool) -> Result<()> {
     let tools = cache.join("shaderc");
     packages::from_conda_forge(&tools, &PACKAGES)?;
     let backend = Path::new(env!("CARGO_MANIFEST_DIR")).join("../kernels/vulkan");
-    let (committed, fresh) = (backend.join("spirv"), tempfile::tempdir()?);
-    for source in paths_in(&backend.join("shaders"))? {
-        if let Some(name) = source.file_name().filter(|_| source.extension() == Some("comp".as_ref())) {
-            let output = fresh.path().join(name).with_extension("spv");
-            let options = ["-O", "-Werror", "--target-env=vulkan1.3", "-o"];
-            run(Command::new(tools.join("bin/glslc")).args(options).arg(output).arg(&source))?;
-        }
-    }
-    let (old, new) = (contents(&committed)?, contents(fresh.path())?);
+    let headers = headers::glsl().into_iter().map(|(name, text)| (name.into(), text.into_bytes()));
+    update(&backend.join("shaders/generated"), headers.collect(), only_check)?;
+
+    let (fresh, sources) = (tempfile::tempdir()?, paths_in(&backend.join("shaders"))?);
+    sources.par_iter().filter(|source| source.extension() == Some("comp".as_ref())).try_for_each(|source| {
+        let output = fresh.path().join(source.file_name().unwrap_or_default()).with_extension("spv");
+        let options = ["-O", "-Werror", "--target-env=vulkan1.3", "-o"];
+        run(Command::new(tools.join("bin/glslc")).args(options).arg(output).arg(source))
+    })?;
+    let compiled = contents(fresh.path())?;
+    let count = compiled.len();
+    update(&backend.join("spirv"), compiled, only_check)?;
+    println!("The SPIR-V of {count} shaders matches the sources.");
+    Ok(())
+}
+
+/// Makes the folder hold just these files.
+fn update(folder: &Path, new: BTreeMap<OsString, Vec<u8>>, only_check: bool) -> Result<()> {
+    let old = contents(folder)?;
     for name in old.keys().chain(new.keys()).filter(|name| old.get(*name) != new.get(*name)) {
         ensure!(!only_check, "{} does not match the sources; run `cargo xtask shaders`", name.display());
         match new.get(name) {
-            Some(bytes) => fs::write(committed.join(name), bytes)?,
-            None => fs::remove_file(committed.join(name))?,
+            Some(bytes) => fs::write(folder.join(name), bytes)?,
+            None => fs::remove_file(folder.join(name))?,
         }
     }
-    println!("The SPIR-V of {} shaders matches the sources.", new.len());
     Ok(())
 }
 

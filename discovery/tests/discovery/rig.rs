@@ -130,8 +130,13 @@ impl Rig {
         self.lists(api, cards.iter().map(|(card, _)| card.adapter()).collect());
         for &(card, gb_per_second) in cards {
             let until = SystemTime::now() + Duration::from_secs(3600);
-            let rates =
-                Rates { bytes_per_second: gb_per_second * 1e9, ops_per_second: 5e13, layer_seconds: 0.0, until };
+            let rates = Rates {
+                bytes_per_second: gb_per_second * 1e9,
+                ops_per_second: 5e13,
+                layer_seconds: 0.0,
+                step_seconds: 0.0,
+                until,
+            };
             self.on_trial(api, card, &says(Ok(Trial { rates: Some(rates), ..Trial::default() })));
         }
     }

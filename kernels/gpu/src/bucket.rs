@@ -1,11 +1,14 @@
 //! Sizes of steps. Work is recorded once for each bucket, and kernels read the true sizes from the step's table.
 
-use baton_ir::{Batch, Capacity, Rows, StateKind};
+use baton_ir::{Batch, Capacity, Readback, Rows, Span, StateKind};
+
+use crate::candidates;
 
 /// The most rows that one pass of a matrix-vector kernel serves.
 pub const MATVEC_ROWS: usize = 8;
 /// The rows of one sequence that flash attention takes together.
-pub const TILE_ROWS: usize = 32;
+pub const TILE_ROWS: usize = 64;
+const BATCH_ROWS: usize = 32;
 /// Shorter contexts share a bucket.
 const LEAST_DEPTH: usize = 256;
 /// Where sequences have fewer rows than this on average, tiles would be mostly empty.
@@ -15,18 +18,21 @@ const FEWEST_ROWS_FOR_TILES: usize = 4;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StepClass {
     Decode,
+    /// Drafts, or a few streams.
+    Few,
     /// Many streams, or a few words of a prompt.
     Batch,
     Prompt,
 }
 
 impl StepClass {
-    pub const ALL: [StepClass; 3] = [StepClass::Decode, StepClass::Batch, StepClass::Prompt];
+    pub const ALL: [StepClass; 4] = [StepClass::Decode, StepClass::Few, StepClass::Batch, StepClass::Prompt];
 
-    fn of(rows: usize) -> StepClass {
+    pub(crate) fn of(rows: usize) -> StepClass {
         match rows {
-            ..=MATVEC_ROWS => StepClass::Decode,
-            _ if rows <= TILE_ROWS => StepClass::Batch,
+            ..=1 => StepClass::Decode,
+            _ if rows <= MATVEC_ROWS => StepClass::Few,
+            _ if rows <= BATCH_ROWS => StepClass::Batch,
             _ => StepClass::Prompt,
         }
     }
@@ -35,14 +41,15 @@ impl StepClass {
     pub fn typical_rows(self) -> usize {
         match self {
             StepClass::Decode => 1,
-            StepClass::Batch => TILE_ROWS / 2,
-            StepClass::Prompt => 8 * TILE_ROWS,
+            StepClass::Few => MATVEC_ROWS / 2,
+            StepClass::Batch => BATCH_ROWS / 2,
+            StepClass::Prompt => 512,
         }
     }
 }
 
-/// Upper bounds of a step, each a power of two or zero. They depend on the batch alone, so every stage of a split
-/// runs the kernels that a single stage would.
+/// Upper bounds of a step: up to [`MATVEC_ROWS`] the very count, and beyond that a power of two. They depend on the
+/// batch alone, so every stage of a split runs the kernels that a single stage would.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Bucket {
     pub rows: usize,
@@ -51,38 +58,51 @@ pub struct Bucket {
     pub depth: usize,
     /// Tiles of flash attention, or 0 where each row attends alone.
     pub tiles: usize,
+    /// The rows that go on past the last state, where the others are dropped there.
+    pub last_rows: Option<usize>,
+    /// Whether candidates are read back in place of the outputs.
+    pub has_candidates: bool,
 }
 
 impl Bucket {
-    pub fn of(batch: &Batch) -> Bucket {
-        let rows = batch.rows();
+    pub fn of(batch: &Batch, readback: Readback) -> Bucket {
+        let (rows, selected) = (batch.rows(), batch.selected());
         let tiles: usize = batch.spans.iter().map(|span| span.tokens.len().div_ceil(TILE_ROWS)).sum();
         let is_tiled = rows > MATVEC_ROWS && rows >= FEWEST_ROWS_FOR_TILES * batch.spans.len();
-        let depth = batch.spans.iter().map(|span| span.end()).fold(LEAST_DEPTH, usize::max);
+        let depth = batch.spans.iter().map(Span::end).fold(LEAST_DEPTH, usize::max);
+        let last_rows = round_up(batch.spans.iter().map(Span::last_rows).sum());
+        let drops_rows = readback != Readback::All && rows > MATVEC_ROWS && last_rows < round_up(rows);
         Bucket {
             rows: round_up(rows),
-            selected: round_up(batch.selected()),
+            selected: round_up(selected),
             depth: round_up(depth),
-            tiles: if is_tiled { round_up(tiles) } else { 0 },
+            tiles: if is_tiled { tiles.next_power_of_two() } else { 0 },
+            last_rows: drops_rows.then_some(last_rows),
+            has_candidates: readback == Readback::Candidates && (1..=candidates::MOST_ROWS).contains(&selected),
         }
     }
 
-    /// Buckets that between them use every kernel that steps within `capacity` can.
+    /// Buckets that between them use the kernels that steps within `capacity` can.
     pub fn representatives(capacity: &Capacity) -> Vec<Bucket> {
-        const SIZES: [usize; 4] = [1, 2, 2 * MATVEC_ROWS, 2 * TILE_ROWS];
-        let up_to = |limit: usize| SIZES.into_iter().filter(move |&size| size <= round_up(limit));
+        let sizes = (1..=round_up(capacity.rows)).filter(|&rows| rows == round_up(rows));
         let mut buckets = Vec::new();
-        // Many experts take many rows to fill tiles.
-        let longest = Some(round_up(capacity.rows)).filter(|rows| !SIZES.contains(rows));
-        for rows in up_to(capacity.rows).chain(longest) {
-            for selected in up_to(capacity.selected.min(rows)).chain([0]) {
-                for depth in [LEAST_DEPTH, round_up(capacity.context.max(LEAST_DEPTH))] {
-                    buckets.push(Bucket { rows, selected, depth, tiles: 0 });
-                    buckets.extend((rows > MATVEC_ROWS).then_some(Bucket { rows, selected, depth, tiles: 1 }));
+        for rows in sizes {
+            let selected = rows.min(round_up(capacity.selected));
+            for depth in [LEAST_DEPTH, round_up(capacity.context.max(LEAST_DEPTH))] {
+                let streams = Bucket { rows, selected, depth, tiles: 0, last_rows: None, has_candidates: selected > 0 };
+                buckets.push(streams);
+                if rows > MATVEC_ROWS {
+                    let prompt = Bucket { tiles: rows.div_ceil(TILE_ROWS), selected: selected.min(1), ..streams };
+                    buckets.extend([prompt, Bucket { last_rows: Some(1), ..prompt }]);
                 }
             }
         }
         buckets
+    }
+
+    /// What is left of it past the last state.
+    pub(crate) fn tail(&self) -> Bucket {
+        Bucket { rows: self.last_rows.unwrap_or(self.rows), ..*self }
     }
 
     pub fn class(&self) -> StepClass {
@@ -108,5 +128,5 @@ impl Bucket {
 }
 
 fn round_up(count: usize) -> usize {
-    if count == 0 { 0 } else { count.next_power_of_two() }
+    if count <= MATVEC_ROWS { count } else { count.next_power_of_two() }
 }

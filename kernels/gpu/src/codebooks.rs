@@ -24,13 +24,13 @@ const TABLES: [(&[DType], usize); 8] = [
 pub(crate) const BYTES: usize = 27 << 10;
 
 /// Where a type's table starts among them, if it has one.
-pub fn offset(dtype: DType) -> Option<usize> {
+pub(crate) fn offset(dtype: DType) -> Option<usize> {
     let nth = TABLES.iter().position(|(readers, _)| readers.contains(&dtype))?;
     Some(TABLES[..nth].iter().map(|(_, bytes)| bytes).sum())
 }
 
 /// All the tables.
-pub fn bytes() -> Vec<u8> {
+pub(crate) fn bytes() -> Vec<u8> {
     let by_byte = |levels: [i8; 16]| (0..256).flat_map(move |byte| [levels[byte % 16], 0, levels[byte / 16], 0]);
     let grids = [
         IQ2_XXS.as_flattened(),

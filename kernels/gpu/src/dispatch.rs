@@ -1,30 +1,59 @@
 //! The list of dispatches for a bucket, with a barrier only where one needs what an earlier one touched.
 
-use baton_ir::{Graph, RecurrenceId, StateId, Value, sizing::Slots};
+use baton_ir::{Graph, Op, RecurrenceId, Rows, StateId, Value, sizing::Slots};
 
-use crate::{AttentionMethod, Bucket, Kernel, MatmulMethod, Product, Rule, Source, Variant, Work, fusion};
+use crate::{
+    Bucket, Ending, Heads, Kernel, Limits, Output, Prepared, Rule, Tuning, Variant, Work,
+    fusion::{self, Facts},
+    method::Methods,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Dispatch {
     pub kernel: Kernel,
+    pub variant: Variant,
+    /// Whether it comes past the last state, and has only the bucket's last rows.
+    pub is_in_tail: bool,
     /// Whether everything before it must have finished.
     pub waits: bool,
     pub work: Work,
 }
 
-pub fn dispatches(graph: &Graph, slots: &Slots, bucket: Bucket, variant: Variant) -> Vec<Dispatch> {
+pub fn dispatches(graph: &Graph, slots: &Slots, bucket: Bucket, tuning: &Tuning, limits: &Limits) -> Vec<Dispatch> {
+    let facts = Facts::of(graph, &slots.of_value);
+    let fuse = |bucket, ops| fusion::fuse(&facts, Methods { graph, bucket, tuning, limits }, ops);
+    let cut = if bucket.last_rows.is_some() { tail_start(graph) } else { graph.ops.len() };
+    let body = fuse(bucket, 0..cut);
+
+    let alive = facts.alive_at(cut).into_iter().filter(|&value| graph.shape(value).rows == Rows::All);
+    let mut tail: Vec<_> = alive.filter(|_| bucket.last_rows.is_some()).map(Kernel::Compact).collect();
+    tail.extend(fuse(bucket.tail(), cut..graph.ops.len()));
+    tail.extend(graph.outputs.last().filter(|_| bucket.has_candidates).copied().map(Kernel::Candidates));
+
     let mut unfinished = Accesses::default();
-    let dispatch = |kernel: Kernel| {
-        let own = Accesses::of(&kernel, graph, slots);
+    let dispatch = |(kernel, is_in_tail): (Kernel, bool)| {
+        let own = Accesses::of(&kernel, slots);
         let waits = own.conflicts_with(&unfinished);
         if waits {
             unfinished = Accesses::default();
         }
         unfinished.reads.extend(own.reads);
         unfinished.writes.extend(own.writes);
-        Dispatch { work: Work::of(&kernel, graph, bucket), kernel, waits }
+        let bucket = if is_in_tail { bucket.tail() } else { bucket };
+        let variant = match kernel {
+            Kernel::Matmul { method, .. } => method.variant,
+            _ => tuning.of(bucket.class(), kernel.family()),
+        };
+        Dispatch { work: Work::of(&kernel, graph, bucket), kernel, variant, is_in_tail, waits }
     };
-    fusion::fuse(graph, &slots.of_value, bucket, variant).into_iter().map(dispatch).collect()
+    let body = body.into_iter().map(|kernel| (kernel, false));
+    body.chain(tail.into_iter().map(|kernel| (kernel, bucket.last_rows.is_some()))).map(dispatch).collect()
+}
+
+/// The op after the last one that needs every row: one with a state, or an input.
+fn tail_start(graph: &Graph) -> usize {
+    let needs_all = |op: &Op| op.state().is_some() || op.recurrence().is_some() || matches!(op, Op::Input { .. });
+    graph.ops.iter().rposition(needs_all).map_or(0, |last| last + 1)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +62,9 @@ enum Resource {
     State(StateId),
     Recurrence(RecurrenceId),
     Prepared,
+    Squares,
     Grouping,
+    /// With their totals.
     Partials,
 }
 
@@ -45,72 +76,10 @@ struct Accesses {
 }
 
 impl Accesses {
-    fn of(kernel: &Kernel, graph: &Graph, slots: &Slots) -> Accesses {
-        let slot = |value: Value| Resource::Slot(slots.of_value[value.0]);
-        let input = |x: Value, product: &Product, method: MatmulMethod| {
-            method.form(graph.weight(product.weight).dtype).map_or(slot(x), |_| Resource::Prepared)
-        };
-        let (mut reads, mut writes) = (Vec::new(), Vec::new());
-        match *kernel {
-            Kernel::Embed { result, .. } => writes.push(slot(result)),
-            Kernel::Rowwise { source, residual, result, keeps_floats, prepares } => {
-                match source {
-                    Source::Copy(x) | Source::Norm(x, _) | Source::Map(x, _) => reads.push(slot(x.of)),
-                    Source::Select(x) => reads.push(slot(x)),
-                    Source::Gated { gate, up, .. } => reads.extend([slot(gate.of), slot(up.of)]),
-                    Source::Add(a, b) | Source::Combine { x: a, route: b } => reads.extend([slot(a), slot(b)]),
-                    Source::Merge { .. } => reads.push(Resource::Partials),
-                }
-                reads.extend(residual.map(slot));
-                writes.extend(keeps_floats.then_some(slot(result)));
-                writes.extend(prepares.map(|_| Resource::Prepared));
-            }
-            Kernel::Matmul { x, ref products, residual, method } => {
-                reads.push(input(x, &products[0], method));
-                reads.extend(residual.map(slot));
-                writes.extend(products.iter().map(|product| slot(product.result)));
-            }
-            Kernel::Route { logits, result, .. } => {
-                reads.push(slot(logits));
-                writes.push(slot(result));
-            }
-            Kernel::Group { route, .. } => {
-                reads.push(slot(route));
-                writes.push(Resource::Grouping);
-            }
-            Kernel::Experts { x, route, ref products, method } => {
-                reads.push(input(x, &products[0], method));
-                reads.push(if method.needs_grouping() { Resource::Grouping } else { slot(route) });
-                writes.extend(products.iter().map(|product| slot(product.result)));
-            }
-            Kernel::Heads { queries, cache } => {
-                if let Some((ops, result)) = queries {
-                    reads.push(slot(ops.x.of));
-                    writes.push(slot(result));
-                }
-                if let Some(cache) = cache {
-                    reads.extend([slot(cache.keys.x.of), slot(cache.values.of)]);
-                    writes.push(Resource::State(cache.state));
-                }
-            }
-            Kernel::Convolve { x, state, result, .. } => {
-                reads.push(slot(x.of));
-                writes.extend([slot(result), Resource::Recurrence(state)]);
-            }
-            Kernel::Recur { x, decay, rule, state, result } => {
-                reads.extend([slot(x), slot(decay.step.of)]);
-                if let Rule::Delta { beta, .. } = rule {
-                    reads.push(slot(beta.of));
-                }
-                writes.extend([slot(result), Resource::Recurrence(state)]);
-            }
-            Kernel::Attention { q, state, result, method, .. } => {
-                reads.extend([slot(q), Resource::State(state)]);
-                let is_split = matches!(method, AttentionMethod::Rows { splits: 2.. });
-                writes.push(if is_split { Resource::Partials } else { slot(result) });
-            }
-        }
-        Accesses { reads, writes }
+    fn of(kernel: &Kernel, slots: &Slots) -> Accesses {
+        let mut lister = Lister { slots, found: Accesses::default() };
+        lister.kernel(kernel);
+        lister.found
     }
 
     fn conflicts_with(&self, other: &Accesses) -> bool {
@@ -118,5 +87,105 @@ impl Accesses {
         overlap(&self.reads, &other.writes)
             || overlap(&self.writes, &other.writes)
             || overlap(&self.writes, &other.reads)
+    }
+}
+
+struct Lister<'a> {
+    slots: &'a Slots,
+    found: Accesses,
+}
+
+impl Lister<'_> {
+    fn kernel(&mut self, kernel: &Kernel) {
+        match *kernel {
+            Kernel::Embed { result, .. } | Kernel::Compact(result) => self.write([result]),
+            Kernel::Rowwise { source, ref output } => {
+                self.read(source.operands());
+                self.output(output);
+            }
+            Kernel::Matmul { input, route, ref products, method, ending } => {
+                self.found.reads.push(input.prepared.map_or(self.slot(input.x), |prepared| self.place(prepared)));
+                self.found.reads.extend(input.eps.map(|_| Resource::Squares));
+                let route =
+                    route.map(|route| if method.needs_grouping() { Resource::Grouping } else { self.slot(route) });
+                self.found.reads.extend(route);
+                match ending {
+                    Ending::Plain { residual } => {
+                        self.read(residual);
+                        self.write(products.iter().map(|product| product.result));
+                    }
+                    Ending::Single(output) | Ending::Gated(_, output) | Ending::Combined(output) => {
+                        self.output(&output)
+                    }
+                }
+            }
+            Kernel::Route { logits, result, .. } => {
+                self.read([logits]);
+                self.write([result]);
+            }
+            Kernel::Group { route, .. } => {
+                self.read([route]);
+                self.found.writes.push(Resource::Grouping);
+            }
+            Kernel::Heads(heads) => {
+                self.heads(&heads);
+                self.write(heads.queries.map(|(_, result)| result));
+            }
+            Kernel::Attention { attention, lead_in, method } => {
+                lead_in.inspect(|heads| self.heads(heads));
+                self.read(lead_in.is_none_or(|heads| heads.queries.is_none()).then_some(attention.q));
+                self.found.reads.push(Resource::State(attention.state));
+                self.found.writes.extend((method.splits > 1).then_some(Resource::Partials));
+                self.write((!method.needs_merge()).then_some(attention.result));
+            }
+            Kernel::Merge { ref output, .. } => {
+                self.found.reads.push(Resource::Partials);
+                self.output(output);
+            }
+            Kernel::Candidates(logits) => {
+                self.read([logits]);
+                self.found.writes.push(Resource::Partials);
+            }
+            Kernel::Convolve { x, state, result, .. } => {
+                self.read([x.of]);
+                self.found.writes.extend([self.slot(result), Resource::Recurrence(state)]);
+            }
+            Kernel::Recur { x, decay, rule, state, result } => {
+                self.read([x, decay.step.of]);
+                if let Rule::Delta { beta, .. } = rule {
+                    self.read([beta.of]);
+                }
+                self.found.writes.extend([self.slot(result), Resource::Recurrence(state)]);
+            }
+        }
+    }
+
+    fn heads(&mut self, heads: &Heads) {
+        self.read(heads.inputs().into_iter().flatten().map(|ops| ops.x.of));
+        self.found.writes.extend(heads.cache.map(|cache| Resource::State(cache.state)));
+    }
+
+    fn output(&mut self, output: &Output) {
+        self.read(output.residual);
+        self.write(output.keeps_floats.then_some(output.result));
+        self.write(output.norm.filter(|norm| norm.keeps_floats).map(|norm| norm.result));
+        self.found.writes.extend(output.norm.map(|_| Resource::Squares));
+        self.found.writes.extend(output.prepares.map(|prepared| self.place(prepared)));
+    }
+
+    fn read(&mut self, values: impl IntoIterator<Item = Value>) {
+        self.found.reads.extend(values.into_iter().map(|value| Resource::Slot(self.slots.of_value[value.0])));
+    }
+
+    fn write(&mut self, values: impl IntoIterator<Item = Value>) {
+        self.found.writes.extend(values.into_iter().map(|value| Resource::Slot(self.slots.of_value[value.0])));
+    }
+
+    fn slot(&self, value: Value) -> Resource {
+        Resource::Slot(self.slots.of_value[value.0])
+    }
+
+    fn place(&self, prepared: Prepared) -> Resource {
+        prepared.slot.map_or(Resource::Prepared, |value| self.slot(value))
     }
 }

@@ -1,8 +1,8 @@
 //! How the rows of a step reach their experts.
 //!
 //! A *pair* is a row and one of its choices, numbered `row * chosen + choice`. That is also its row in an expert
-//! matmul's result, taken as rows of one expert's width. A single row reads its experts' numbers from the route. For
-//! more, [`Kernel::Group`](crate::Kernel::Group) sorts the pairs by expert, and cuts each expert's into *bundles* of as
+//! matmul's result, taken as rows of one expert's width. A few pairs read their experts' numbers from the route.
+//! For more, [`Kernel::Group`](crate::Kernel::Group) sorts the pairs by expert, and cuts each expert's into *bundles* of as
 //! many as a workgroup takes. A matmul is launched for the most bundles that there can be, and the rest leave at once.
 //!
 //! The grouping is all u32. Its header is the count of bundles, and three words of padding.
@@ -27,6 +27,9 @@ pub struct Choice {
 }
 
 impl Choice {
+    /// A matrix that every row uses.
+    pub(crate) const DENSE: Choice = Choice { experts: 1, chosen: 1 };
+
     pub fn of(graph: &Graph, route: Value) -> Choice {
         let Op::Route { logits, routing, .. } = graph.ops[route.0] else { unreachable!("a graph checks its routes") };
         Choice { experts: graph.shape(logits).width, chosen: routing.chosen }

@@ -5,8 +5,7 @@ use baton_ir::{
     StateId, Value, WeightId,
 };
 
-/// The values that share a scale in [`Form::Bytes`].
-pub(crate) const GROUP: usize = 32;
+use crate::{Family, Variant, formats::is_float, interface::Form, variant::Products};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Kernel {
@@ -14,22 +13,17 @@ pub enum Kernel {
         table: WeightId,
         result: Value,
     },
-    /// Computes `result` row by row. It may go to its slot, to the prepared input, or to both.
     Rowwise {
         source: Source,
-        /// Added to what the source gives.
-        residual: Option<Value>,
-        result: Value,
-        keeps_floats: bool,
-        prepares: Option<Prepared>,
+        output: Output,
     },
-    /// Matrices of one type on one input, which is the prepared one where the method has a form.
+    /// Matrices of one type on one input. With a route they are experts', and have one shape too.
     Matmul {
-        x: Value,
+        input: Input,
+        route: Option<Value>,
         products: Vec<Product>,
-        /// Added to the only product.
-        residual: Option<Value>,
         method: MatmulMethod,
+        ending: Ending,
     },
     Route {
         logits: Value,
@@ -37,33 +31,28 @@ pub enum Kernel {
         routing: Routing,
         result: Value,
     },
-    /// Sorts a route's pairs into bundles of as many as a workgroup of `method` takes. `experts.rs` has the layout.
+    /// Sorts a route's pairs into bundles of up to `size`. `experts.rs` has the layout.
     Group {
         route: Value,
-        method: MatmulMethod,
+        size: usize,
     },
-    /// Like `Matmul`, with experts' matrices of one type and shape. It reads the grouping where the method needs one.
-    Experts {
-        x: Value,
-        route: Value,
-        products: Vec<Product>,
-        method: MatmulMethod,
-    },
-    /// Norms and rotates queries into the value beside them, and does the same to keys on their way to the cache.
-    Heads {
-        queries: Option<(HeadOps, Value)>,
-        cache: Option<CacheWrite>,
-    },
-    /// Over keys and values that are already in the cache.
+    Heads(Heads),
+    /// Over keys and values that are in the cache, or that `lead_in` puts there.
     Attention {
-        q: Value,
-        state: StateId,
-        scale: f32,
-        growth: Option<ScaleGrowth>,
-        sinks: Option<WeightId>,
-        result: Value,
+        attention: Attention,
+        lead_in: Option<Heads>,
         method: AttentionMethod,
     },
+    /// Joins the partial results of an attention that was split.
+    Merge {
+        splits: usize,
+        head_dim: usize,
+        output: Output,
+    },
+    /// Moves each span's last rows of a value to its front.
+    Compact(Value),
+    /// Finds the largest of these logits. `candidates.rs` has the layout.
+    Candidates(Value),
     /// Tile by tile. A sequence's first tile reads its state, and leaves the new one.
     Convolve {
         x: View,
@@ -108,7 +97,7 @@ impl View {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Source {
-    /// A slice, or the result itself where that is only prepared.
+    /// A slice, or a value that is only prepared or given a deferred norm.
     Copy(View),
     Norm(View, Norm),
     Gated {
@@ -123,11 +112,6 @@ pub enum Source {
         x: Value,
         route: Value,
     },
-    /// Joins the parts of an attention that was split.
-    Merge {
-        splits: usize,
-        head_dim: usize,
-    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -136,28 +120,51 @@ pub struct Norm {
     pub eps: f32,
 }
 
+/// Where a kernel's values go.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Output {
+    /// Added to them first.
+    pub residual: Option<Value>,
+    pub result: Value,
+    /// Whether the result is written as f32.
+    pub keeps_floats: bool,
+    pub norm: Option<DeferredNorm>,
+    /// Of the norm where there is one, or else of the result.
+    pub prepares: Option<Prepared>,
+}
+
+/// A norm whose factor needs a whole row, which no workgroup of its kernel sees. That kernel only multiplies by the
+/// weight, and leaves each group's sum of squares. The matvecs that read the norm multiply their sums by the factor.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct DeferredNorm {
+    pub weight: WeightId,
+    pub result: Value,
+    pub keeps_floats: bool,
+}
+
 /// A matmul's input, as rows of `cols`. Where each of a row's experts has an input of its own, that is a row a pair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Prepared {
     pub form: Form,
     pub cols: usize,
-}
-
-/// How a matmul's input is rounded.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Form {
-    /// 8 bits, with a scale for each 32.
-    Bytes,
-    /// 15 bits in a coarse and a fine byte, with a scale for each 32.
-    BytePairs,
-    /// f16, with a scale for each row.
-    Halves,
+    /// A value that nothing reads as f32 is prepared in its own slot, and any other in the scratch buffer.
+    pub slot: Option<Value>,
 }
 
 impl Form {
-    pub fn has_group_scales(self) -> bool {
-        self != Form::Halves
+    /// Whether a matmul that wants `other` can read this.
+    pub(crate) fn serves(self, other: Form) -> bool {
+        self == other || (self, other) == (Form::BytePairs, Form::Bytes)
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Input {
+    pub x: Value,
+    /// `None` where it is read as f32.
+    pub prepared: Option<Prepared>,
+    /// Where it is a [`DeferredNorm`], that one's eps.
+    pub eps: Option<f32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -167,13 +174,43 @@ pub struct Product {
     pub result: Value,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MatmulMethod {
-    /// One pass over the weights for up to this many rows.
-    Matvec {
-        rows: usize,
+/// What becomes of a matmul's products. All but the first are for matvecs of whole tiles.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    /// Each goes to its result. The residual is added to the only one.
+    Plain {
+        residual: Option<Value>,
     },
-    /// Integer dot products, or f32 for float weights.
+    Single(Output),
+    /// The products are a gate and an up, or the only one has the gate above the up.
+    Gated(Activation, Output),
+    /// The sum of a row's experts, by the route's weights.
+    Combined(Output),
+}
+
+impl Ending {
+    pub fn output(&self) -> Option<&Output> {
+        match self {
+            Ending::Plain { .. } => None,
+            Ending::Single(output) | Ending::Gated(_, output) | Ending::Combined(output) => Some(output),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MatmulMethod {
+    pub kind: MatmulKind,
+    /// A workgroup's tile.
+    pub rows: usize,
+    pub tokens: usize,
+    pub variant: Variant,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum MatmulKind {
+    /// One pass over the weights, at the speed of memory.
+    Matvec,
+    /// The variant's products of bytes or halves, or f32 for float weights.
     Tiles,
     Cooperative,
 }
@@ -181,19 +218,34 @@ pub enum MatmulMethod {
 impl MatmulMethod {
     /// Whether experts are reached through [`Kernel::Group`], and not straight from the route.
     pub fn needs_grouping(self) -> bool {
-        self != MatmulMethod::Matvec { rows: 1 }
+        self.tokens > 1
     }
 
-    /// `None` where it reads f32.
-    pub fn form(self, dtype: DType) -> Option<Form> {
-        match self {
-            MatmulMethod::Cooperative => Some(Form::Halves),
-            _ if dtype.block_len() == 1 => None,
+    pub fn form(self, dtype: DType) -> Form {
+        match self.kind {
+            MatmulKind::Cooperative => Form::RowHalves,
+            _ if is_float(dtype) => Form::Floats,
+            _ if self.variant.products == Products::Half => Form::GroupHalves,
             // A layer rounds four times, and at 8 bits that can cost one row over 2%. A single row waits for memory,
             // which leaves time for twice the dot products.
-            MatmulMethod::Matvec { rows: 1 } => Some(Form::BytePairs),
-            _ => Some(Form::Bytes),
+            _ if self.tokens == 1 => Form::BytePairs,
+            _ => Form::Bytes,
         }
+    }
+}
+
+/// Norms and rotates queries into the value beside them, and does the same to keys on their way to the cache.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Heads {
+    pub queries: Option<(HeadOps, Value)>,
+    pub cache: Option<CacheWrite>,
+}
+
+impl Heads {
+    /// Those of queries, keys and values.
+    pub(crate) fn inputs(&self) -> [Option<HeadOps>; 3] {
+        let values = self.cache.map(|cache| HeadOps { x: cache.values, norm: None, rotary: None });
+        [self.queries.map(|(ops, _)| ops), self.cache.map(|cache| cache.keys), values]
     }
 }
 
@@ -212,14 +264,38 @@ pub struct CacheWrite {
     pub state: StateId,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Attention {
+    pub q: Value,
+    pub state: StateId,
+    pub scale: f32,
+    pub growth: Option<ScaleGrowth>,
+    pub sinks: Option<WeightId>,
+    pub result: Value,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AttentionMethod {
-    /// Each row alone. With more than one split of its context, the result is partial until it is merged.
-    Rows {
-        splits: usize,
-    },
-    Tiles,
-    Cooperative,
+pub struct AttentionMethod {
+    /// `None` where each row attends alone.
+    pub flash: Option<FlashTile>,
+    /// The shares that the context is cut into.
+    pub splits: usize,
+    /// The one that this kernel has, where they follow one another and each adds to the result.
+    pub turn: Option<usize>,
+}
+
+impl AttentionMethod {
+    /// Whether its results are partial until [`Kernel::Merge`].
+    pub fn needs_merge(self) -> bool {
+        self.splits > 1 && self.turn.is_none()
+    }
+}
+
+/// What a workgroup of flash attention has at a time. A query is one head of one row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FlashTile {
+    pub queries: usize,
+    pub keys: usize,
 }
 
 /// A head keeps `exp(rate * softplus(step + bias))` of its state at each row.
@@ -239,4 +315,25 @@ pub enum Rule {
 impl Kernel {
     /// The matrices that one matmul kernel takes.
     pub const MOST_PRODUCTS: usize = 3;
+
+    pub fn family(&self) -> Family {
+        match self {
+            Kernel::Matmul { route: None, .. } => Family::Matmul,
+            Kernel::Matmul { route: Some(_), .. } => Family::Experts,
+            Kernel::Attention { .. } => Family::Attention,
+            _ => Family::Other,
+        }
+    }
+}
+
+impl Source {
+    /// The values whose slots it reads.
+    pub(crate) fn operands(self) -> Vec<Value> {
+        match self {
+            Source::Copy(x) | Source::Norm(x, _) | Source::Map(x, _) => vec![x.of],
+            Source::Select(x) => vec![x],
+            Source::Gated { gate, up, .. } => vec![gate.of, up.of],
+            Source::Add(a, b) | Source::Combine { x: a, route: b } => vec![a, b],
+        }
+    }
 }

@@ -1,49 +1,65 @@
-//! What the GPU backends share, with no driver in sight: from a graph and the size of a step to a list of fused
-//! kernels, the barriers between them and the submissions that they go in.
+//! What the GPU backends share, which is all but their kernels' code and the calls to their drivers: from a graph and
+//! the size of a step to fused kernels, their arguments, the barriers between them and the submissions that they go in.
 //!
 //! Internal to Baton: nothing here is a stable interface.
 
 mod bucket;
 mod cache_file;
+mod candidates;
+mod card;
 mod chip;
-pub mod codebooks;
+mod codebooks;
 mod dispatch;
+mod driver;
+mod exchange;
 mod experts;
-mod facts;
+mod formats;
 mod fusion;
 mod headroom;
+pub mod hot;
+pub mod interface;
 mod kernel;
-mod lead_in;
+mod launch;
 mod method;
 pub mod packing;
 mod places;
 pub mod profile;
+mod replayer;
 pub mod residency;
+mod schedule;
 mod scratch;
 mod slices;
 mod step_table;
+mod stream;
 #[cfg(test)]
 mod tests;
 pub mod tuner;
-pub mod upload;
+mod tuning;
+mod upload;
 mod variant;
 mod work;
 mod workload;
 
 pub use bucket::{Bucket, MATVEC_ROWS, StepClass, TILE_ROWS};
 pub use cache_file::CacheFile;
+pub use card::{Card, layout};
 pub use chip::is_apu;
 pub use dispatch::{Dispatch, dispatches};
+pub use driver::{Buffer, Command, Driver, Location, Queue};
 pub use experts::Choice;
 pub use headroom::{drives_display, headroom};
 pub use kernel::{
-    AttentionMethod, CacheWrite, Decay, Form, HeadOps, Kernel, MatmulMethod, Norm, Prepared, Product, Rule, Source,
-    View,
+    Attention, AttentionMethod, CacheWrite, Decay, DeferredNorm, Ending, FlashTile, HeadOps, Heads, Input, Kernel,
+    MatmulKind, MatmulMethod, Norm, Output, Prepared, Product, Rule, Source, View,
 };
+pub use launch::{Function, Launch, Specialised};
+pub use method::Limits;
 pub use places::{Extent, MOST_PARTS, Parted, Places, Room};
+pub use replayer::Replayer;
+pub use schedule::Schedule;
 pub use scratch::{SCRATCH_RULE, Scratch};
-pub use slices::Slice;
 pub use step_table::StepTable;
-pub use variant::{Tuning, Variant};
-pub use work::{PATIENCE, Pacer, Work, lost};
+pub use tuning::{Family, Tuning};
+pub use variant::{Products, Variant};
+pub use work::{PATIENCE, Work, lost};
 pub use workload::{Mixer, Repeating, Workload};

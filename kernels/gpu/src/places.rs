@@ -17,15 +17,30 @@ const BLOCK_BYTES: usize = 256 << 20;
 /// Some bytes of an allocation.
 pub trait Extent: Copy {
     fn bytes(self) -> usize;
+    /// Where kernels find them.
+    fn address(self) -> u64;
     fn part(self, offset: usize, len: usize) -> Self;
+}
+
+/// Bytes that exist nowhere, for looking at launches that will not run.
+impl Extent for usize {
+    fn bytes(self) -> usize {
+        self
+    }
+
+    fn address(self) -> u64 {
+        0
+    }
+
+    fn part(self, _: usize, len: usize) -> usize {
+        len
+    }
 }
 
 /// What a device can allocate.
 pub struct Room {
     pub free: Bytes,
     pub largest_allocation: usize,
-    /// Whether the graph's outputs need allocations that hold nothing else.
-    pub keeps_outputs_apart: bool,
 }
 
 /// Its parts, all but the last of one length.
@@ -61,13 +76,13 @@ pub struct Places<R> {
 }
 
 impl<R: Extent> Places<R> {
-    /// `allocate` is given a length, and whether it is for outputs that are kept apart.
+    /// `allocate` is given a length.
     pub fn allocate(
         graph: &Graph,
         capacity: &Capacity,
         layout: &Layout,
         room: Room,
-        mut allocate: impl FnMut(usize, bool) -> Result<R, BackendError>,
+        allocate: impl FnMut(usize) -> Result<R, BackendError>,
     ) -> Result<Places<R>, BackendError> {
         let listed = sizing::buffers(graph, capacity, layout);
         let total = Footprint::of(&listed).total();
@@ -76,16 +91,14 @@ impl<R: Extent> Places<R> {
         }
         let slots = Slots::assign(graph, capacity);
         let limit = room.largest_allocation;
-        let is_output = |slot| graph.outputs.iter().any(|output| slots.of_value[output.0] == slot);
         let mut blocks = Blocks { sizes: Vec::new(), limit: limit.min(BLOCK_BYTES) };
         let mut placed = Vec::new();
         for sizing::Buffer { role, bytes } in listed {
-            let is_apart = room.keeps_outputs_apart && matches!(role, Role::Slot(slot) if is_output(slot));
             let (parted, lens) = cut(graph, role, bytes, limit)?;
-            placed.push((role, parted, lens.into_iter().map(|len| blocks.place(len, is_apart)).collect::<Vec<_>>()));
+            placed.push((role, parted, lens.into_iter().map(|len| blocks.place(len)).collect::<Vec<_>>()));
         }
 
-        let blocks = blocks.sizes.into_iter().map(|(is_apart, len)| allocate(len, is_apart));
+        let blocks = blocks.sizes.into_iter().map(allocate);
         let mut all = Places {
             blocks: blocks.collect::<Result<_, _>>()?,
             slots,
@@ -117,7 +130,7 @@ impl<R: Extent> Places<R> {
         self.allocations().map(|whole| Bytes(whole.bytes() as u64)).sum()
     }
 
-    pub fn allocations(&self) -> impl Iterator<Item = R> {
+    pub fn allocations(&self) -> impl Iterator<Item = R> + Clone {
         self.blocks.iter().copied()
     }
 
@@ -138,7 +151,7 @@ impl<R: Extent> Places<R> {
     }
 
     /// Those of the group's states and recurrences.
-    pub fn pools(&self, graph: &Graph, group: GroupId) -> impl Iterator<Item = &Parted<R>> {
+    pub fn pools(&self, graph: &Graph, group: GroupId) -> impl Iterator<Item = &Parted<R>> + Clone {
         let groups =
             graph.states.iter().map(|state| state.group).chain(graph.recurrences.iter().map(|each| each.group));
         let pools = self.states.iter().chain(&self.recurrences);
@@ -190,19 +203,18 @@ struct Place {
 }
 
 struct Blocks {
-    sizes: Vec<(bool, usize)>,
+    sizes: Vec<usize>,
     limit: usize,
 }
 
 impl Blocks {
-    fn place(&mut self, len: usize, is_apart: bool) -> Place {
-        let has_room = |&(kind, size): &(bool, usize)| kind == is_apart && size + len <= self.limit;
-        let block = self.sizes.iter().position(has_room).unwrap_or_else(|| {
-            self.sizes.push((is_apart, 0));
+    fn place(&mut self, len: usize) -> Place {
+        let block = self.sizes.iter().position(|size| size + len <= self.limit).unwrap_or_else(|| {
+            self.sizes.push(0);
             self.sizes.len() - 1
         });
-        let offset = self.sizes[block].1;
-        self.sizes[block].1 += len;
+        let offset = self.sizes[block];
+        self.sizes[block] += len;
         Place { block, offset, len }
     }
 }

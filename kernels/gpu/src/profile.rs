@@ -2,15 +2,19 @@
 
 use std::time::Duration;
 
-use baton_ir::{BackendError, Bytes, Capacity, DType, Graph, Program, WeightSource};
+use baton_ir::{BackendError, Bytes, DType, Graph};
 
-use crate::{Bucket, Kernel, MATVEC_ROWS, Repeating, Rule, Source, StepClass, TILE_ROWS, Work, Workload};
+use crate::{
+    Buffer, Card, Driver, Extent, Heads, Kernel, Location, MATVEC_ROWS, Repeating, Replayer, Rule, Source, TILE_ROWS,
+    Work, Workload, stream::Stream,
+};
 
 /// More than the largest last-level cache of any card.
 pub const STREAMED: Bytes = Bytes::mib(256);
-pub const REPEATS: usize = 3;
-/// What a software device can afford. It runs the same kernels as a long prompt.
-const SOFTWARE_PROMPT_ROWS: usize = 2 * TILE_ROWS;
+const REPEATS: usize = 3;
+const PROMPT_ROWS: usize = 256;
+/// What a software device can afford.
+const TINY_PROMPT_ROWS: usize = TILE_ROWS;
 
 pub struct Profile {
     /// Bytes read and written a second by a plain copy.
@@ -30,41 +34,44 @@ pub struct KernelTiming {
     pub operations: f64,
 }
 
-/// A program that can time its kernels by the card's clock.
-pub trait Timed: Program {
-    /// Runs the kernels of the latest step, which was of this bucket, once more.
-    fn time_again(&mut self, bucket: Bucket) -> Result<Vec<(Kernel, Work, Duration)>, BackendError>;
+impl<D: Driver> Card<D> {
+    /// Times every kernel on made-up layers, with the card's own clock.
+    pub fn profile(&self) -> Result<Profile, BackendError> {
+        measure(self, self.driver.is_software())
+    }
 }
 
-pub fn measure<P: Timed>(
-    bandwidth: f64,
-    is_software: bool,
-    load: impl Fn(&Graph, &Capacity, &dyn WeightSource) -> Result<P, BackendError>,
-) -> Result<Profile, BackendError> {
-    let base = if is_software { Workload::TINY } else { Workload::TYPICAL };
-    let streamed = if is_software { Bytes(1) } else { STREAMED };
-    let mut profile = Profile { bandwidth, context: base.context, kernels: Vec::new() };
-    let prompt_rows = if is_software { SOFTWARE_PROMPT_ROWS } else { StepClass::Prompt.typical_rows() };
+/// `is_tiny` is for a device that cannot afford real layers.
+pub fn measure<D: Driver>(card: &Card<D>, is_tiny: bool) -> Result<Profile, BackendError> {
+    let (base, streamed, prompt_rows) =
+        if is_tiny { (Workload::TINY, Bytes(1), TINY_PROMPT_ROWS) } else { (Workload::TYPICAL, STREAMED, PROMPT_ROWS) };
+    let mut profile = Profile { bandwidth: bandwidth(card)?, context: base.context, kernels: Vec::new() };
     let types = DType::ALL.into_iter().zip(DType::CACHE.into_iter().cycle());
     for layer in types.map(|(dtype, cache)| Workload { dtype, cache, ..base }).chain(base.other_layers()) {
-        let bytes: Bytes = layer.graph().weights.iter().map(|weight| weight.bytes()).sum();
-        let read = layer.experts.map_or(bytes.0, |choice| bytes.0 * choice.chosen as u64 / choice.experts as u64);
-        let workload = Workload { layers: streamed.0.div_ceil(read) as usize, ..layer };
+        let workload = layer.streaming(streamed, usize::MAX);
         let graph = workload.graph();
-        let mut program = load(&graph, &workload.capacity(prompt_rows), &Repeating(&graph))?;
-        program.run(&workload.batch(prompt_rows), &[])?;
-        for rows in [1, MATVEC_ROWS, prompt_rows] {
-            let batch = workload.batch(rows);
-            program.run(&batch, &[])?;
-            for _ in 0..if is_software { 1 } else { REPEATS } {
-                for (kernel, work, time) in program.time_again(Bucket::of(&batch))? {
-                    profile.add(name(&kernel, &graph), work, rows, time);
+        let mut program = Replayer::load(card, &graph, &workload.capacity(prompt_rows), &Repeating(&graph))?;
+        for rows in [prompt_rows, MATVEC_ROWS, 1] {
+            // The first step only raises the clocks, and compiles.
+            program.time(&workload.batch(rows), &card.tuning, 1.0)?;
+            for _ in 0..if is_tiny { 1 } else { REPEATS } {
+                for (dispatch, time) in program.time(&workload.batch(rows), &card.tuning, 1.0)? {
+                    profile.add(name(&dispatch.kernel, &graph), dispatch.work, rows, time);
                 }
             }
         }
     }
     profile.kernels.sort_by(|a, b| (a.rows, &a.name).cmp(&(b.rows, &b.name)));
     Ok(profile)
+}
+
+/// The best of a few copies from one half of a buffer to the other.
+fn bandwidth<D: Driver>(card: &Card<D>) -> Result<f64, BackendError> {
+    let half = (STREAMED.0 as usize).min(card.driver.limits().largest_allocation / 2);
+    let buffer = card.driver.allocate(2 * half, Location::Card)?;
+    let side = |nth: usize| buffer.whole().part(nth % 2 * half, half);
+    let times = Stream::new(&card.driver)?.time_copies((0..REPEATS).map(|nth| [side(nth), side(nth + 1)]))?;
+    Ok(2.0 * half as f64 / times.into_iter().min().unwrap_or_default().as_secs_f64())
 }
 
 impl Profile {
@@ -91,17 +98,23 @@ impl Profile {
 fn name(kernel: &Kernel, graph: &Graph) -> String {
     match *kernel {
         Kernel::Embed { table, .. } => format!("embed {}", graph.weight(table).dtype),
-        Kernel::Matmul { ref products, .. } => format!("matmul {}", graph.weight(products[0].weight).dtype),
-        Kernel::Heads { cache: Some(cache), .. } => format!("rotary, cache write {}", graph.state(cache.state).dtype),
-        Kernel::Heads { cache: None, .. } => "rotary".into(),
-        Kernel::Attention { state, .. } => format!("attention {}", graph.state(state).dtype),
+        Kernel::Matmul { route, ref products, .. } => {
+            format!("{} {}", route.map_or("matmul", |_| "experts"), graph.weight(products[0].weight).dtype)
+        }
+        Kernel::Heads(Heads { cache: Some(cache), .. }) => {
+            format!("rotary, cache write {}", graph.state(cache.state).dtype)
+        }
+        Kernel::Heads(_) => "rotary".into(),
+        Kernel::Attention { attention, .. } => format!("attention {}", graph.state(attention.state).dtype),
+        Kernel::Merge { .. } => "merge".into(),
+        Kernel::Compact(_) => "compact".into(),
+        Kernel::Candidates(_) => "candidates".into(),
         Kernel::Route { .. } => "route".into(),
         Kernel::Group { .. } => "group".into(),
-        Kernel::Experts { ref products, .. } => format!("experts {}", graph.weight(products[0].weight).dtype),
         Kernel::Convolve { .. } => "convolve".into(),
         Kernel::Recur { rule: Rule::Delta { .. }, .. } => "delta rule".into(),
         Kernel::Recur { rule: Rule::Scan { .. }, .. } => "scan".into(),
-        Kernel::Rowwise { source, prepares, .. } => {
+        Kernel::Rowwise { source, output } => {
             let op = match source {
                 Source::Copy(_) => "copy",
                 Source::Norm(..) => "norm",
@@ -109,9 +122,8 @@ fn name(kernel: &Kernel, graph: &Graph) -> String {
                 Source::Combine { .. } => "combine",
                 Source::Add(..) => "add",
                 Source::Select(_) => "select",
-                Source::Merge { .. } => "merge",
             };
-            format!("{op}{}", if prepares.is_some() { ", rounding" } else { "" })
+            format!("{op}{}", if output.prepares.is_some() { ", rounding" } else { "" })
         }
     }
 }

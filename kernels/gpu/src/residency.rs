@@ -3,31 +3,44 @@
 //! The driver's budget tells of some of that. On Windows an allocation can also land there with no sign but its speed,
 //! so reading each one is timed beside a buffer that was allocated while the card had room.
 
-use std::{array, fmt::Display, time::Duration};
+use std::time::{Duration, Instant};
 
 use baton_ir::{BackendError, Bytes};
 
+use crate::{Buffer, Card, Command, Driver, Extent, Places, profile::STREAMED, stream::Stream};
+
 /// After a pause of this length, other programs may have pushed our memory off the card.
-pub const IDLE: Duration = Duration::from_secs(30);
-/// Enough for a copy's time to be mostly that of its bytes. Smaller allocations are not timed.
-pub const SAMPLE_BYTES: usize = 4 << 20;
-pub const SAMPLES: usize = 3;
-/// More than the yardstick gains from staying in the card's cache, and less than crossing the bus costs.
+pub(crate) const IDLE: Duration = Duration::from_secs(30);
+/// Enough for a copy across the bus to take far longer than starting it. Smaller allocations are not timed.
+const SAMPLE_BYTES: usize = 2 << 20;
+const SAMPLES: usize = 3;
+/// Its samples, and room for every copy to write.
+pub(crate) const YARDSTICK_BYTES: usize = (SAMPLES + 1) * SAMPLE_BYTES;
+/// A smaller program is not worth the time.
+const SMALLEST_PROGRAM: Bytes = Bytes::mib(64);
+/// An idle card needs about this much work to raise its clocks.
+const WARMING: Duration = Duration::from_millis(20);
+/// More than like reads of the card's memory differ by, and less than crossing the bus costs.
 const SLOWDOWN: u32 = 4;
 
-/// `excess` is what the card holds beyond the driver's budget.
-pub fn check(card: &dyn Display, excess: Bytes, read: impl FnOnce() -> Result<Vec<Reading>, BackendError>) {
+pub(crate) fn check<D: Driver>(card: &Card<D>, stream: &mut Stream<D>, places: &Places<D::Range>) {
     const ADVICE: &str = "close other programs that use it, or lower --memory";
+    let (driver, excess) = (&card.driver, card.driver.excess());
     if excess > Bytes(0) {
-        return tracing::warn!("{card} holds {excess} more than its driver now allows, and will be slow; {ADVICE}");
+        return tracing::warn!("{driver} holds {excess} more than its driver now allows, and will be slow; {ADVICE}");
     }
-    match read().map(|readings| displaced(&readings)) {
+    if places.allocated() < SMALLEST_PROGRAM {
+        return;
+    }
+    let mut measure = || readings(card, stream, places).map(|readings| displaced(&readings));
+    // Another program's burst of work seldom comes twice.
+    match measure().and_then(|slow| if slow > Bytes(0) { measure() } else { Ok(slow) }) {
         Ok(Bytes(0)) => {}
         Ok(slow) => tracing::warn!(
-            "{card} reads {slow} of the model far slower than its own memory, so the driver has probably put that in \
-             system memory; {ADVICE}"
+            "{driver} reads {slow} of the model far slower than its own memory, so the driver has probably put that \
+             in system memory; {ADVICE}"
         ),
-        Err(error) => tracing::debug!("could not time the memory of {card}: {error}"),
+        Err(error) => tracing::debug!("could not time the memory of {driver}: {error}"),
     }
 }
 
@@ -35,8 +48,7 @@ fn displaced(readings: &[Reading]) -> Bytes {
     readings.iter().filter(|reading| reading.own > SLOWDOWN * reading.yardstick).map(|reading| reading.size).sum()
 }
 
-/// The shortest times to copy a sample, from one allocation and from the yardstick. They are taken in turns, so that
-/// low clocks or another program's work slow both.
+/// The shortest times to copy a sample, from one allocation and from the yardstick.
 #[derive(Debug)]
 pub struct Reading {
     pub size: Bytes,
@@ -44,18 +56,32 @@ pub struct Reading {
     pub yardstick: Duration,
 }
 
-impl Reading {
-    /// Where to sample an allocation of `len` bytes. Each sample is another part, which no cache holds yet.
-    pub fn offsets(len: usize) -> [usize; SAMPLES] {
-        const CACHE_LINE: usize = 256;
-        array::from_fn(|nth| nth * ((len - SAMPLE_BYTES) / SAMPLES / CACHE_LINE * CACHE_LINE))
-    }
+/// Every sample is read once, and then more other memory than a cache holds, before the samples are timed. So no cache
+/// has any of them, or in a program that fits the cache it has them all. That also raises the clocks.
+pub(crate) fn readings<D: Driver>(
+    card: &Card<D>,
+    stream: &mut Stream<D>,
+    places: &Places<D::Range>,
+) -> Result<Vec<Reading>, BackendError> {
+    let Some(yardstick) = card.yardstick.as_ref().map(|buffer| buffer.whole()) else { return Ok(Vec::new()) };
+    let sample = |whole: D::Range, nth: usize| whole.part(nth * SAMPLE_BYTES, SAMPLE_BYTES);
+    let large = places.allocations().filter(|whole| whole.bytes() >= SAMPLES * SAMPLE_BYTES);
+    let sampled = [yardstick].into_iter().chain(large.clone());
+    let samples = sampled.flat_map(|whole| (0..SAMPLES).map(move |nth| sample(whole, nth)));
+    let rest =
+        large.clone().flat_map(|whole| (SAMPLES..whole.bytes() / SAMPLE_BYTES).map(move |nth| sample(whole, nth)));
 
-    /// `times` are by turns the allocation's and the yardstick's.
-    pub fn of(len: usize, times: &[Duration]) -> Reading {
-        let [own, yardstick] = [0, 1].map(|first| times[first..].iter().step_by(2).min().copied().unwrap_or_default());
-        Reading { size: Bytes(len as u64), own, yardstick }
+    let to = sample(yardstick, SAMPLES);
+    let sweep = samples.clone().chain(rest.take(STREAMED.0 as usize / SAMPLE_BYTES));
+    let start = Instant::now();
+    while start.elapsed() < WARMING {
+        stream.start(sweep.clone().flat_map(|from| [Command::Copy { from, to }, Command::FullBarrier]))?;
+        stream.wait()?;
     }
+    let times = stream.time_copies(samples.map(|from| [from, to]))?;
+    let mut shortest = times.chunks(SAMPLES).map(|times| times.iter().min().copied().unwrap_or_default());
+    let yardstick = shortest.next().unwrap_or_default();
+    Ok(large.zip(shortest).map(|(whole, own)| Reading { size: Bytes(whole.bytes() as u64), own, yardstick }).collect())
 }
 
 #[cfg(test)]

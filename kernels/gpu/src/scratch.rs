@@ -5,37 +5,47 @@ use baton_ir::{
     sizing::{self, ScratchRule},
 };
 
-use crate::{codebooks, experts, step_table};
+use crate::{MATVEC_ROWS, StepTable, candidates, codebooks, experts, formats::GROUP, step_table};
 
-/// Partial attentions have this much for their sums, and a quarter of it for their softmaxes.
-const PARTIAL_SUM_BYTES: usize = 4 << 20;
-const SOFTMAX_BYTES: usize = PARTIAL_SUM_BYTES / 4;
+/// The results of a split attention, and later a step's candidates.
+const PARTIAL_BYTES: usize = 4 << 20;
+const LOG_TOTAL_BYTES: usize = 1 << 20;
+/// The widest row that can have a deferred norm.
+pub(crate) const WIDEST_DEFERRED: usize = 1 << 16;
 /// The frequencies of the widest head.
 const ROTARY_BYTES: usize = 1024;
 const MOST_ROTARIES: usize = 64;
-const FIXED_PARTS: usize = codebooks::BYTES + PARTIAL_SUM_BYTES + SOFTMAX_BYTES + MOST_ROTARIES * ROTARY_BYTES;
 const ALIGNMENT: usize = 16;
 
+// Offsets in bytes of the parts that every program has alike. The codebooks come first.
+pub(crate) const PARTIALS: usize = codebooks::BYTES;
+pub(crate) const LOG_TOTALS: usize = PARTIALS + PARTIAL_BYTES;
+pub(crate) const SQUARES: usize = LOG_TOTALS + LOG_TOTAL_BYTES;
+const FREQUENCIES: usize = SQUARES + MATVEC_ROWS * WIDEST_DEFERRED / GROUP * size_of::<f32>();
+pub(crate) const GROUPING: usize = FREQUENCIES + MOST_ROTARIES * ROTARY_BYTES;
+
+/// The heads that can each have the logarithm of their softmax's total.
+pub(crate) const MOST_LOG_TOTALS: usize = LOG_TOTAL_BYTES / size_of::<f32>();
+
+const _: () = assert!(candidates::MOST_ROWS * candidates::ROW_BYTES <= PARTIAL_BYTES);
+
 pub const SCRATCH_RULE: ScratchRule = ScratchRule {
-    fixed: Bytes((FIXED_PARTS + ALIGNMENT + experts::HEADER_BYTES + step_table::HEADER_BYTES) as u64),
-    // An f16, and room for scales.
+    fixed: Bytes((GROUPING + ALIGNMENT + experts::HEADER_BYTES + 2 * step_table::HEADER_BYTES) as u64),
+    // What every form of a prepared row has.
     per_matmul_element: 3,
     per_attention_element: 0,
-    per_row: step_table::ENTRY_BYTES,
+    per_row: 2 * step_table::ENTRY_BYTES,
     per_table_entry: size_of::<u32>(),
     per_chosen_expert: experts::ENTRY_BYTES,
     per_expert: 0,
     per_recurrent_element: 0,
 };
 
-/// Offsets in bytes. The [`codebooks`] come first.
+/// The offsets of the parts that grow with a step's rows.
 #[derive(Clone, Copy, Debug)]
 pub struct Scratch {
-    pub partial_sums: usize,
-    pub softmaxes: usize,
-    frequencies: usize,
-    pub grouping: usize,
     pub prepared: usize,
+    pub last_rows_table: usize,
     /// It comes last, and has the rest.
     pub step_table: usize,
 }
@@ -47,25 +57,19 @@ impl Scratch {
             return Err(BackendError::Unsupported(message));
         }
         let widest = sizing::Widest::of(graph);
-        let prepared = FIXED_PARTS + experts::HEADER_BYTES + capacity.rows * widest.chosen * experts::ENTRY_BYTES;
+        let prepared = GROUPING + experts::HEADER_BYTES + capacity.rows * widest.chosen * experts::ENTRY_BYTES;
         let prepared_bytes = capacity.rows * widest.matmul * SCRATCH_RULE.per_matmul_element;
-        Ok(Scratch {
-            partial_sums: codebooks::BYTES,
-            softmaxes: codebooks::BYTES + PARTIAL_SUM_BYTES,
-            frequencies: codebooks::BYTES + PARTIAL_SUM_BYTES + SOFTMAX_BYTES,
-            grouping: FIXED_PARTS,
-            prepared,
-            step_table: prepared + prepared_bytes.next_multiple_of(ALIGNMENT),
-        })
-    }
-
-    pub fn frequencies(&self, RotaryId(rotary): RotaryId) -> usize {
-        self.frequencies + rotary * ROTARY_BYTES
+        let last_rows_table = prepared + prepared_bytes.next_multiple_of(ALIGNMENT);
+        Ok(Scratch { prepared, last_rows_table, step_table: last_rows_table + StepTable::entry_bytes(capacity.rows) })
     }
 }
 
-/// How many partial results of an attention fit. They are merged 8 values of one head at a time, so that a head's
-/// two softmax figures take at most a quarter of the room of its sums.
+pub(crate) fn frequencies(RotaryId(rotary): RotaryId) -> usize {
+    FREQUENCIES + rotary * ROTARY_BYTES
+}
+
+/// How many partial results of an attention fit. They are merged 8 values of one head at a time, so their heads are
+/// too few to outgrow the totals' room.
 pub(crate) fn partial_rows(width: usize, head_dim: usize) -> usize {
-    if head_dim.is_multiple_of(8) { PARTIAL_SUM_BYTES / (width * size_of::<f32>()) } else { 0 }
+    if head_dim.is_multiple_of(8) { PARTIAL_BYTES / (width * size_of::<f32>()) } else { 0 }
 }

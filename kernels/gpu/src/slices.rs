@@ -2,38 +2,40 @@
 
 use std::mem;
 
-use crate::{Pacer, Work};
+use crate::Work;
 
 /// Some or all of a launch's workgroups.
 #[derive(Clone, Copy, Debug)]
-pub struct Slice {
+pub(crate) struct Slice {
     pub dispatch: usize,
     pub launch: usize,
     pub first: [u32; 3],
     pub count: [u32; 3],
-    /// Whether it is the first of its dispatch, and whether the last.
+    /// Whether it is the first of its dispatch.
     pub begins: bool,
-    pub ends: bool,
 }
 
-impl Pacer {
-    /// Each dispatch comes with the grid of each of its launches.
-    pub fn submissions(mut self, dispatches: impl Iterator<Item = (Work, Vec<[usize; 3]>)>) -> Vec<Vec<Slice>> {
-        let (mut done, mut current) = (Vec::new(), Vec::new());
-        for (dispatch, (work, grids)) in dispatches.enumerate() {
-            let wanted = self.slices(work).div_ceil(grids.len());
-            let of_launch = |(launch, grid)| cut(grid, wanted).map(move |part| (launch, part));
-            let parts: Vec<_> = grids.into_iter().enumerate().flat_map(of_launch).collect();
-            for (nth, &(launch, [first, count])) in parts.iter().enumerate() {
-                if self.overflows(work, parts.len()) {
-                    done.push(mem::take(&mut current));
-                }
-                current.push(Slice { dispatch, launch, first, count, begins: nth == 0, ends: nth + 1 == parts.len() });
+/// Each dispatch comes with the grid of each of its launches. There is at least one submission.
+pub(crate) fn submissions(limit: Work, dispatches: impl Iterator<Item = (Work, Vec<[usize; 3]>)>) -> Vec<Vec<Slice>> {
+    let (mut done, mut current) = (Vec::new(), Vec::new());
+    // The share of the current submission.
+    let mut taken = 0.0;
+    for (dispatch, (work, grids)) in dispatches.enumerate() {
+        let wanted = (work.share_of(limit).ceil() as usize).div_ceil(grids.len()).max(1);
+        let of_launch = |(launch, grid)| cut(grid, wanted).map(move |part| (launch, part));
+        let parts: Vec<_> = grids.into_iter().enumerate().flat_map(of_launch).collect();
+        let share = work.share_of(limit) / parts.len() as f64;
+        for (nth, (launch, [first, count])) in parts.into_iter().enumerate() {
+            if taken > 0.0 && taken + share > 1.0 {
+                done.push(mem::take(&mut current));
+                taken = 0.0;
             }
+            taken += share;
+            current.push(Slice { dispatch, launch, first, count, begins: nth == 0 });
         }
-        done.push(current);
-        done
     }
+    done.push(current);
+    done
 }
 
 /// Into about `wanted` parts along the longest axis, each as its first workgroup and its size.

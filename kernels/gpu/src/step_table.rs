@@ -3,6 +3,9 @@
 //! It is all u32. The header has the counts of rows, selected rows and tiles, and a word of padding. An entry for each
 //! row follows, and then each sequence's page tables, group by group. A recurrent group's is padded to the same length.
 //!
+//! Where rows are dropped past the last state, the kernels from there on read a second table, of only the last rows.
+//! It has no tiles or page tables, and word 2 of an entry is where that row was before.
+//!
 //! | word of entry `i` | holds |
 //! |---|---|
 //! | 0, 1 | row `i`'s token and position |
@@ -11,7 +14,7 @@
 //! | 5, 6 | the first row of tile `i`, and its count of rows |
 //! | 7 | the rows of that tile's sequence if it is the first tile of those, or else 0 |
 
-use baton_ir::{Batch, PAGE_TOKENS, Rows};
+use baton_ir::{Batch, PAGE_TOKENS, Rows, Span};
 
 use crate::TILE_ROWS;
 
@@ -33,6 +36,16 @@ impl StepTable {
             Rows::All => 0,
             Rows::Selected => size_of::<u32>(),
         }
+    }
+
+    /// With the header.
+    pub(crate) fn entry_bytes(rows: usize) -> usize {
+        HEADER_BYTES + rows * ENTRY_BYTES
+    }
+
+    /// The most that the page tables take.
+    pub(crate) fn page_bytes(spans: usize, groups: usize, depth: usize) -> usize {
+        spans * groups * depth.div_ceil(PAGE_TOKENS) * size_of::<u32>()
     }
 
     /// `batch` has passed its check.
@@ -61,6 +74,30 @@ impl StepTable {
         }
         self.words[..3].copy_from_slice(&[rows, selected, tiles].map(|count| count as u32));
         &self.words
+    }
+
+    pub fn describe_last_rows(&mut self, batch: &Batch) -> &[u32] {
+        self.words.clear();
+        self.words.resize(HEADER_WORDS + batch.spans.iter().map(Span::last_rows).sum::<usize>() * ENTRY_WORDS, 0);
+        let (mut rows, mut selected, mut first) = (0, 0, 0);
+        for span in &batch.spans {
+            for nth in span.tokens.len() - span.last_rows()..span.tokens.len() {
+                self.set(rows, 0, [span.tokens[nth] as usize, span.start + nth, first + nth]);
+                if span.selected > 0 {
+                    self.set(selected, 4, [rows]);
+                    selected += 1;
+                }
+                rows += 1;
+            }
+            first += span.tokens.len();
+        }
+        self.words[..2].copy_from_slice(&[rows, selected].map(|count| count as u32));
+        &self.words
+    }
+
+    /// After [`StepTable::describe_last_rows`]: where each of those rows was before.
+    pub(crate) fn origins(&self) -> impl DoubleEndedIterator<Item = usize> + ExactSizeIterator {
+        self.words[HEADER_WORDS..].chunks(ENTRY_WORDS).map(|entry| entry[2] as usize)
     }
 
     fn set<const N: usize>(&mut self, entry: usize, word: usize, values: [usize; N]) {

@@ -1,18 +1,25 @@
-//! Chooses a device's kernel variants: the fastest that pass the self-test.
+//! Chooses a device's kernel variants: for each kind of kernel and step, the fastest that passes the self-test.
 
 use std::{
     env,
     time::{Duration, Instant},
 };
 
-use baton_ir::{Backend, BackendError};
+use baton_ir::{BackendError, Bytes};
+use baton_optable::Failures;
 
-use crate::{CacheFile, StepClass, Tuning, Variant, Workload};
+use crate::{
+    CacheFile, Card, Dispatch, Driver, Family, Repeating, Replayer, StepClass, Tuning, Variant, Work, Workload,
+    profile::STREAMED, tuning::Table,
+};
 
-/// Small enough for any card, and for eight variants to take seconds on a slow one.
-const WORKLOAD: Workload = Workload { width: 2048, kv_heads: 4, context: 1024, ..Workload::TYPICAL };
 /// A card needs some of this to raise its clocks.
 const TIME_A_TRIAL: Duration = Duration::from_millis(40);
+/// A device that does fewer operations a second is an emulator, which would take hours over real layers.
+const SLOWEST_CARD: f64 = 2e10;
+const EMULATOR_PROMPT_ROWS: usize = 80;
+/// Cuts the self-test's launches into slices, and its deepest attention into turns.
+pub const TINY_SUBMISSION: Work = Work { bytes: 1e9, operations: 2e6 };
 
 #[derive(Debug, thiserror::Error)]
 pub enum TuningError {
@@ -20,71 +27,198 @@ pub enum TuningError {
     NoVariant { device: String, cause: String },
     #[error("{variable} is `{value}`, which {device} cannot run\nhelp: unset it, or set it to one of: {known}")]
     UnknownVariant { variable: &'static str, value: String, device: String, known: String },
+    /// Another process may still find a variant that works.
+    #[error(transparent)]
+    Lost(BackendError),
 }
 
-pub struct Tuner<'a, B> {
-    pub device: String,
-    pub variants: &'a [Variant],
+/// A variant can crash its process or hang the card, so the caller learns which was running, and tries again without.
+#[derive(Clone, Copy)]
+pub struct Attempts<'a> {
+    /// Names of variants. A wide one goes with its narrow twin, whose kernels it has too.
+    pub fatal: &'a [String],
+    /// Is given a variant's name before its kernels run.
+    pub announce: fn(&str),
+}
+
+impl Attempts<'_> {
+    pub const FIRST: Attempts<'static> = Attempts { fatal: &[], announce: |_| {} };
+
+    fn allow(&self, variant: Variant) -> bool {
+        [variant, Variant { wide: false, ..variant }].iter().all(|each| !self.fatal.contains(&each.to_string()))
+    }
+}
+
+pub struct Tuner<'a, D: Driver> {
+    pub card: Card<D>,
     /// Names the variants to use, for comparing them.
     pub variable: &'static str,
     pub file: CacheFile,
-    /// Then its speed does not matter, and the variants are tried in order.
-    pub is_software: bool,
-    /// The backend with only this variant.
-    pub backend: &'a dyn Fn(Variant) -> B,
+    pub attempts: Attempts<'a>,
 }
 
-impl<B: Backend> Tuner<'_, B> {
-    pub fn find(self) -> Result<Tuning, TuningError> {
-        if let Some(value) = env::var(self.variable).ok().filter(|value| !value.is_empty()) {
-            return Tuning::parse(&value, self.variants).ok_or_else(|| TuningError::UnknownVariant {
+impl<D: Driver> Tuner<'_, D> {
+    pub fn tune(self) -> Result<Card<D>, TuningError> {
+        let driver = &self.card.driver;
+        let variants: Vec<_> = driver.variants().iter().copied().filter(|&each| self.attempts.allow(each)).collect();
+        let named = env::var(self.variable).unwrap_or_default();
+        let restore = |text: &str| Tuning::restore(text.strip_prefix(&named)?.strip_prefix('\n')?, &variants);
+        if let Some(tuning) = self.file.read().and_then(|text| restore(str::from_utf8(&text).ok()?)) {
+            return Ok(self.card.with(tuning));
+        }
+        let wanted = (!named.is_empty()).then(|| {
+            Tuning::parse(&named, &variants).ok_or_else(|| TuningError::UnknownVariant {
                 variable: self.variable,
-                value,
-                device: self.device,
-                known: self.variants.iter().map(Variant::to_string).collect::<Vec<_>>().join(", "),
-            });
-        }
-        let kept = self.file.read().and_then(|text| Tuning::parse(str::from_utf8(&text).ok()?, self.variants));
-        if let Some(tuning) = kept {
-            return Ok(tuning);
-        }
-        tracing::info!("testing and timing kernels on {}; this is done once", self.device);
-        let tuning = self.choose()?;
-        self.file.write(tuning.to_string().as_bytes());
+                value: named.clone(),
+                device: driver.to_string(),
+                known: variants.iter().map(Variant::to_string).collect::<Vec<_>>().join(", "),
+            })
+        });
+        let wanted = wanted.transpose()?;
+        tracing::info!("testing and timing kernels on {driver}; this is done once");
+        let chosen = self.choose(&variants, wanted);
+        driver.check().map_err(TuningError::Lost)?;
+        let tuning = chosen.map_err(|cause| TuningError::NoVariant { device: driver.to_string(), cause })?;
+        self.file.write(format!("{named}\n{}", tuning.save()).as_bytes());
+        Ok(self.card.with(tuning))
+    }
+
+    /// Once the card is lost nothing more is announced, so the last announcement names the cause.
+    fn choose(&self, variants: &[Variant], wanted: Option<Tuning>) -> Result<Tuning, String> {
+        let attempt =
+            |variant: Variant| self.card.driver.check().map(|()| (self.attempts.announce)(&variant.to_string()));
+        let test = |variant: Variant| {
+            attempt(variant).map_err(|error| error.to_string())?;
+            self_test(&self.card, variant).map_err(|failures| failures.to_string()).inspect_err(|failures| {
+                tracing::warn!("the {variant} kernels will not be used on {}: {failures}", self.card.driver);
+            })
+        };
+        let mut bench = Bench { card: &self.card, programs: Vec::new(), prompt_rows: 0 };
+        let mut tuning = match wanted {
+            Some(tuning) => {
+                variants.iter().filter(|&&each| tuning.uses(each)).try_for_each(|&each| test(each)).map(|()| tuning)?
+            }
+            None => {
+                let mut cause = String::from("each has crashed");
+                let time = |&variant: &Variant| {
+                    let times = attempt(variant).and_then(|()| bench.times(&Tuning::only(variant)));
+                    Some((variant, times.map_err(|error| cause = error.to_string()).ok()?))
+                };
+                let timed: Vec<_> = variants.iter().filter_map(time).collect();
+                Tuning::fastest(&timed, |variant| test(variant).map_err(|failures| cause = failures).is_ok())
+                    .ok_or(cause)?
+            }
+        };
+        tuning.submission = bench.rates(&tuning).map_err(|error| error.to_string())?.submission();
         Ok(tuning)
     }
+}
 
-    fn choose(&self) -> Result<Tuning, TuningError> {
-        let (mut untimed, mut wrong) = (None, None);
-        let time = |variant, class| match self.is_software || self.variants.len() == 1 {
-            true => Some(Duration::ZERO),
-            false => {
-                time(&(self.backend)(variant), class, WORKLOAD).map_err(|error| untimed = Some(error.to_string())).ok()
+/// Holds a variant to the reference backend: on a card every kernel that a step can use, and on a software device
+/// each kind of kernel for a few types.
+pub fn self_test<D: Driver>(card: &Card<D>, variant: Variant) -> Result<(), Failures> {
+    let tuning = Tuning::only(variant);
+    match card.driver.is_software() {
+        true => baton_optable::self_test(&card.with(tuning))?,
+        false => baton_optable::check_cases(baton_optable::every_kernel(), &card.with(tuning))?,
+    }
+    baton_optable::check_cases(baton_optable::long_launches(), &card.with(tuning.within(TINY_SUBMISSION)))
+}
+
+/// Dense layers and layers with experts, which are loaded when they are first needed.
+struct Bench<'a, D: Driver> {
+    card: &'a Card<D>,
+    programs: Vec<(Workload, Replayer<D>)>,
+    prompt_rows: usize,
+}
+
+impl<D: Driver> Bench<'_, D> {
+    fn times(&mut self, tuning: &Tuning) -> Result<Table<Duration>, BackendError> {
+        let mut times = Table::<Duration>::default();
+        for class in StepClass::ALL {
+            for (dispatch, time) in self.step(class, tuning)? {
+                times[class as usize][dispatch.kernel.family() as usize] += time;
+            }
+        }
+        Ok(times)
+    }
+
+    /// What it does in a second: the bytes of decoding, and the operations of a prompt's slowest family.
+    fn rates(&mut self, tuning: &Tuning) -> Result<Work, BackendError> {
+        let decoding = rate(self.step(StepClass::Decode, tuning)?.iter());
+        let prompt = self.step(StepClass::Prompt, tuning)?;
+        let of_family = |family| rate(prompt.iter().filter(|(each, _)| each.kernel.family() == family)).operations;
+        let operations = [Family::Matmul, Family::Experts, Family::Attention].map(of_family);
+        Ok(Work { operations: operations.into_iter().fold(f64::MAX, f64::min), ..decoding })
+    }
+
+    /// Each dispatch's shortest time in a few steps. Nothing on a software device.
+    fn step(&mut self, class: StepClass, tuning: &Tuning) -> Result<Vec<(Dispatch, Duration)>, BackendError> {
+        if self.card.driver.is_software() {
+            return Ok(Vec::new());
+        }
+        if self.programs.is_empty() {
+            self.load(tuning)?;
+        }
+        let mut all = Vec::new();
+        for (workload, program) in &mut self.programs {
+            // A prompt is bound by arithmetic, so one layer tells as much as all.
+            let (rows, share) = match class {
+                StepClass::Prompt => (self.prompt_rows, (workload.layers as f64).recip()),
+                _ => (class.typical_rows(), 1.0),
+            };
+            all.extend(shortest(|| program.time(&workload.batch(rows), tuning, share))?);
+        }
+        Ok(all)
+    }
+
+    fn load(&mut self, tuning: &Tuning) -> Result<(), BackendError> {
+        let load = |workload: Workload, rows| {
+            let graph = workload.graph();
+            Replayer::load(self.card, &graph, &workload.capacity(rows), &Repeating(&graph))
+                .map(|program| (workload, program))
+        };
+        let (tiny, mut program) = load(Workload::TINY, EMULATOR_PROMPT_ROWS)?;
+        let times = shortest(|| program.time(&tiny.batch(EMULATOR_PROMPT_ROWS), tuning, 1.0))?;
+        let is_emulator = rate(times.iter()).operations < SLOWEST_CARD;
+        let (base, streamed, rows) = match is_emulator {
+            true => (Workload::TINY, Bytes(1), EMULATOR_PROMPT_ROWS),
+            false => (Workload::TYPICAL, STREAMED, StepClass::Prompt.typical_rows()),
+        };
+        // A small or crowded card gets the layers that it has room for.
+        let room = Bytes(self.card.driver.memory().free.0 / 3);
+        let sized = |layer: Workload| {
+            let most_layers = (room.0 / layer.bytes().0) as usize;
+            if most_layers == 0 {
+                Workload { experts: layer.experts, ..Workload::TINY }
+            } else {
+                layer.streaming(streamed, most_layers)
             }
         };
-        let passes = |variant: Variant| {
-            let verdict = baton_optable::self_test(&(self.backend)(variant));
-            if let Err(failures) = &verdict {
-                tracing::warn!("the {variant} kernels will not be used on {}: {failures}", self.device);
-                wrong = Some(failures.to_string());
-            }
-            verdict.is_ok()
-        };
-        Tuning::choose(self.variants, time, passes).ok_or_else(|| TuningError::NoVariant {
-            device: self.device.clone(),
-            cause: wrong.or(untimed).unwrap_or_default(),
-        })
+        let workloads = [base, base.other_layers()[0]].map(sized);
+        self.programs = workloads.into_iter().map(|workload| load(workload, rows)).collect::<Result<_, _>>()?;
+        self.prompt_rows = rows;
+        Ok(())
     }
 }
 
-/// The shortest of a few steps.
-pub fn time(backend: &dyn Backend, class: StepClass, workload: Workload) -> Result<Duration, BackendError> {
-    let mut program = workload.warm_up(backend, class.typical_rows())?;
-    let (batch, trial, mut shortest) = (workload.batch(class.typical_rows()), Instant::now(), Duration::MAX);
-    while shortest == Duration::MAX || trial.elapsed() < TIME_A_TRIAL {
-        let start = Instant::now();
-        program.run(&batch, &[])?;
-        shortest = shortest.min(start.elapsed());
+fn shortest(
+    mut step: impl FnMut() -> Result<Vec<(Dispatch, Duration)>, BackendError>,
+) -> Result<Vec<(Dispatch, Duration)>, BackendError> {
+    let mut best = step()?;
+    // The first step has waited for the compiler, while the card's clocks fell.
+    let (start, once) = (Instant::now(), best.iter().map(|(_, time)| *time).sum::<Duration>());
+    while once < 4 * TIME_A_TRIAL && start.elapsed() < TIME_A_TRIAL {
+        best.iter_mut().zip(step()?).for_each(|((_, least), (_, time))| *least = time.min(*least));
     }
-    Ok(shortest)
+    Ok(best)
+}
+
+/// Nothing, where no time passed.
+fn rate<'a>(timed: impl Iterator<Item = &'a (Dispatch, Duration)> + Clone) -> Work {
+    let seconds = timed.clone().map(|(_, time)| time.as_secs_f64()).sum::<f64>();
+    let of = |part: fn(&Work) -> f64| {
+        if seconds > 0.0 { timed.clone().map(|(each, _)| part(&each.work)).sum::<f64>() / seconds } else { 0.0 }
+    };
+    Work { bytes: of(|work| work.bytes), operations: of(|work| work.operations) }
 }

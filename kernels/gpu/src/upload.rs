@@ -1,18 +1,20 @@
 //! Fills a program's memory with its weights and tables, in place or through staging.
 
-use std::mem;
+use std::{mem, sync::Arc};
 
 use baton_ir::{BackendError, Graph, RotaryId, WeightId, WeightSource};
 
 use crate::{
-    Extent, Places, codebooks,
+    Buffer, Command, Driver, Extent, Location, Places, codebooks,
     packing::{self, TILE_ROWS},
+    scratch,
+    stream::Stream,
 };
 
 /// How much of a weight is asked for at a time.
 const READ_BYTES: usize = 4 << 20;
 
-pub trait Writable<R: Extent> {
+trait Writable<R: Extent> {
     /// Memory whose contents end up in `to`.
     fn reach(&mut self, to: R) -> Result<&mut [u8], BackendError>;
 
@@ -23,15 +25,29 @@ pub trait Writable<R: Extent> {
     }
 }
 
-/// Host memory that the card can copy from.
-pub trait Stage<R> {
-    fn bytes(&mut self) -> &mut [u8];
-    /// Starts copies, each from an offset in the stage.
-    fn send(&mut self, copies: &[(usize, R)]) -> Result<(), BackendError>;
-    fn wait(&mut self) -> Result<(), BackendError>;
+/// `allocations` are those that the places lie in.
+pub(crate) fn fill<D: Driver>(
+    driver: &Arc<D>,
+    graph: &Graph,
+    places: &Places<D::Range>,
+    allocations: &mut [D::Buffer],
+    source: &dyn WeightSource,
+) -> Result<(), BackendError> {
+    if allocations.iter().all(|buffer| buffer.bytes(buffer.whole()).is_some()) {
+        return write_all(graph, places, source, &mut Mapped(allocations));
+    }
+    // A staging buffer takes any tile, or any vector as f32.
+    let of_weight = |id| (TILE_ROWS * graph.weight(id).row_bytes()).max(places.vector(id).map_or(0, Extent::bytes));
+    let len = 2 * (0..graph.weights.len()).map(WeightId).map(of_weight).fold(READ_BYTES, usize::max);
+    let side =
+        || Ok::<_, BackendError>(Side { stream: Stream::new(driver)?, buffer: driver.allocate(len, Location::Host)? });
+    let mut staging = Staging { filling: side()?, other: side()?, filled: 0, copies: Vec::new() };
+    write_all(graph, places, source, &mut staging)?;
+    staging.swap()?;
+    staging.other.stream.wait()
 }
 
-pub fn fill<R: Extent>(
+fn write_all<R: Extent>(
     graph: &Graph,
     places: &Places<R>,
     source: &dyn WeightSource,
@@ -39,26 +55,10 @@ pub fn fill<R: Extent>(
 ) -> Result<(), BackendError> {
     memory.put(places.scratch(0), &codebooks::bytes())?;
     for (nth, rotary) in graph.rotaries.iter().enumerate() {
-        let to = places.scratch(places.scratch_offsets.frequencies(RotaryId(nth)));
+        let to = places.scratch(scratch::frequencies(RotaryId(nth)));
         memory.put(to, bytemuck::cast_slice(&rotary.frequencies))?;
     }
     (0..graph.weights.len()).try_for_each(|id| fill_weight(graph, places, WeightId(id), source, memory))
-}
-
-/// The card copies from one stage while the host reads and packs into another. `stage` makes one of a given length.
-pub fn fill_through_stages<R: Extent, S: Stage<R>>(
-    graph: &Graph,
-    places: &Places<R>,
-    source: &dyn WeightSource,
-    stage: impl Fn(usize) -> Result<S, BackendError>,
-) -> Result<(), BackendError> {
-    // A stage takes any tile, or any vector as f32.
-    let of_weight = |id| (TILE_ROWS * graph.weight(id).row_bytes()).max(places.vector(id).map_or(0, R::bytes));
-    let len = 2 * (0..graph.weights.len()).map(WeightId).map(of_weight).fold(READ_BYTES, usize::max);
-    let mut staging = Staging { filling: stage(len)?, other: stage(len)?, filled: 0, copies: Vec::new() };
-    fill(graph, places, source, &mut staging)?;
-    staging.swap()?;
-    staging.other.wait()
 }
 
 fn fill_weight<R: Extent>(
@@ -98,30 +98,46 @@ fn fill_weight<R: Extent>(
     vector.map_or(Ok(()), |to| memory.put(to, bytemuck::cast_slice(&floats)))
 }
 
-struct Staging<R, S> {
-    filling: S,
-    other: S,
-    filled: usize,
-    copies: Vec<(usize, R)>,
-}
+/// Memory that the host writes in place.
+struct Mapped<'a, B>(&'a mut [B]);
 
-impl<R, S: Stage<R>> Staging<R, S> {
-    fn swap(&mut self) -> Result<(), BackendError> {
-        self.filling.send(&mem::take(&mut self.copies))?;
-        mem::swap(&mut self.filling, &mut self.other);
-        self.filled = 0;
-        self.filling.wait()
+impl<R: Extent, B: Buffer<R>> Writable<R> for Mapped<'_, B> {
+    fn reach(&mut self, to: R) -> Result<&mut [u8], BackendError> {
+        Ok(self.0.iter_mut().find_map(|buffer| buffer.bytes_mut(to)).expect("every allocation is mapped"))
     }
 }
 
-impl<R: Extent, S: Stage<R>> Writable<R> for Staging<R, S> {
-    fn reach(&mut self, to: R) -> Result<&mut [u8], BackendError> {
-        if self.filled + to.bytes() > self.filling.bytes().len() {
+/// The card copies from one side while the host reads and packs into the other.
+struct Staging<D: Driver> {
+    filling: Side<D>,
+    other: Side<D>,
+    filled: usize,
+    copies: Vec<[D::Range; 2]>,
+}
+
+struct Side<D: Driver> {
+    stream: Stream<D>,
+    buffer: D::Buffer,
+}
+
+impl<D: Driver> Staging<D> {
+    fn swap(&mut self) -> Result<(), BackendError> {
+        self.filling.stream.start(self.copies.iter().map(|&[from, to]| Command::Copy { from, to }))?;
+        mem::swap(&mut self.filling, &mut self.other);
+        self.copies.clear();
+        self.filled = 0;
+        self.filling.stream.wait()
+    }
+}
+
+impl<D: Driver> Writable<D::Range> for Staging<D> {
+    fn reach(&mut self, to: D::Range) -> Result<&mut [u8], BackendError> {
+        if self.filled + to.bytes() > self.filling.buffer.whole().bytes() {
             self.swap()?;
         }
-        let start = self.filled;
+        let from = self.filling.buffer.whole().part(self.filled, to.bytes());
         self.filled += to.bytes();
-        self.copies.push((start, to));
-        Ok(&mut self.filling.bytes()[start..self.filled])
+        self.copies.push([from, to]);
+        Ok(self.filling.buffer.bytes_mut(from).expect("the host reaches a staging buffer"))
     }
 }

@@ -8,8 +8,9 @@ use baton_ir::{BackendError, Graph, Value};
 
 use crate::{Bucket, Choice, Kernel, Source};
 
-/// Either takes about a fifth of a second on a small integrated GPU, and milliseconds on a large card.
-const SUBMISSION: Work = Work { bytes: 4e9, operations: 1e11 };
+/// Either takes about a fifth of a second on a small integrated GPU. A device that measures faster gets more.
+pub(crate) const SAFE_SUBMISSION: Work = Work { bytes: 4e9, operations: 1e11 };
+const SUBMISSION_SECONDS: f64 = 0.4;
 
 /// A submission is meant to take a fraction of a second. One that takes this long will never end.
 pub const PATIENCE: Duration = Duration::from_secs(120);
@@ -31,6 +32,19 @@ pub struct Work {
 }
 
 impl Work {
+    /// What a submission may do on a device that does this much in a second.
+    pub(crate) fn submission(self) -> Work {
+        Work {
+            bytes: (self.bytes * SUBMISSION_SECONDS).max(SAFE_SUBMISSION.bytes),
+            operations: (self.operations * SUBMISSION_SECONDS).max(SAFE_SUBMISSION.operations),
+        }
+    }
+
+    /// How many times `limit` it is.
+    pub(crate) fn share_of(self, limit: Work) -> f64 {
+        (self.bytes / limit.bytes).max(self.operations / limit.operations)
+    }
+
     /// For the largest step of the bucket.
     pub(crate) fn of(kernel: &Kernel, graph: &Graph, bucket: Bucket) -> Work {
         let rows = |value: Value| bucket.count(graph.shape(value).rows) as f64;
@@ -39,35 +53,32 @@ impl Work {
         match *kernel {
             Kernel::Rowwise { source: Source::Combine { x, .. }, .. }
             | Kernel::Route { logits: x, .. }
-            | Kernel::Group { route: x, .. } => streaming(elements(x)),
-            Kernel::Embed { result, .. } | Kernel::Rowwise { result, .. } | Kernel::Convolve { result, .. } => {
-                streaming(elements(result))
-            }
-            Kernel::Heads { queries, cache } => {
-                let cached = cache.into_iter().flat_map(|cache| [cache.keys.x, cache.values]);
-                let width: usize = cached.chain(queries.map(|(ops, _)| ops.x)).map(|x| x.width(graph)).sum();
+            | Kernel::Group { route: x, .. }
+            | Kernel::Compact(x)
+            | Kernel::Candidates(x) => streaming(elements(x)),
+            Kernel::Embed { result, .. } | Kernel::Convolve { result, .. } => streaming(elements(result)),
+            Kernel::Rowwise { output, .. } => streaming(elements(output.result)),
+            Kernel::Merge { splits, output, .. } => streaming(splits as f64 * elements(output.result)),
+            Kernel::Heads(heads) => {
+                let width: usize = heads.inputs().iter().flatten().map(|ops| ops.x.width(graph)).sum();
                 streaming((bucket.rows * width) as f64)
             }
-            Kernel::Matmul { x, ref products, .. } => {
+            Kernel::Matmul { input, route, ref products, .. } => {
                 let weights = || products.iter().map(|product| graph.weight(product.weight));
+                let Choice { experts, chosen } = route.map_or(Choice::DENSE, |route| Choice::of(graph, route));
+                // How often each weight is multiplied, on average.
+                let uses = rows(input.x) * chosen as f64 / experts as f64;
                 Work {
-                    bytes: weights().map(|weight| weight.bytes().0 as f64).sum(),
-                    operations: weights().map(|weight| 2.0 * elements(x) * weight.rows as f64).sum(),
+                    bytes: uses.min(1.0) * weights().map(|weight| weight.bytes().0 as f64).sum::<f64>(),
+                    operations: 2.0 * uses * weights().map(|weight| weight.elements() as f64).sum::<f64>(),
                 }
             }
-            Kernel::Experts { route, ref products, .. } => {
-                let (choice, weight) = (Choice::of(graph, route), graph.weight(products[0].weight));
-                let (pairs, share) = (choice.most_pairs(bucket), products.len() as f64 / choice.experts as f64);
+            Kernel::Attention { attention, method, .. } => {
+                let turns = if method.turn.is_some() { method.splits } else { 1 };
+                let visible = bucket.visible(graph.kind_of(attention.state)) as f64 / turns as f64;
                 Work {
-                    bytes: share * weight.bytes().0 as f64 * pairs.min(choice.experts) as f64,
-                    operations: share * 2.0 * weight.elements() as f64 * pairs as f64,
-                }
-            }
-            Kernel::Attention { q, state, result, .. } => {
-                let visible = bucket.visible(graph.kind_of(state)) as f64;
-                Work {
-                    bytes: bucket.most_tiles() as f64 * visible * graph.state(state).token_bytes() as f64,
-                    operations: 2.0 * (elements(q) + elements(result)) * visible,
+                    bytes: bucket.most_tiles() as f64 * visible * graph.state(attention.state).token_bytes() as f64,
+                    operations: 2.0 * (elements(attention.q) + elements(attention.result)) * visible,
                 }
             }
             Kernel::Recur { x, state, .. } => {
@@ -77,42 +88,5 @@ impl Work {
                 Work { operations: OPERATIONS_AN_ELEMENT * len * rows(x), ..streaming(elements(x) + sequences * len) }
             }
         }
-    }
-}
-
-/// Cuts a list of dispatches into submissions of bounded work.
-#[derive(Clone, Copy, Debug)]
-pub struct Pacer {
-    limit: Work,
-    /// The share of the current submission that is taken.
-    taken: f64,
-}
-
-impl Default for Pacer {
-    fn default() -> Pacer {
-        Pacer::new(SUBMISSION)
-    }
-}
-
-impl Pacer {
-    pub fn new(limit: Work) -> Pacer {
-        Pacer { limit, taken: 0.0 }
-    }
-
-    /// Into how many slices a dispatch must be cut for each to fit a submission.
-    pub fn slices(&self, work: Work) -> usize {
-        (self.share(work).ceil() as usize).max(1)
-    }
-
-    /// Counts one of `slices` equal slices, and says whether it must begin a new submission.
-    pub fn overflows(&mut self, work: Work, slices: usize) -> bool {
-        let share = self.share(work) / slices as f64;
-        let overflows = self.taken > 0.0 && self.taken + share > 1.0;
-        self.taken = if overflows { share } else { self.taken + share };
-        overflows
-    }
-
-    fn share(&self, work: Work) -> f64 {
-        (work.bytes / self.limit.bytes).max(work.operations / self.limit.operations)
     }
 }

@@ -3,9 +3,9 @@
 use std::{io, ops::Range};
 
 use baton_ir::{
-    Activation, Backend, BackendError, Batch, Capacity, Columns, DType, DeltaHeads, Graph, GraphBuilder, GroupId,
-    PageId, Pairing, Program, Rotary, Routing, ScanHeads, Scoring, Sharing, Span, State, StateKind, Value, Weight,
-    WeightId, WeightSource,
+    Activation, Backend, BackendError, Batch, Bytes, Capacity, Columns, DType, DeltaHeads, Graph, GraphBuilder,
+    GroupId, PageId, Pairing, Program, Rotary, Routing, ScanHeads, Scoring, Sharing, Span, State, StateKind, Value,
+    Weight, WeightId, WeightSource,
 };
 
 use crate::Choice;
@@ -65,6 +65,18 @@ impl Workload {
             Workload { mixer: Mixer::DeltaRule, ..self },
             Workload { mixer: Mixer::Scan, ..self },
         ]
+    }
+
+    /// Those of its weights.
+    pub(crate) fn bytes(&self) -> Bytes {
+        self.graph().weights.iter().map(Weight::bytes).sum()
+    }
+
+    /// As many of its one layer as it takes for one row to read `streamed`, or at most `most_layers`.
+    pub(crate) fn streaming(self, streamed: Bytes, most_layers: usize) -> Workload {
+        let Choice { experts, chosen } = self.experts.unwrap_or(Choice::DENSE);
+        let layers = streamed.0.div_ceil(self.bytes().0 * chosen as u64 / experts as u64);
+        Workload { layers: most_layers.min(layers as usize), ..self }
     }
 
     pub fn graph(&self) -> Graph {

@@ -1,66 +1,85 @@
 // What the attention kernels share. A page may hold NaN at positions that a row does not see, so none may be used.
+//
+// Scores are kept times log2(e), so that their exponential is one instruction.
 #pragma once
+#include "output.h"
 #include "pages.h"
 
 namespace baton {
 
-constexpr u32 ATTENTION_LANES = 128;
-// Below every score but finite, so that the difference from a hidden score's minus infinity is no NaN.
-constexpr float LOWEST = -3e38f;
+// Below every score, and the logarithm of an empty total. It is finite, so that a difference of two is not NaN.
+constexpr float LOWEST = -1e38f;
+// The score of a position that a row cannot see.
+constexpr float UNSEEN = -3e38f;
 
-struct Attention {
-    Address<const Step> step;
-    Address<const float> q;
-    // Where the context is split, partial sums and their softmaxes.
-    Address<float> result;
-    Address<f32x2> softmaxes;
-    // Null for none.
-    Address<const float> sinks;
-    Pool pool;
-    // The query heads of each KV head.
-    u32 sharers;
-    u32 splits;
-    // At most 2^31.
-    u32 window;
-    u32 growth_period;
-    float growth_rate, scale;
+// The positions `from` up to `to`.
+struct Positions {
+    u32 from, to;
 
-    DEVICE u32 heads() const { return pool.kv_heads * sharers; }
-    DEVICE u32 first_visible(u32 position) const { return most(position + 1, window) - window; }
-    DEVICE bool sees(u32 position, u32 key) const { return position - key < window; }
+    DEVICE bool is_empty() const { return from >= to; }
+    DEVICE u32 nearest(u32 position) const { return least(most(position, from), to - 1); }
 
-    DEVICE float scale_at(u32 position) const {
-        return scale * (1 + growth_rate * logarithm(1 + position / growth_period));
+    // A split's share: whole turns of `turn`, which start on a multiple of that.
+    DEVICE Positions share(u32 split, u32 splits, u32 turn) const {
+        u32 start = from - from % turn, len = turn * divide_up(to - start, turn * splits);
+        return {most(from, start + len * split), least(to, start + len * (split + 1))};
     }
 };
 
-// A softmax as its scores come. Lanes that share one agree on `highest`, and each has a part of `total`.
-struct Softmax {
-    // Every weight is this much too large, so that small ones stay normal as f16. Some chips take the others for zero.
-    static constexpr float GAIN = 16384;
+DEVICE Positions seen_from(const Attention& a, u32 position) { return {most(position + 1, a.window) - a.window, position + 1}; }
 
-    float highest, total;
+DEVICE float scale_at(const Attention& a, u32 position) {
+    return a.scale * (1 / LN_2) * (1 + a.fixed.growth_rate * logarithm(1 + position / a.fixed.growth_period));
+}
 
-    // Only one of those lanes `counts` a sink.
-    DEVICE void begin(const float* sinks, u32 head, bool counts) {
-        highest = sinks ? Highest::of(sinks[head], LOWEST) : LOWEST;
-        total = sinks && counts ? GAIN * exponential(sinks[head] - highest) : 0;
-    }
+// Counts heads through the results, of which splits that run side by side each have their own.
+DEVICE u32 result_index(const Attention& a, u32 row, u32 split, u32 head) {
+    return (a.fixed.is_sequential ? row : row * a.splits + split) * a.fixed.query_heads + head;
+}
 
-    // Gives what the sums so far must be multiplied by.
-    DEVICE float raise(float score) {
-        float higher = Highest::of(highest, score), kept = exponential(highest - higher);
+DEVICE float* log_totals(const Attention& a) { return (float*)(a.scratch + LOG_TOTALS_OFFSET); }
+
+// The score of a head's sink, which the first split counts.
+DEVICE float sink_of(const Attention& a, u32 head, u32 split) {
+    return a.sinks && split == 0 ? Highest::of(a.sinks[head] * (1 / LN_2), LOWEST) : LOWEST;
+}
+
+// `total` is that of the weights relative to `highest`.
+DEVICE void store_log_total(const Attention& a, u32 index, float highest, float total) {
+    if (a.splits > 1) log_totals(a)[index] = total == 0 ? LOWEST : highest + binary_logarithm(total);
+}
+
+constexpr u32 MERGE_LANES = GROUP / 8 * WAVE;
+
+// Joins attentions over shares of the context, each by its softmax's total. A workgroup has one group of values (x) of
+// one row (y). A wave has 8 of them, and its lanes share out the splits.
+DEVICE void merge(const Merge& a, Workgroup workgroup) {
+    SHARED Eight merged[GROUP / 8];
+    u32 row = workgroup.y, start = GROUP * workgroup.x, first = least(start + 8 * wave(), a.width - 8);
+    if (row >= a.step->rows) return;
+
+    float highest = LOWEST, total = 0;
+    Eight sum = 0;
+    ROLLED for (u32 split = lane() % WAVE; split < a.splits; split += WAVE) {
+        u32 at = (row * a.splits + split) * a.width + first;
+        float log_total = a.log_totals[at / a.head_dim];
+        Eight partial = load<Eight>(a.partials + at);
+        keep_order();
+        float higher = Highest::of(highest, log_total), kept = power_of_2(highest - higher);
+        // A split without positions has written no result.
+        float weight = log_total == LOWEST ? 0 : power_of_2(log_total - higher);
+        sum = sum * kept + (log_total == LOWEST ? 0 : partial) * weight;
+        total = total * kept + weight;
         highest = higher;
-        total *= kept;
-        return kept;
     }
-
-    // Rounded to T, as it will multiply its value.
-    template <class T> DEVICE T weigh(float score) {
-        T weight = GAIN * exponential(score - highest);
-        total += weight;
-        return weight;
-    }
-};
+    float kept = power_of_2(highest - across<Highest, WAVE>(highest));
+    sum *= kept * reciprocal(across<Sum, WAVE>(total * kept));
+    UNROLL for (u32 i = 0; i < 8; i++) sum[i] = across<Sum, WAVE>(float(sum[i]));
+    if (lane() % WAVE == 0) merged[wave()] = sum;
+    barrier();
+    if (wave() > 0) return;
+    Emitter emitter = {a.to, a.fixed.form, a.width, a.cols};
+    emitter.emit<true>(row, start + 8 * lane(), least(start + GROUP, a.width), merged[lane() % 4], nullptr);
+}
 
 }  // namespace baton

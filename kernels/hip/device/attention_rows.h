@@ -1,150 +1,160 @@
-// Attention for rows that each read their context alone, as in decoding.
+// Attention for rows that each read their context alone, as in decoding: in f32, for heads of any size.
 //
-// A workgroup has up to HEADS query heads of one KV head (x), one split of the context (y) and one row (z). It takes
-// four pages at a time. First each lane scores one position for all the heads. Then a team of lanes has eight
-// elements of the values, and shares out the positions.
+// A workgroup has a few query heads that share a KV head (x), one split of the context (y) and one row (z). A team holds
+// the queries and a softmax of its own in registers. In a turn it loads the keys and values of BATCH positions at once,
+// with no barrier. The teams' results are joined at the end.
 #pragma once
 #include "attention.h"
+#include "heads.h"
 
 namespace baton {
 
-template <CacheType TYPE, u32 HEADS> struct RowAttention {
-    static constexpr u32 LANES = ATTENTION_LANES, LARGEST_TEAM = 16;
-    using ByHead = Vector<float, HEADS>;
+template <class Type, u32 WORDS> struct RowAttention {
+    static constexpr u32 HEADS = 4 / WORDS, BATCH = 4 / WORDS;
+    using Own = Head<WORDS>;
 
     struct Shared {
-        Eight queries[WIDEST_HEAD / 8][HEADS];
-        ByHead weights[LANES];
-        ByHead of_wave[LANES / WAVE];
+        union {
+            // By head, and then by team.
+            Eight sums[HEADS][HEAD_LANES * WORDS];
+            struct {
+                Eight queries[HEADS][32 * WORDS];
+                typename Own::Turning turning;
+            };
+        };
+        // Each team's highest score and total weight.
+        f32x2 softmaxes[HEADS][HEAD_LANES / 4];
     };
 
     const Attention& a;
     Shared& shared;
-    const u32* pages;
-    // The positions of this split are `from..to`.
-    u32 kv_head, from, to, team;
-    Softmax softmaxes[HEADS];
-    float sums[HEADS][8];
+    u32 row, split, kv_head, first_head, heads;
+    Positions share;
+    Own queries[HEADS], sums[HEADS];
+    float highest[HEADS], totals[HEADS];
 
-    // It is also a barrier, but another must come before the next.
-    template <class Op> DEVICE ByHead across_all(ByHead values) {
-        UNROLL for (u32 h = 0; h < HEADS; h++) values[h] = across<Op, WAVE>(float(values[h]));
-        if (lane() % WAVE == 0) shared.of_wave[lane() / WAVE] = values;
-        barrier();
-        values = shared.of_wave[0];
-        UNROLL for (u32 wave = 1; wave < LANES / WAVE; wave++) {
-            UNROLL for (u32 h = 0; h < HEADS; h++) values[h] = Op::of(float(values[h]), float(shared.of_wave[wave][h]));
+    DEVICE u32 teams() const { return HEAD_LANES / a.fixed.team; }
+
+    // Makes the queries, and caches those of the step's keys and values that lie in the share. Other workgroups may
+    // write the same ones, alike.
+    DEVICE void write_heads(u32 position) const {
+        u32 own_rows = 1;
+        while (own_rows <= row && (*a.step)[row - own_rows].tables == (*a.step)[row].tables) own_rows++;
+        u32 first_new = most(share.from, position + 1 - own_rows), tasks = heads + 2 * (most(share.to, first_new) - first_new);
+        ROLLED for (u32 first = 0; first < tasks; first += teams()) {
+            u32 task = least(first + Own::team_of(a), tasks - 1), role = task < heads ? QUERY : KEY + (task - heads) % 2;
+            u32 own_row = role == QUERY ? row : row - (position - first_new) + (task - heads) / 2;
+            bool is_real = first + Own::team_of(a) < tasks;
+            Own head = Own::make(a, shared.turning, role, own_row, role == QUERY ? first_head + task : kv_head);
+            head.template cache<Type>(a, role, own_row, kv_head, is_real && role != QUERY);
+            if (!is_real || role != QUERY) continue;
+            UNROLL for (u32 w = 0; w < WORDS; w++) shared.queries[task][Own::first_of(a, w) / 8] = head.words[w];
         }
-        return values;
+        full_barrier();
     }
 
-    DEVICE ByHead scores(u32 position, float scale) const {
-        if (position < from || position >= to) return -__builtin_inff();
-        Tile keys = a.pool.keys(pages[position / PAGE_TOKENS], kv_head);
-        ByHead dots = 0;
-        auto add = [&](u32 first, Eight key) INLINE {
-            UNROLL for (u32 h = 0; h < HEADS; h++) {
-                if (h % 2 == 0) keep_order();
-                dots[h] = add_dot(dots[h], key, shared.queries[first / 8][h]);
-            }
-        };
-        u32 first = 0, in_page = position % PAGE_TOKENS;
-        ROLLED for (; first + GROUP <= keys.dim; first += GROUP) {
-            Eight group[GROUP / 8];
-            UNROLL for (u32 i = 0; i < GROUP / 8; i++) group[i] = keys.read_whole(TYPE, in_page, first + 8 * i);
-            UNROLL for (u32 i = 0; i < GROUP / 8; i++) add(first + 8 * i, group[i]);
-        }
-        if (TYPE == CACHE_F32 || TYPE == CACHE_F16) {
-            ROLLED for (; first < keys.dim; first += 8) add(first, keys.read(TYPE, in_page, first));
-        }
-        return dots * scale;
-    }
-
-    DEVICE void weigh(ByHead scores) {
-        ByHead highest = across_all<Highest>(scores), weights;
+    DEVICE void begin(float scale) {
         UNROLL for (u32 h = 0; h < HEADS; h++) {
-            float kept = softmaxes[h].raise(highest[h]);
-            UNROLL for (float& sum : sums[h]) sum *= kept;
-            weights[h] = softmaxes[h].template weigh<float>(scores[h]);
+            u32 nth = least(h, heads - 1), dim = a.fixed.key_dim;
+            const float* query = a.inputs[0] + (u64(row) * a.fixed.query_heads + first_head + nth) * dim;
+            UNROLL for (u32 w = 0; w < WORDS; w++) {
+                u32 first = Own::first_of(a, w);
+                queries[h].words[w] = scale * (a.fixed.writes_heads ? shared.queries[nth][first / 8] : load_eight(query, first, dim));
+            }
+            highest[h] = Own::team_of(a) == 0 ? sink_of(a, first_head + nth, split) : LOWEST;
+            totals[h] = highest[h] == LOWEST ? 0 : 1;
         }
-        shared.weights[lane()] = weights;
-        barrier();
     }
 
-    // A hidden position has no weight, and reads the value of a visible one.
-    DEVICE void add_page(u32 start, const ByHead* weights) {
-        Tile values = a.pool.values(pages[start / PAGE_TOKENS], kv_head);
-        u32 first = lane() / team * 8, low = most(from, start) - start, high = least(to - 1 - start, PAGE_TOKENS - 1);
-        if (first >= values.dim) return;
-        ROLLED for (u32 position = lane() % team; position < PAGE_TOKENS; position += 2 * team) {
-            auto read = [&](u32 at) INLINE { return values.read(TYPE, least(most(at, low), high), first); };
-            Eight early = read(position), late = read(position + team);
-            ByHead of_early = weights[position], of_late = weights[position + team];
-            UNROLL for (u32 i = 0; i < 8 * HEADS; i++) {
-                float& sum = sums[i / 8][i % 8];
-                sum = sum + early[i % 8] * of_early[i / 8] + late[i % 8] * of_late[i / 8];
+    // A position outside the share reads one inside it, and gets no weight. So does a word beyond the head.
+    template <bool IS_WHOLE> DEVICE void fetch(u32 page, u32 first, Raw (&raws)[2][BATCH * WORDS]) const {
+        UNROLL for (u32 is_value = 0; is_value < 2; is_value++) {
+            Tile<Type> tile = Tile<Type>::of(a, page, kv_head, is_value);
+            UNROLL for (u32 i = 0; i < BATCH * WORDS; i++) {
+                u32 element = least(Own::first_of(a, i % WORDS), (tile.dim - 1) & ~7u);
+                raws[is_value][i] = tile.template fetch<IS_WHOLE>(share.nearest(first + i / WORDS), element);
             }
         }
     }
 
-    template <u32 DISTANCE> DEVICE void add_up_team() {
-        if (team <= DISTANCE) return;
-        UNROLL for (u32 i = 0; i < 8 * HEADS; i++) sums[i / 8][i % 8] += from_neighbour<DISTANCE>(sums[i / 8][i % 8]);
-        if constexpr (2 * DISTANCE < LARGEST_TEAM) add_up_team<2 * DISTANCE>();
+    DEVICE void attend(const u32* pages, u32 first) {
+        Raw raws[2][BATCH * WORDS];
+        u32 page = pages[share.nearest(first) / PAGE_TOKENS];
+        if (Type::IS_FLOAT && (a.fixed.key_dim | a.fixed.value_dim) % 8 != 0) fetch<false>(page, first, raws);
+        else fetch<true>(page, first, raws);
+        keep_order();
+
+        float scores[HEADS * BATCH] = {};
+        UNROLL for (u32 i = 0; i < BATCH * WORDS; i++) {
+            Eight key = Tile<Type>::decode(raws[0][i]);
+            UNROLL for (u32 h = 0; h < HEADS; h++) {
+                scores[h * BATCH + i / WORDS] = add_dot(scores[h * BATCH + i / WORDS], queries[h].words[i % WORDS], key);
+            }
+        }
+        add_up_team(scores, a.fixed.team);
+        UNROLL for (u32 h = 0; h < HEADS; h++) {
+            float *own = scores + h * BATCH, higher = highest[h];
+            UNROLL for (u32 p = 0; p < BATCH; p++) {
+                own[p] = share.nearest(first + p) == first + p ? own[p] : UNSEEN;
+                higher = Highest::of(higher, own[p]);
+            }
+            float kept = power_of_2(highest[h] - higher);
+            highest[h] = higher;
+            totals[h] *= kept;
+            UNROLL for (Eight& sum : sums[h].words) sum *= kept;
+            UNROLL for (u32 p = 0; p < BATCH; p++) totals[h] += own[p] = power_of_2(own[p] - higher);
+        }
+        UNROLL for (u32 i = 0; i < BATCH * WORDS; i++) {
+            Eight value = Tile<Type>::decode(raws[1][i]);
+            UNROLL for (u32 h = 0; h < HEADS; h++) sums[h].words[i % WORDS] += scores[h * BATCH + i / WORDS] * value;
+        }
     }
 
-    // `index` counts the heads of all the results.
-    DEVICE void finish(u32 index, u32 heads) {
-        ByHead totals, highest;
-        UNROLL for (u32 h = 0; h < HEADS; h++) totals[h] = softmaxes[h].total, highest[h] = softmaxes[h].highest;
-        totals = across_all<Sum>(totals);
-        add_up_team<1>();
-        // The queries have served, and leave their place to the results.
-        if (lane() % team == 0) {
-            UNROLL for (u32 i = 0; i < 8 * HEADS; i++) shared.queries[lane() / team][i / 8][i % 8] = sums[i / 8][i % 8];
+    DEVICE void finish() const {
+        u32 dim = a.fixed.value_dim, words = divide_up(dim, 8), stride = a.fixed.team * WORDS;
+        barrier();
+        UNROLL for (u32 h = 0; h < HEADS; h++) {
+            UNROLL for (u32 w = 0; w < WORDS; w++) shared.sums[h][Own::team_of(a) * stride + Own::first_of(a, w) / 8] = sums[h].words[w];
+            shared.softmaxes[h][Own::team_of(a)] = {highest[h], totals[h]};
         }
         barrier();
-        u32 dim = a.pool.value_dim;
-        if (8 * lane() >= dim) return;
-        ROLLED for (u32 h = 0; h < heads; h++) {
-            Eight result = shared.queries[lane()][h] * (a.splits > 1 ? 1 : reciprocal(totals[h]));
-            store_eight(a.result + u64(index + h) * dim, 8 * lane(), dim, result);
-            if (a.splits > 1 && lane() == 0) a.softmaxes[index + h] = {highest[h], totals[h]};
+        u32 h = lane() / words, word = lane() % words, index = result_index(a, row, split, first_head + h);
+        if (h >= heads) return;
+        float peak = LOWEST, total = 0;
+        BY_FOURS for (u32 team = 0; team < teams(); team++) peak = Highest::of(peak, float(shared.softmaxes[h][team].x));
+        Eight sum = 0;
+        BY_FOURS for (u32 team = 0; team < teams(); team++) {
+            float weight = power_of_2(shared.softmaxes[h][team].x - peak);
+            total += weight * shared.softmaxes[h][team].y;
+            sum += weight * shared.sums[h][team * stride + word];
         }
+        store_eight(a.result + u64(index) * dim, 8 * word, dim, sum * reciprocal(total));
+        if (word == 0) store_log_total(a, index, peak, total);
     }
 };
 
-template <CacheType TYPE, u32 HEADS> DEVICE void attention_rows(const Attention& a, Workgroup workgroup) {
-    using Own = RowAttention<TYPE, HEADS>;
-    SHARED typename Own::Shared shared;
-    u32 row = workgroup.z, split = workgroup.y, dim = a.pool.key_dim;
+template <class Type, u32 WORDS> DEVICE void attention_rows(const Attention& a, Workgroup workgroup) {
+    using Rows = RowAttention<Type, WORDS>;
+    SHARED typename Rows::Shared shared;
+    u32 row = workgroup.z, split = workgroup.y, sharers = a.fixed.query_heads / a.fixed.kv_heads;
     if (row >= a.step->rows) return;
-    u32 parts = divide_up(a.sharers, HEADS), kv_head = workgroup.x / parts, sharer = workgroup.x % parts * HEADS;
-    u32 head = kv_head * a.sharers + sharer, heads = least(HEADS, a.sharers - sharer);
-    ROLLED for (u32 i = lane(); i < HEADS * divide_up(dim, 8); i += Own::LANES) {
-        const float* query = a.q + (u64(row) * a.heads() + head + least(i % HEADS, heads - 1)) * dim;
-        shared.queries[i / HEADS][i % HEADS] = load_eight(query, i / HEADS * 8, dim);
+    u32 passes = divide_up(sharers, a.fixed.heads), kv_head = workgroup.x / passes, sharer = workgroup.x % passes * a.fixed.heads;
+    u32 first_head = kv_head * sharers + sharer, heads = least(a.fixed.heads, sharers - sharer);
+    u32 position = (*a.step)[row].position, turn = HEAD_LANES / a.fixed.team * Rows::BATCH;
+    Positions share = seen_from(a, position).share(split, a.splits, turn);
+    if (share.is_empty()) {
+        if (lane() < heads) store_log_total(a, result_index(a, row, split, first_head + lane()), LOWEST, 0);
+        return;
     }
-    barrier();
 
-    // Splits are whole pages.
-    u32 position = (*a.step)[row].position, first = a.first_visible(position), first_page = first / PAGE_TOKENS;
-    u32 pages = divide_up(position / PAGE_TOKENS + 1 - first_page, a.splits);
-    u32 start = (first_page + split * pages) * PAGE_TOKENS, end = least(start + pages * PAGE_TOKENS, position + 1);
-    u32 team = Own::LARGEST_TEAM;
-    while (8 * Own::LANES < team * a.pool.value_dim) team /= 2;
-    Own own = {a, shared, a.step->pages(row, a.pool.group), kv_head, most(first, start), end, team, {}, {}};
-    UNROLL for (u32 h = 0; h < HEADS; h++) {
-        own.softmaxes[h].begin(split == 0 ? a.sinks : Address<const float>{}, head + least(h, heads - 1), lane() == 0);
+    Rows rows = {a, shared, row, split, kv_head, first_head, heads, share, {}, {}, {}, {}};
+    if (a.fixed.writes_heads) rows.write_heads(position);
+    rows.begin(scale_at(a, position));
+    const u32* pages = a.step->pages(row, a.fixed.state_group);
+    ROLLED for (u32 first = share.from - share.from % turn; first < share.to; first += turn) {
+        rows.attend(pages, first + Rows::BATCH * Rows::Own::team_of(a));
     }
-    float scale = a.scale_at(position);
-    ROLLED for (; start < end; start += Own::LANES) {
-        own.weigh(own.scores(start + lane(), scale));
-        ROLLED for (u32 at = 0; at < Own::LANES && start + at < end; at += PAGE_TOKENS) {
-            own.add_page(start + at, shared.weights + at);
-        }
-    }
-    own.finish((row * a.splits + split) * a.heads() + head, heads);
+    rows.finish();
 }
 
 }  // namespace baton

@@ -1,104 +1,105 @@
-// What a decoder takes and gives, and the bit tricks that decoders share.
+// The way to a matrix's weights, in two steps: `fetch` starts the loads of a group's fields, and a decoder makes codes of
+// them. So a kernel can have the next group on its way while it multiplies this one. `packing.rs` in kernels/gpu has the
+// layout.
 #pragma once
 #include "values.h"
 
 namespace baton {
 
-// A matrix lies in tiles of this many rows. Each has the first field of all its blocks, then the second, and so on.
-constexpr u32 PACKED_ROWS = 8;
-constexpr u32 GROUP = 32;
+// Each field, from the first word on. For floats, just their bytes.
+struct Raw {
+    u32x4 fields[MOST_FIELDS];
 
-// What a lane multiplies at a time, as two sides of 16 bytes: eight f32, or a group of signed codes.
-struct Piece {
-    u32x4 sides[2];
-    // A weight stands for `scale * code + offset`: each side's scale, and then each one's offset.
-    // For activations: the scale, the sum of the values, and then that sum for each side.
-    f32x4 factors;
+    DEVICE u32x4 operator[](u32 nth) const { return fields[nth]; }
 };
 
-DEVICE Piece piece_of(Eight floats) { return {{bits_as<u32x4>(floats.lo), bits_as<u32x4>(floats.hi)}, 0}; }
+// Two sides of 16 signed bytes, each of which stands for `scale * code + offset`.
+struct Codes {
+    u32x4 sides[2];
+    // By side.
+    f32x2 scales, offsets;
 
-DEVICE Eight floats_of(const Piece& piece) {
-    return bits_as<Eight>(__builtin_shufflevector(piece.sides[0], piece.sides[1], 0, 1, 2, 3, 4, 5, 6, 7));
+    // Those of the `nth` eight values.
+    DEVICE u32x2 eight(u32 nth) const { return nth % 2 ? sides[nth / 2].zw : sides[nth / 2].xy; }
+};
+
+enum Scaling { FLOATS, SIGNED, OFFSET, SIGNED_SIDES, OFFSET_SIDES };
+
+template <u32 NUMBER, Scaling SCALING, u32 BLOCK_LEN, u32 BLOCK_BYTES, u32 CODEBOOK, u32... FIELDS> struct Layout {
+    static constexpr u32 ID = NUMBER, BYTES = BLOCK_BYTES, CODEBOOK_OFFSET = CODEBOOK;
+    static constexpr bool IS_FLOAT = SCALING == FLOATS, HAS_OFFSET = SCALING == OFFSET || SCALING == OFFSET_SIDES;
+    static constexpr bool HAS_SIDES = SCALING == SIGNED_SIDES || SCALING == OFFSET_SIDES;
+
+    // The tile that holds `row`.
+    DEVICE static const u8* tile_of(const u8* matrix, u32 row, u32 cols) {
+        return matrix + u64(row / PACKED_ROWS) * (cols / BLOCK_LEN * (BLOCK_BYTES * PACKED_ROWS));
+    }
+
+    // Of the tile's row `row + below`. `below` is a constant, which ends up in the instruction.
+    DEVICE static Raw fetch(const u8* tile, u32 row, u32 below, u32 group) {
+        constexpr u32 GROUPS = BLOCK_LEN / GROUP, CODES[] = {FIELDS...};
+        Raw raw = {};
+        u32 column = group / GROUPS * (PACKED_ROWS * BLOCK_BYTES), start = 0;
+        UNROLL for (u32 nth = 0; nth < sizeof...(FIELDS); nth++) {
+            u32 len = CODES[nth] % 32, count = CODES[nth] < 32 ? GROUPS : 1;
+            const u8* at = tile + (column + (group % count * PACKED_ROWS + row) * len) + (PACKED_ROWS * start + below * len);
+            if (len == 16) raw.fields[nth] = load<u32x4>(at);
+            else if (len == 8) raw.fields[nth].xy = load<u32x2>(at);
+            else raw.fields[nth].x = len == 4 ? load<u32>(at) : len == 2 ? load<u16>(at) : load<u8>(at);
+            start += count * len;
+        }
+        return raw;
+    }
+};
+
+#define DECLARE_FORMAT(Format, name, ...) \
+    struct Format : Layout<__VA_ARGS__> {};
+EACH_FORMAT(DECLARE_FORMAT)
+
+// Eight floats from column `first`. Unless IS_WHOLE, the row may end among them.
+template <class Format, bool IS_WHOLE> DEVICE Raw fetch_floats(const u8* tile, u32 row, u32 first, u32 cols) {
+    const u8* start = tile + row * cols * Format::BYTES;
+    if constexpr (Format::BYTES == 4) {
+        Eight values = IS_WHOLE ? load<Eight>(start + 4 * first) : load_eight((const float*)start, first, cols);
+        return {{bits_as<u32x4>(values.lo), bits_as<u32x4>(values.hi)}};
+    } else {
+        return {{IS_WHOLE ? load<u32x4>(start + 2 * first) : bits_as<u32x4>(load_eight((const u16*)start, first, cols))}};
+    }
 }
 
-// How pieces are multiplied: as floats, as groups with one scale and offset, or side by side.
-enum Kind { FLOATS, GROUPS, SIDES };
+DEVICE Eight as_floats(u32x4 low, u32x4 high) {
+    return bits_as<Eight>(__builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7));
+}
 
-// A type of block. FIELDS are the lengths that `packing.rs` in kernels/gpu cuts it into.
-template <u32 VALUES, Kind HOW, bool WITH_OFFSET, u32... FIELDS> struct Block {
-    static constexpr Kind KIND = HOW;
-    static constexpr u32 GROUPS_A_BLOCK = VALUES / GROUP;
-    static constexpr bool HAS_OFFSET = WITH_OFFSET;
+DEVICE Eight floats_of(F32, const Raw& raw) { return as_floats(raw[0], raw[1]); }
+DEVICE Eight floats_of(F16, const Raw& raw) { return each_as<float>(bits_as<f16x8>(raw[0])); }
+DEVICE Eight floats_of(BF16, const Raw& raw) { return bits_as<Eight>(each_as<u32>(bits_as<Vector<u16, 8>>(raw[0])) << 16); }
 
-    const u8* tile;
-    // The blocks in the tile, and which of them this is.
-    u32 blocks, index;
+// What a decoder is given beside the fields.
+struct Place {
+    // Within the block.
+    u32 group;
     const u8* codebook;
 
-    // What is at byte `AT + more` of the block in a file. `more` stays within AT's field.
-    template <class T, u32 AT> DEVICE T read(u32 more = 0) const {
-        constexpr Field FIELD = field_of(AT);
-        return load<T>(tile + (blocks * FIELD.start + index * FIELD.len + (AT - FIELD.start) + more));
-    }
-
-    template <u32 AT> DEVICE float scale() const { return read<f16, AT>(); }
-
-    template <class T> DEVICE T entry(u32 nth) const { return reinterpret_cast<const T*>(codebook)[nth]; }
-
-  private:
-    struct Field {
-        u32 start, len;
-    };
-
-    static constexpr Field field_of(u32 at) {
-        const u32 lens[] = {FIELDS...};
-        u32 start = 0, nth = 0;
-        while (at >= start + lens[nth]) start += lens[nth++];
-        return {start, lens[nth]};
-    }
+    template <class T> DEVICE T entry(u32 nth) const { return load<T>(codebook + u32(sizeof(T)) * nth); }
 };
 
-DEVICE Piece with_factors(u32x4 low, u32x4 high, f32x2 scales, f32x2 offsets = 0) {
-    return {{low, high}, {scales.x, scales.y, offsets.x, offsets.y}};
-}
+// In the low 16 bits.
+DEVICE float half_of(u32 bits) { return bits_as<f16>(u16(bits)); }
 
-// Codes from 0, of which `zero` stands for nothing.
-DEVICE Piece centred(u32x4 low, u32x4 high, f32x2 scales, float zero) {
-    return with_factors(low, high, scales, scales * -zero);
-}
+// The lowest four fields of `width` bits.
+DEVICE u32x4 fields_of(u32 word, u32 width) { return u32x4(word) >> (width * u32x4{0, 1, 2, 3}) & ((1u << width) - 1); }
 
-// BITS bits of each byte, from bit `first`.
-template <u32 BITS> DEVICE u32x4 from_each_byte(u32x4 bytes, u32 first) {
-    return bytes >> first & ((1u << BITS) - 1) * 0x01010101;
-}
+// The codes come out this much too small as f16, which keeps their scales well above the subnormal ones.
+constexpr float HALF_CODE_SCALE = 128;
 
-// Moves bit `i` of the lowest four to bit 0 of byte `i`.
-DEVICE u32 spread_bits(u32 bits) { return (bits & 0xF) * 0x00204081 & 0x01010101; }
-
-// The lowest 16 bits, each as bit 4 of a byte.
-DEVICE u32x4 fifth_bits(u32 bits) {
-    return u32x4{spread_bits(bits), spread_bits(bits >> 4), spread_bits(bits >> 8), spread_bits(bits >> 12)} << 4;
-}
-
-using Levels = Vector<signed char, 16>;
-
-// Nibbles that each name one of 16 levels, with the first 16 values in the low ones.
-DEVICE Piece looked_up(u32x4 nibbles, Levels levels, float scale) {
-    u32x4 table = bits_as<u32x4>(levels), sides[2];
-    UNROLL for (u32 i = 0; i < 8; i++) {
-        u32 codes = nibbles[i % 4] >> (i / 4 * 4), within = codes & 0x07070707;
-        u32 early = choose_bytes(table.x, table.y, within), late = choose_bytes(table.z, table.w, within);
-        sides[i / 4][i % 4] = choose_bytes(early, late, 0x03020100 | (codes >> 1 & 0x04040404));
-    }
-    return with_factors(sides[0], sides[1], scale);
-}
-
-// The `nth` eight values of a group.
-DEVICE Eight values_of(const Piece& piece, u32 nth) {
-    u32x4 codes = nth < 2 ? piece.sides[0] : piece.sides[1];
-    f32x2 factors = nth < 2 ? piece.factors.xz : piece.factors.yw;
-    return from_bytes(nth % 2 ? codes.zw : codes.xy) * factors.x + factors.y;
+// Eight codes as f16 in the crossed order, without converting each: a byte below 0x48 is the f16 8 + byte / 128.
+template <class Format> DEVICE f16x8 halves_of(u32x2 codes) {
+    // Signed ones are raised by 128 first.
+    if (!Format::HAS_OFFSET) codes ^= 0x80808080;
+    u32x4 bits;
+    UNROLL for (u32 i = 0; i < 4; i++) bits[i] = choose_bytes(codes[i / 2], 0x48, i % 2 ? 0x04030401 : 0x04020400);
+    return bits_as<f16x8>(bits) - f16(Format::HAS_OFFSET ? 8 : 9);
 }
 
 }  // namespace baton

@@ -1,83 +1,75 @@
 // Flash attention's products on dot products of f16.
 //
-// A team of 8 lanes has 4 queries. A lane has every 8th key of them, and then every 8th element of their results.
+// A team of 8 lanes has 4 queries. A lane has every 8th key of them, and then every 8th row of the values.
 #pragma once
 #include "flash.h"
 
 namespace baton {
 
 template <u32 DIM> struct FlashDot {
-    static constexpr u32 TEAM = 8, QUERIES = FLASH_QUERIES * TEAM / ATTENTION_LANES, KEYS = PAGE_TOKENS / TEAM;
+    static constexpr u32 KEYS = PAGE_TOKENS, TEAM = 8, QUERIES = FLASH_QUERIES * TEAM / FLASH_LANES, OWN_KEYS = KEYS / TEAM;
+    // The sums of wider heads leave no registers for it.
+    static constexpr bool FETCHES_AHEAD = DIM <= 128;
 
     const Queries& queries;
     u32 first, member;
-    float scales[QUERIES];
     Softmax softmaxes[QUERIES];
     float sums[QUERIES][DIM / TEAM] = {};
 
+    DEVICE static u32 row_of_key(u32 position) { return position; }
+
     DEVICE static f16x8* weights_of(u32 query) {
-        SHARED f16x8 weights[FLASH_QUERIES][PAGE_TOKENS / 8 + 1];
+        SHARED f16x8 weights[FLASH_QUERIES][KEYS / 8 + 1];
         return weights[query];
     }
 
-    DEVICE FlashDot(const Queries& queries) : queries(queries), first(lane() / TEAM * QUERIES), member(lane() % TEAM) {
-        UNROLL for (u32 q = 0; q < QUERIES; q++) {
-            scales[q] = queries.a.scale_at(queries.position(first + q));
-            softmaxes[q].begin(queries.a.sinks, queries.head(first + q), member == 0);
-        }
+    DEVICE FlashDot(const Queries& queries, Positions share) : queries(queries), first(lane() / TEAM * QUERIES), member(lane() % TEAM) {
+        share_queries<DIM>(queries);
+        UNROLL for (u32 q = 0; q < QUERIES; q++) softmaxes[q].begin(queries, first + q, share, member == 0);
     }
 
-    DEVICE void weigh(const FlashShared<DIM>& shared, u32 start) {
-        float scores[QUERIES][KEYS] = {};
-        ROLLED for (u32 eight = 0; eight < queries.a.pool.key_dim / 8; eight++) {
-            UNROLL for (u32 i = 0; i < QUERIES * KEYS; i++) {
-                u32 q = i / KEYS, k = i % KEYS;
-                f16x8 key = shared.keys[member + TEAM * k][eight];
-                scores[q][k] = add_dot(scores[q][k], shared.queries[first + q][eight], key);
+    DEVICE void weigh(const Turn<DIM, KEYS>& turn, u32 start, bool) {
+        float scores[QUERIES][OWN_KEYS] = {};
+        ROLLED for (u32 word = 0; word < queries.a.fixed.key_dim / 8; word++) {
+            UNROLL for (u32 i = 0; i < QUERIES * OWN_KEYS; i++) {
+                u32 q = i / OWN_KEYS, k = i % OWN_KEYS;
+                scores[q][k] = add_dot(scores[q][k], shared_query<DIM>(first + q)[word], turn.keys[member + TEAM * k][word]);
             }
         }
         UNROLL for (u32 q = 0; q < QUERIES; q++) {
+            Softmax& softmax = softmaxes[q];
             float highest = LOWEST;
-            UNROLL for (u32 k = 0; k < KEYS; k++) {
-                bool is_seen = queries.a.sees(queries.position(first + q), start + member + TEAM * k);
-                scores[q][k] = is_seen ? scores[q][k] * scales[q] : -__builtin_inff();
+            UNROLL for (u32 k = 0; k < OWN_KEYS; k++) {
+                scores[q][k] = softmax.masked(scores[q][k], start + member + TEAM * k);
                 highest = Highest::of(highest, scores[q][k]);
             }
-            float kept = softmaxes[q].raise(across<Highest, TEAM>(highest));
+            float kept = softmax.raise(across<Highest, TEAM>(highest));
             UNROLL for (float& sum : sums[q]) sum *= kept;
-            UNROLL for (u32 k = 0; k < KEYS; k++) {
-                ((f16*)weights_of(first + q))[member + TEAM * k] = softmaxes[q].template weigh<f16>(scores[q][k]);
+            UNROLL for (u32 k = 0; k < OWN_KEYS; k++) {
+                f16 weight = power_of_2(scores[q][k] - (softmax.highest - Softmax::GAIN));
+                softmax.total += weight;
+                ((f16*)weights_of(first + q))[member + TEAM * k] = weight;
             }
         }
     }
 
-    DEVICE void add_values(const FlashShared<DIM>& shared) {
-        // The elements of a head between two looks at its width.
-        constexpr u32 RUN = 64;
-        ROLLED for (u32 eight = 0; eight < PAGE_TOKENS / 8; eight++) {
+    DEVICE void add_values(const Turn<DIM, KEYS>& turn) {
+        ROLLED for (u32 word = 0; word < KEYS / 8; word++) {
             f16x8 weights[QUERIES];
-            UNROLL for (u32 q = 0; q < QUERIES; q++) weights[q] = weights_of(first + q)[eight];
-            UNROLL for (u32 run = 0; run < DIM; run += RUN) {
-                if (run >= queries.a.pool.value_dim) continue;
-                UNROLL for (u32 e = run / TEAM; e < (run + RUN) / TEAM; e++) {
-                    f16x8 values = shared.values[member + TEAM * e][eight];
-                    UNROLL for (u32 q = 0; q < QUERIES; q++) sums[q][e] = add_dot(sums[q][e], weights[q], values);
-                }
+            UNROLL for (u32 q = 0; q < QUERIES; q++) weights[q] = weights_of(first + q)[word];
+            UNROLL for (u32 e = 0; e < DIM / TEAM; e++) {
+                if (e % 4 == 0) keep_order();
+                f16x8 values = turn.values[member + TEAM * e][word];
+                UNROLL for (u32 q = 0; q < QUERIES; q++) sums[q][e] = add_dot(sums[q][e], weights[q], values);
             }
         }
     }
 
     DEVICE void finish() const {
-        u32 dim = queries.a.pool.value_dim;
         UNROLL for (u32 q = 0; q < QUERIES; q++) {
-            float factor = reciprocal(across<Sum, TEAM>(softmaxes[q].total));
-            if (!queries.has(first + q)) continue;
-            float* result = queries.a.result + queries.index(first + q) * dim + member;
-            UNROLL for (u32 e = 0; e < DIM / TEAM; e += 2) {
-                if (TEAM * e >= dim) continue;
-                result[TEAM * e] = sums[q][e] * factor;
-                result[TEAM * (e + 1)] = sums[q][e + 1] * factor;
-            }
+            softmaxes[q].finish(queries, first + q, across<Sum, TEAM>(softmaxes[q].total), [&](auto store) INLINE {
+                UNROLL for (u32 e = 0; e < DIM / TEAM; e++) store(Turn<DIM, KEYS>::element_of(member + TEAM * e), sums[q][e]);
+            });
         }
     }
 };

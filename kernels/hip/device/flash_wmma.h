@@ -8,62 +8,61 @@
 namespace baton {
 
 template <u32 DIM> struct FlashWmma {
-    static constexpr u32 KEY_FRAGMENTS = PAGE_TOKENS / 16;
+    // The sums of wider heads leave no registers for the queries, or for as many keys.
+    static constexpr bool HOLDS_QUERIES = DIM <= 128, FETCHES_AHEAD = true;
+    static constexpr u32 KEYS = HOLDS_QUERIES ? 64 : 32, KEY_FRAGMENTS = KEYS / 16;
 
     const Queries& queries;
     u32 column, query;
-    float scale;
     Softmax softmax;
-    Fragment weights[KEY_FRAGMENTS];
+    Fragment held[DIM / 16], weights[KEY_FRAGMENTS];
     Eight sums[DIM / 16] = {};
 
-    DEVICE FlashWmma(const Queries& queries)
-        : queries(queries), column(lane() % 16), query(lane() / WAVE * 16 + column) {
-        scale = queries.a.scale_at(queries.position(query));
-        softmax.begin(queries.a.sinks, queries.head(query), half_wave() == 0);
+    DEVICE static u32 row_of_key(u32 position) { return position / 16 * 16 + row_for_element(position % 16); }
+
+    DEVICE FlashWmma(const Queries& queries, Positions share) : queries(queries), column(lane() % 16), query(wave() * 16 + column) {
+        softmax.begin(queries, query, share, half_wave() == 0);
+        if (!HOLDS_QUERIES) share_queries<DIM>(queries);
+        UNROLL for (u32 e = 0; e < DIM / 16 && HOLDS_QUERIES; e++) held[e] = fragment_of(queries.word(query, 2 * e + half_wave()));
     }
 
-    DEVICE void weigh(const FlashShared<DIM>& shared, u32 start) {
+    DEVICE void weigh(const Turn<DIM, KEYS>& turn, u32 start, bool is_masked) {
         Eight scores[KEY_FRAGMENTS] = {};
-        ROLLED for (u32 eight = 0; eight < queries.a.pool.key_dim / 8; eight += 2) {
-            Fragment own = fragment_at(&shared.queries[query][eight]);
+        UNROLL for (u32 e = 0; e < DIM / 16; e++) {
+            Fragment own = HOLDS_QUERIES ? held[e] : fragment_at(shared_query<DIM>(query) + 2 * e);
             UNROLL for (u32 k = 0; k < KEY_FRAGMENTS; k++) {
-                scores[k] = add_product(scores[k], fragment_at(&shared.keys[16 * k + column][eight]), own);
+                scores[k] = add_product(scores[k], fragment_at(&turn.keys[16 * k + column][2 * e]), own);
+            }
+        }
+        if (is_masked) {
+            UNROLL for (u32 i = 0; i < 8 * KEY_FRAGMENTS; i++) {
+                scores[i / 8][i % 8] = softmax.masked(scores[i / 8][i % 8], start + 8 * half_wave() + i / 8 * 16 + i % 8);
             }
         }
         float highest = LOWEST;
-        UNROLL for (u32 i = 0; i < 8 * KEY_FRAGMENTS; i++) {
-            bool is_seen = queries.a.sees(queries.position(query), start + i / 8 * 16 + row_of_sum(i % 8));
-            scores[i / 8][i % 8] = is_seen ? scores[i / 8][i % 8] * scale : -__builtin_inff();
-            highest = Highest::of(highest, float(scores[i / 8][i % 8]));
-        }
+        UNROLL for (u32 i = 0; i < 8 * KEY_FRAGMENTS; i++) highest = Highest::of(highest, float(scores[i / 8][i % 8]));
         float kept = softmax.raise(Highest::of(highest, from_neighbour<16>(highest)));
         UNROLL for (Eight& sum : sums) sum *= kept;
         UNROLL for (u32 k = 0; k < KEY_FRAGMENTS; k++) {
             f16x8 own;
-            UNROLL for (u32 i = 0; i < 8; i++) own[i] = softmax.weigh<f16>(scores[k][i]);
+            UNROLL for (u32 i = 0; i < 8; i++) own[i] = power_of_2(scores[k][i] - (softmax.highest - Softmax::GAIN));
+            softmax.total = add_dot(softmax.total, own, f16x8(1));
             weights[k] = fragment_of(own);
         }
     }
 
-    DEVICE void add_values(const FlashShared<DIM>& shared) {
-        UNROLL for (u32 e = 0; e < DIM / 16; e++) {
-            if (16 * e >= queries.a.pool.value_dim) continue;
-            UNROLL for (u32 k = 0; k < KEY_FRAGMENTS; k++) {
-                sums[e] = add_product(sums[e], fragment_at(&shared.values[16 * e + column][2 * k]), weights[k]);
+    DEVICE void add_values(const Turn<DIM, KEYS>& turn) {
+        UNROLL for (u32 k = 0; k < KEY_FRAGMENTS; k++) {
+            UNROLL for (u32 e = 0; e < DIM / 16; e++) {
+                sums[e] = add_product(sums[e], fragment_at(&turn.values[16 * e + column][2 * k]), weights[k]);
             }
         }
     }
 
     DEVICE void finish() const {
-        float factor = reciprocal(softmax.total + from_neighbour<16>(softmax.total));
-        if (!queries.has(query)) return;
-        u32 dim = queries.a.pool.value_dim;
-        float* result = queries.a.result + queries.index(query) * dim;
-        UNROLL for (u32 e = 0; e < DIM / 16; e++) {
-            if (16 * e >= dim) continue;
-            UNROLL for (u32 i = 0; i < 8; i++) result[16 * e + row_of_sum(i)] = sums[e][i] * factor;
-        }
+        softmax.finish(queries, query, softmax.total + from_neighbour<16>(softmax.total), [&](auto store) INLINE {
+            UNROLL for (u32 i = 0; i < DIM / 2; i++) store(Turn<DIM, KEYS>::element_of(i / 8 * 16 + row_of_sum(i % 8)), sums[i / 8][i % 8]);
+        });
     }
 };
 

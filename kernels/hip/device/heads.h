@@ -1,68 +1,87 @@
 // Norms and rotates heads, and writes keys and values to their pages.
 //
-// A workgroup has one head of one row (y), in shared memory. x counts the query heads, the keys, and then the values.
+// A *team* of lanes has one head of one row, and each lane WORDS words of 8 values, a team apart. Every lane of a wave
+// must take part.
 #pragma once
 #include "pages.h"
 
 namespace baton {
 
-constexpr u32 HEAD_LANES = WIDEST_HEAD / 8;
+constexpr u32 HEAD_LANES = 128;
 
-struct Heads {
-    struct Input {
-        View x;
-        // Null for none.
-        Address<const float> norm;
-        float eps;
-        u32 is_rotated;
-    };
+enum Role : u32 { QUERY, KEY, VALUE };
 
-    Address<const Step> step;
-    // Queries, keys and values.
-    Input inputs[3];
-    Address<float> queries;
-    Address<const float> frequencies;
-    Pool pool;
-    u32 query_heads, pairs, has_adjacent_pairs;
-    float magnitude;
+template <u32 WORDS> struct Head {
+    // Where the teams' heads lie while they are rotated.
+    using Turning = Eight[HEAD_LANES * WORDS];
+
+    Eight words[WORDS];
+
+    DEVICE static u32 team_of(const Attention& a) { return lane() >> __builtin_ctz(a.fixed.team); }
+    DEVICE static u32 first_of(const Attention& a, u32 nth) { return 8 * ((lane() & (a.fixed.team - 1)) + a.fixed.team * nth); }
+
+    // Head number `nth` of an input.
+    DEVICE static Head make(const Attention& a, Turning& turning, u32 role, u32 row, u32 nth) {
+        auto of_role = [&](const auto (&each)[3]) INLINE { return role == QUERY ? each[0] : role == KEY ? each[1] : each[2]; };
+        View view = {of_role(a.inputs), of_role(a.fixed.strides), of_role(a.fixed.periods), of_role(a.fixed.lens), 0};
+        const float* norm = role == QUERY ? a.norms[0] : role == KEY ? a.norms[1] : Address<float>{};
+        u32 dim = role == VALUE ? a.fixed.value_dim : a.fixed.key_dim;
+
+        Head head;
+        Eight weights[WORDS];
+        float squares[1] = {};
+        UNROLL for (u32 w = 0; w < WORDS; w++) {
+            head.words[w] = view_eight(view, row, nth * dim + first_of(a, w), (nth + 1) * dim);
+            weights[w] = load_eight(norm, first_of(a, w), norm ? dim : 0);
+            squares[0] = add_dot(squares[0], head.words[w], head.words[w]);
+        }
+        add_up_team(squares, a.fixed.team);
+        float factor = inverse_root(squares[0] / dim + (role == QUERY ? a.fixed.eps[0] : a.fixed.eps[1]));
+        if (norm) UNROLL for (u32 w = 0; w < WORDS; w++) head.words[w] = head.words[w] * factor * weights[w];
+        head.rotate(a, turning, role == QUERY ? a.fixed.pairs[0] : role == KEY ? a.fixed.pairs[1] : 0, (*a.step)[row].position);
+        return head;
+    }
+
+    DEVICE void rotate(const Attention& a, Turning& turning, u32 pairs, u32 position) {
+        Eight* own = turning + team_of(a) * a.fixed.team * WORDS;
+        float* values = (float*)own;
+        UNROLL for (u32 w = 0; w < WORDS; w++) own[first_of(a, w) / 8] = words[w];
+        wave_barrier();
+        ROLLED for (u32 pair = first_of(a, 0) / 8; pair < pairs; pair += a.fixed.team) {
+            float frequency = load<float>(a.scratch + a.frequencies + 4 * pair);
+            f32x2 turn = sine_and_cosine(float(position) * frequency) * a.fixed.magnitude;
+            u32 i = a.fixed.has_adjacent_pairs ? 2 * pair : pair, j = a.fixed.has_adjacent_pairs ? i + 1 : i + pairs;
+            float first = values[i], second = values[j];
+            values[i] = first * turn.y - second * turn.x;
+            values[j] = first * turn.x + second * turn.y;
+        }
+        wave_barrier();
+        UNROLL for (u32 w = 0; w < WORDS; w++) words[w] = own[first_of(a, w) / 8];
+    }
+
+    template <class Type> DEVICE void cache(const Attention& a, u32 role, u32 row, u32 kv_head, bool is_real) const {
+        u32 position = (*a.step)[row].position, page = a.step->pages(row, a.fixed.state_group)[position / PAGE_TOKENS];
+        Tile<Type> tile = Tile<Type>::of(a, page, kv_head, role == VALUE);
+        UNROLL for (u32 w = 0; w < WORDS; w++) tile.write(position, first_of(a, w), words[w], is_real && first_of(a, w) < tile.dim);
+    }
 };
 
-DEVICE void rotate(const Heads& a, float* head, u32 position) {
-    for (u32 pair = lane(); pair < a.pairs; pair += HEAD_LANES) {
-        f32x2 turn = sine_and_cosine(float(position) * a.frequencies[pair]) * a.magnitude;
-        u32 i = a.has_adjacent_pairs ? 2 * pair : pair, j = a.has_adjacent_pairs ? i + 1 : i + a.pairs;
-        float first = head[i], second = head[j];
-        head[i] = first * turn.y - second * turn.x;
-        head[j] = first * turn.x + second * turn.y;
-    }
-}
-
-DEVICE void heads(const Heads& a, Workgroup workgroup) {
-    enum { QUERY, KEY, VALUE };
-    SHARED Eight head[HEAD_LANES];
-    u32 row = workgroup.y, first = 8 * lane();
+// Writes the heads of one row (y). Its teams (x) count the query heads, the keys, and then the values.
+template <class Type, u32 WORDS> DEVICE void heads(const Attention& a, Workgroup workgroup) {
+    using Own = Head<WORDS>;
+    SHARED typename Own::Turning turning;
+    u32 row = workgroup.y, query_heads = a.fixed.query_heads, kv_heads = a.fixed.kv_heads, dim = a.fixed.key_dim;
     if (row >= a.step->rows) return;
-    u32 role = (workgroup.x >= a.query_heads) + (workgroup.x >= a.query_heads + a.pool.kv_heads);
-    u32 nth = role == QUERY ? workgroup.x : workgroup.x - a.query_heads - (role - KEY) * a.pool.kv_heads;
-    u32 dim = role == VALUE ? a.pool.value_dim : a.pool.key_dim, position = (*a.step)[row].position;
-    Heads::Input input = a.inputs[role];
+    u32 team = workgroup.x * (HEAD_LANES / a.fixed.team) + Own::team_of(a), nth = least(team, query_heads + 2 * kv_heads - 1);
+    bool is_real = team == nth;
+    u32 role = (nth >= query_heads) + (nth >= query_heads + kv_heads);
+    if (role != QUERY) nth -= query_heads + (role - KEY) * kv_heads;
 
-    Eight x = input.x.eight(row, nth * dim + first, (nth + 1) * dim);
-    if (input.norm) {
-        float squares = across_workgroup<Sum, HEAD_LANES>(add_dot(0, x, x));
-        x = x * inverse_root(squares / dim + input.eps) * load_eight<float>(input.norm, first, dim);
-    }
-    if (input.is_rotated) {
-        head[lane()] = x;
-        barrier();
-        rotate(a, (float*)head, position);
-        barrier();
-        x = head[lane()];
-    }
-    if (role == QUERY) return store_eight(a.queries + (u64(row) * a.query_heads + nth) * dim, first, dim, x);
-    u32 page = a.step->pages(row, a.pool.group)[position / PAGE_TOKENS];
-    Tile tile = role == KEY ? a.pool.keys(page, nth) : a.pool.values(page, nth);
-    tile.write(a.pool.type, position % PAGE_TOKENS, first, x);
+    Own head = Own::make(a, turning, role, row, nth);
+    if (kv_heads > 0) head.template cache<Type>(a, role, row, nth, is_real && role != QUERY);
+    if (!is_real || role != QUERY) return;
+    float* result = a.result + (u64(row) * query_heads + nth) * dim;
+    UNROLL for (u32 w = 0; w < WORDS; w++) store_eight(result, Own::first_of(a, w), dim, head.words[w]);
 }
 
 }  // namespace baton

@@ -1,9 +1,9 @@
-// Every kernel: its name, its lanes, its arguments and its body. `src/launch` chooses among them.
+// Every kernel: its name, its lanes, its arguments and its body. `src/entry.rs` chooses among them.
 #include "attention_rows.h"
+#include "candidates.h"
 #include "embed.h"
 #include "flash_dot.h"
-#include "heads.h"
-#include "matmul_dot.h"
+#include "matmul_tiles.h"
 #include "matvec.h"
 #include "recurrent.h"
 #include "routing.h"
@@ -17,40 +17,47 @@ namespace baton {
 
 KERNEL(embed_rows, EMBED_LANES, Embed, embed)
 KERNEL(along_rows, ROWWISE_LANES, Rowwise, rowwise)
-KERNEL(write_heads, HEAD_LANES, Heads, heads)
+KERNEL(compact_rows, ROWWISE_LANES, Compact, compact)
+KERNEL(find_candidates, WAVE, Candidates, candidates)
+KERNEL(merge_splits, MERGE_LANES, Merge, merge)
 KERNEL(route_rows, WAVE, Route, route)
 KERNEL(group_pairs, GROUPING_LANES, Group, group)
 KERNEL(convolve_tiles, CONVOLVE_LANES, Convolve, convolve)
 KERNEL(recur_128, RECUR_LANES, Recur, recur<128>)
 KERNEL(recur_256, RECUR_LANES, Recur, recur<256>)
 
-#define MATVEC(Format, id, name) KERNEL(matvec_##name, 128, Matmul, matvec<Format>)
-EACH_FORMAT(MATVEC)
+#define MATVEC(Format, name, tokens) KERNEL(matvec_##name##_##tokens, MATVEC_LANES, Matmul, matvec<Format, tokens>)
+EACH_MATVEC(MATVEC)
 
-#define MATMULS(KIND, name)                                             \
-    KERNEL(matvecs_##name, 64, Matmul, matvecs<KIND>)                   \
-    KERNEL(matmul_##name##_narrow, 256, Matmul, matmul_dot<KIND, 4, 2>) \
-    KERNEL(matmul_##name##_wide, 256, Matmul, matmul_dot<KIND, 8, 4>)
-MATMULS(FLOATS, floats)
-MATMULS(GROUPS, groups)
-MATMULS(SIDES, sides)
+// The host tells a chip's variants by these names.
+#ifdef HAS_DOT
+#define TILES(Format, name, tokens) KERNEL(matmul_dot_##name##_##tokens, TILE_LANES, Matmul, matmul_tiles<Format, tokens>)
+#else
+#define TILES(Format, name, tokens) KERNEL(matmul_half_##name##_##tokens, TILE_LANES, Matmul, matmul_tiles<Format, tokens>)
+#endif
+#define ALL_TILES(Format, name, ...) TILES(Format, name, 32) TILES(Format, name, 64)
+EACH_FORMAT(ALL_TILES)
 
-#define ATTENTIONS(TYPE, name)                                                          \
-    KERNEL(attention_##name##_4, ATTENTION_LANES, Attention, attention_rows<TYPE, 4>)   \
-    KERNEL(attention_##name##_8, ATTENTION_LANES, Attention, attention_rows<TYPE, 8>)
-ATTENTIONS(CACHE_F32, f32)
-ATTENTIONS(CACHE_F16, f16)
-ATTENTIONS(CACHE_Q8_0, q8_0)
-ATTENTIONS(CACHE_Q4_0, q4_0)
+#define ROW_ATTENTION(Type, name, dim)                                              \
+    KERNEL(heads_##name##_##dim, HEAD_LANES, Attention, heads<Type, dim / 256>)     \
+    KERNEL(attention_##name##_##dim, HEAD_LANES, Attention, attention_rows<Type, dim / 256>)
+#define ROW_ATTENTIONS(Type, name) ROW_ATTENTION(Type, name, 256) ROW_ATTENTION(Type, name, 512)
+ROW_ATTENTIONS(F32, f32)
+ROW_ATTENTIONS(F16, f16)
+ROW_ATTENTIONS(Q8_0, q8_0)
+ROW_ATTENTIONS(Q4_0, q4_0)
 
-KERNEL(flash_dot_128, ATTENTION_LANES, Attention, flash<FlashDot, 128>)
-KERNEL(flash_dot_256, ATTENTION_LANES, Attention, flash<FlashDot, 256>)
+#define FLASH(Method, method, Type, name, dim) \
+    KERNEL(flash_##method##_##name##_##dim, FLASH_LANES, Attention, flash<Method, Type, dim>)
+#define FLASH_DIMS(...) FLASH(__VA_ARGS__, 64) FLASH(__VA_ARGS__, 128) FLASH(__VA_ARGS__, 256)
+#define FLASHES(...) FLASH_DIMS(__VA_ARGS__, F16, f16) FLASH_DIMS(__VA_ARGS__, Q8_0, q8_0) FLASH_DIMS(__VA_ARGS__, Q4_0, q4_0)
+FLASHES(FlashDot, dot)
 
 #ifdef HAS_WMMA
-KERNEL(matmul_wmma_narrow, 128, Matmul, matmul_wmma<64, 32>)
-KERNEL(matmul_wmma_wide, 256, Matmul, matmul_wmma<128, 128>)
-KERNEL(flash_wmma_128, ATTENTION_LANES, Attention, flash<FlashWmma, 128>)
-KERNEL(flash_wmma_256, ATTENTION_LANES, Attention, flash<FlashWmma, 256>)
+#define WMMA(Format, name, tokens) KERNEL(matmul_wmma_##name##_##tokens, WMMA_LANES, Matmul, matmul_wmma<Format, tokens>)
+#define WMMAS(Format, name) WMMA(Format, name, 32) WMMA(Format, name, 64) WMMA(Format, name, 128)
+EACH_HALVED_FORMAT(WMMAS)
+FLASHES(FlashWmma, wmma)
 #endif
 
 }  // namespace baton

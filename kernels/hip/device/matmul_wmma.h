@@ -1,65 +1,108 @@
-// Matmul on matrix instructions, in f16 with sums in f32.
+// Matmul in tiles on matrix instructions, in f16 with sums in f32. x counts bundles, and y tiles of rows.
 //
-// A workgroup has a tile of tokens (x) and of rows (y), and two lanes for each row. At each turn they decode a group
-// each into shared memory. Two waves lie along the rows, and the others along the tokens.
+// In a turn each lane decodes one group of weights into shared memory, and the next turn's are on their way while those
+// are multiplied. Two waves lie along the tokens, and the others along the rows.
 #pragma once
-#include "products.h"
+#include "share.h"
 
 namespace baton {
 
-DEVICE void decode_as_halves(const Row& row, u32 group, f16x8* to) {
-    if (row.has_floats()) {
-        ROLLED for (u32 i = 0; i < 4; i++) to[i] = each_as<f16>(floats_of(row.any_piece<FLOATS>(4 * group + i)));
+constexpr u32 WMMA_LANES = 128;
+
+template <class Format> DEVICE Raw fetch_group(const u8* tile, u32 row, u32 group, u32 cols) {
+    if constexpr (Format::IS_FLOAT) {
+        Raw raw = {};
+        UNROLL for (u32 i = 0; i < 4; i++) raw.fields[i] = load<u32x4>(tile + 2 * (row * cols + GROUP * group) + 16 * i);
+        return raw;
     } else {
-        Piece piece = row.any_piece<GROUPS, SIDES>(group);
-        UNROLL for (u32 i = 0; i < 4; i++) to[i] = each_as<f16>(values_of(piece, i));
+        return Format::fetch(tile, row, 0, group);
     }
 }
 
-template <u32 ROWS, u32 TOKENS> DEVICE void matmul_wmma(const Matmul& matmul, Workgroup workgroup) {
-    // A turn has 64 columns. A ninth eight of padding sends neighbouring rows to different banks.
-    constexpr u32 LANES = 2 * ROWS, EIGHTS = 8, STAGERS = LANES / TOKENS;
-    constexpr u32 ROW_FRAGMENTS = ROWS / 2 / 16, TOKEN_FRAGMENTS = TOKENS / (LANES / WAVE / 2) / 16;
-    SHARED f16x8 weights[ROWS][EIGHTS + 1];
-    SHARED f16x8 inputs[TOKENS][EIGHTS + 1];
+template <class Format> DEVICE void stage_group(const Raw& raw, u32 group, const u8* scratch, f16x8* to) {
+    if constexpr (Format::IS_FLOAT) {
+        UNROLL for (u32 i = 0; i < 4; i++) to[i] = crossed(each_as<f16>(floats_of(Format{}, Raw{{raw[i]}})));
+    } else {
+        Codes codes = decode_group<Format>(raw, group, scratch);
+        UNROLL for (u32 i = 0; i < 4; i++) {
+            f16x8 halves = halves_of<Format>(codes.eight(i));
+            f16 scale = codes.scales[i / 2] * HALF_CODE_SCALE, offset = codes.offsets[i / 2];
+            to[i] = Format::HAS_OFFSET ? halves * scale + offset : halves * scale;
+        }
+    }
+}
+
+template <class Format, u32 TOKENS> DEVICE void matmul_wmma(const Matmul& a, Workgroup workgroup) {
+    // The groups of a row in one turn, and their words of 8 halves. One more word spreads rows over the banks.
+    constexpr u32 ROWS = TOKENS > 32 ? 128 : 64, DEPTH = WMMA_LANES / ROWS, WORDS = 4 * DEPTH;
+    constexpr u32 OWN_WORDS = TOKENS * WORDS / WMMA_LANES;
+    constexpr u32 ROW_FRAGMENTS = ROWS / (WMMA_LANES / WAVE / 2) / 16, TOKEN_FRAGMENTS = TOKENS / 2 / 16;
+    SHARED f16x8 weights[ROWS][WORDS + 1];
+    SHARED f16x8 inputs[TOKENS][WORDS + 1];
     SHARED u32 token_of[TOKENS];
     SHARED float scale_of[TOKENS];
-    Share<ROWS, TOKENS> share(matmul, workgroup.y, workgroup.x);
+    Share<Format, TOKENS> share(a, ROWS, workgroup.y, workgroup.x);
     if (share.tokens == 0) return;
 
-    u32 cols = matmul.packing.cols, groups = cols / GROUP, staged = lane() / STAGERS;
-    u32 wave = __builtin_amdgcn_readfirstlane(lane() / WAVE), column = lane() % 16;
-    u32 first_row = wave % 2 * 16 * ROW_FRAGMENTS, first_token = wave / 2 * 16 * TOKEN_FRAGMENTS;
-    Row row = share.row(lane() / 2);
-    const u8* input = share.template input<GROUPS>(staged);
-    if (lane() % STAGERS == 0) token_of[staged] = share.token(staged), scale_of[staged] = load<float>(input + 2 * cols);
+    u32 groups = a.cols / GROUP, column = lane() % 16;
+    u32 own_row = wave() / 2 * 16 * ROW_FRAGMENTS, own_token = wave() % 2 * 16 * TOKEN_FRAGMENTS;
+    if (lane() < TOKENS) {
+        token_of[lane()] = share.token(lane());
+        scale_of[lane()] = load<float>(share.prepared(share.token(lane())) + 2 * a.cols);
+    }
+    // Past the last row, token or group, a lane repeats that one.
+    u32 row = least(share.first_row + lane() % ROWS, share.rows - 1), depth = lane() / ROWS, word = lane() % WORDS;
+    const u8 *tile = share.tile(share.matrix, share.expert, row), *rows[OWN_WORDS];
+    UNROLL for (u32 i = 0; i < OWN_WORDS; i++) rows[i] = share.prepared(share.token((lane() + i * WMMA_LANES) / WORDS));
+    Raw raw;
+    f16x8 own_inputs[OWN_WORDS];
+    auto fetch = [&](u32 first) INLINE {
+        UNROLL for (u32 i = 0; i < OWN_WORDS; i++) own_inputs[i] = load<f16x8>(rows[i] + 16 * least(4 * first + word, 4 * groups - 1));
+        raw = fetch_group<Format>(tile, row % PACKED_ROWS, least(first + depth, groups - 1), a.cols);
+    };
 
     Eight sums[TOKEN_FRAGMENTS][ROW_FRAGMENTS] = {};
-    ROLLED for (u32 first = 0; first < groups; first += 2) {
-        UNROLL for (u32 i = 0; i < EIGHTS; i += STAGERS) {
-            u32 eight = i + lane() % STAGERS;
-            inputs[staged][eight] = load<f16x8>(input + 16 * least(4 * first + eight, 4 * groups - 1));
-        }
-        decode_as_halves(row, least(first + lane() % 2, groups - 1), &weights[lane() / 2][lane() % 2 * 4]);
+    fetch(0);
+    ROLLED for (u32 first = 0; first < groups; first += DEPTH) {
+        bool is_within = DEPTH == 1 || 4 * first + word < 4 * groups;
+        UNROLL for (u32 i = 0; i < OWN_WORDS; i++) inputs[(lane() + i * WMMA_LANES) / WORDS][word] = is_within ? own_inputs[i] : 0;
+        stage_group<Format>(raw, least(first + depth, groups - 1), a.scratch, &weights[lane() % ROWS][4 * depth]);
+        keep_order();
+        fetch(first + DEPTH);
         barrier();
-        u32 filled = first_token < share.tokens ? least(EIGHTS, 4 * (groups - first)) : 0;
-        ROLLED for (u32 eight = 0; eight < filled; eight += 2) {
-            Fragment x[TOKEN_FRAGMENTS];
-            UNROLL for (u32 t = 0; t < TOKEN_FRAGMENTS; t++) {
-                x[t] = fragment_at(&inputs[first_token + 16 * t + column][eight]);
-            }
-            UNROLL for (u32 r = 0; r < ROW_FRAGMENTS; r++) {
-                Fragment w = fragment_at(&weights[first_row + 16 * r + column][eight]);
-                UNROLL for (u32 t = 0; t < TOKEN_FRAGMENTS; t++) sums[t][r] = add_product(sums[t][r], x[t], w);
+        // An expert's bundle often leaves half the waves without a token.
+        if (own_token < share.tokens) {
+            UNROLL for (u32 first_word = 0; first_word < WORDS; first_word += 2) {
+                Fragment x[TOKEN_FRAGMENTS];
+                UNROLL for (u32 t = 0; t < TOKEN_FRAGMENTS; t++) x[t] = fragment_at(&inputs[own_token + 16 * t + column][first_word]);
+                UNROLL for (u32 r = 0; r < ROW_FRAGMENTS; r++) {
+                    Fragment w = fragment_at(&weights[own_row + 16 * r + column][first_word]);
+                    UNROLL for (u32 t = 0; t < TOKEN_FRAGMENTS; t++) sums[t][r] = add_product(sums[t][r], x[t], w);
+                }
             }
         }
         barrier();
     }
-    UNROLL for (u32 i = 0; i < 8 * TOKEN_FRAGMENTS; i++) {
-        u32 nth = first_token + i / 8 * 16 + row_of_sum(i % 8);
-        if (nth >= share.tokens) continue;
+
+    // A slot past the last token has that one's sums, and writes them again.
+    float biases[ROW_FRAGMENTS];
+    u32 columns[ROW_FRAGMENTS];
+    UNROLL for (u32 r = 0; r < ROW_FRAGMENTS; r++) {
+        columns[r] = share.first_row + own_row + 16 * r + column;
+        biases[r] = share.biased(share.matrix, share.expert, least(columns[r], share.rows - 1), 0, 0);
+    }
+    UNROLL for (u32 t = 0; t < TOKEN_FRAGMENTS; t++) {
+        if (own_token + 16 * t >= share.tokens) continue;
+        u64 starts[8];
+        UNROLL for (u32 i = 0; i < 8; i++) {
+            u32 slot = own_token + 16 * t + row_of_sum(i);
+            starts[i] = u64(token_of[slot]) * share.rows;
+            UNROLL for (u32 r = 0; r < ROW_FRAGMENTS; r++) sums[t][r][i] = sums[t][r][i] * scale_of[slot] + biases[r];
+        }
         UNROLL for (u32 r = 0; r < ROW_FRAGMENTS; r++) {
-            share.finish(token_of[nth], first_row + 16 * r + column, sums[i / 8][r][i % 8] * scale_of[nth]);
+            if (columns[r] >= share.rows) continue;
+            if (a.residual) UNROLL for (u32 i = 0; i < 8; i++) sums[t][r][i] += a.residual[starts[i] + columns[r]];
+            UNROLL for (u32 i = 0; i < 8; i++) a.results[share.matrix][starts[i] + columns[r]] = sums[t][r][i];
         }
     }
 }

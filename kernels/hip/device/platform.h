@@ -8,16 +8,13 @@
 #define SHARED __attribute__((shared))
 #define GLOBAL __attribute__((address_space(1)))
 // A launch may be a slice of a grid, so it names its first workgroup. The arguments are read where the launch put them,
-// and not copied. With no limit on waves, the compiler saves registers by waiting for each read before the next.
+// and not copied. An upper bound on waves would reserve registers that the kernel does not use.
 #define KERNEL(name, lanes, Arguments, ...)                                                             \
-    extern "C" __attribute__((global, amdgpu_flat_work_group_size(lanes, lanes),                        \
-                              amdgpu_waves_per_eu(64 / WAVE, 256 / WAVE))) void                         \
+    extern "C" __attribute__((global, amdgpu_flat_work_group_size(lanes, lanes))) void                  \
     name(Arguments, Workgroup first) {                                                                  \
         __VA_ARGS__(*(const Arguments*)__builtin_amdgcn_kernarg_segment_ptr(), workgroup_after(first)); \
     }
 #define UNROLL _Pragma("unroll")
-// The compiler forgets what it knew of a lane's variable.
-#define HIDE(variable) asm volatile("" : "+v"(variable))
 #endif
 
 #define BY_FOURS _Pragma("unroll 4")
@@ -36,6 +33,7 @@ using u32x2 = Vector<u32, 2>;
 using u32x4 = Vector<u32, 4>;
 using f32x2 = Vector<float, 2>;
 using f32x4 = Vector<float, 4>;
+using f16x2 = Vector<f16, 2>;
 using f16x8 = Vector<f16, 8>;
 using Eight = Vector<float, 8>;
 
@@ -100,19 +98,41 @@ DEVICE Workgroup workgroup_after(Workgroup first) {
 // In its workgroup.
 DEVICE u32 lane() { return __builtin_amdgcn_workitem_id_x(); }
 
-DEVICE void barrier() {
+// Its wave's number there, which the compiler knows to be alike for the wave.
+DEVICE u32 wave() { return __builtin_amdgcn_readfirstlane(lane() / WAVE); }
+
+// For all that the workgroup has written.
+DEVICE void full_barrier() {
     __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
     __builtin_amdgcn_s_barrier();
     __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
 }
 
+// For shared memory alone, so that loads stay on their way across it. Older compilers cannot tell the two apart.
+DEVICE void barrier() {
+#if __clang_major__ >= 19
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
+    __builtin_amdgcn_s_barrier();
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
+#else
+    full_barrier();
+#endif
+}
+
+// For what the wave's lanes have written to shared memory. It costs no instruction.
+DEVICE void wave_barrier() {
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
+    __builtin_amdgcn_wave_barrier();
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
+}
+
 // The compiler moves nothing across it: no read ahead to take more registers, and none back to be waited for alone.
 DEVICE void keep_order() { __builtin_amdgcn_sched_barrier(0); }
 
-// The value of a lane in the neighbouring run of DISTANCE lanes. At 4 and 8 it is not the lane at the same place in
+// The value of a lane in the neighbouring run of DISTANCE lanes. At 4 it is not the lane at the same place in
 // that run, so the lanes of a run must already agree. Every lane of the wave takes part.
 template <u32 DISTANCE, class T> DEVICE T from_neighbour(T value) {
-    constexpr int SWAP_ONES = 0xB1, SWAP_TWOS = 0x4E, MIRROR_8 = 0x141, MIRROR_16 = 0x140, SWAP_16 = 0x401F;
+    constexpr int SWAP_ONES = 0xB1, SWAP_TWOS = 0x4E, MIRROR_8 = 0x141, SWAP_8 = 0x128, SWAP_16 = 0x401F;
     int word = bits_as<int>(value);
     if constexpr (DISTANCE == 32) {
         return bits_as<T>(__builtin_amdgcn_ds_bpermute(4 * ((lane() ^ 32) % 64), word));
@@ -120,27 +140,26 @@ template <u32 DISTANCE, class T> DEVICE T from_neighbour(T value) {
         return bits_as<T>(__builtin_amdgcn_ds_swizzle(word, SWAP_16));
     } else {
         constexpr int PATTERN =
-            DISTANCE == 1 ? SWAP_ONES : DISTANCE == 2 ? SWAP_TWOS : DISTANCE == 4 ? MIRROR_8 : MIRROR_16;
+            DISTANCE == 1 ? SWAP_ONES : DISTANCE == 2 ? SWAP_TWOS : DISTANCE == 4 ? MIRROR_8 : SWAP_8;
         return bits_as<T>(__builtin_amdgcn_update_dpp(0, word, PATTERN, 0xF, 0xF, true));
     }
 }
 
+#ifdef HAS_DOT
 // Adds the products of four signed bytes.
 DEVICE int add_dot(int sum, u32 a, u32 b) {
-#if defined(__GFX11__) || defined(__GFX12__)
-    return __builtin_amdgcn_sudot4(true, a, true, b, sum, false);
-#elif defined(HAS_SIGNED_DOT)
+#ifdef HAS_SIGNED_DOT
     return __builtin_amdgcn_sdot4(a, b, sum, false);
 #else
-    UNROLL for (u32 shift = 0; shift < 32; shift += 8) sum += (signed char)(a >> shift) * (signed char)(b >> shift);
-    return sum;
+    return __builtin_amdgcn_sudot4(true, a, true, b, sum, false);
 #endif
 }
+#endif
 
 DEVICE float add_dot(float sum, f16x8 a, f16x8 b) {
     UNROLL for (u32 i = 0; i < 8; i += 2) {
 #ifdef HAS_DOT
-        sum = __builtin_amdgcn_fdot2(Vector<f16, 2>{a[i], a[i + 1]}, Vector<f16, 2>{b[i], b[i + 1]}, sum, false);
+        sum = __builtin_amdgcn_fdot2(f16x2{a[i], a[i + 1]}, f16x2{b[i], b[i + 1]}, sum, false);
 #else
         sum = sum + float(a[i]) * float(b[i]) + float(a[i + 1]) * float(b[i + 1]);
 #endif
@@ -153,8 +172,10 @@ DEVICE u32 choose_bytes(u32 low, u32 high, u32 choices) { return __builtin_amdgc
 
 constexpr float LN_2 = 0.69314718056f;
 
-DEVICE float exponential(float x) { return __builtin_amdgcn_exp2f(x * (1 / LN_2)); }
-DEVICE float logarithm(float x) { return __builtin_amdgcn_logf(x) * LN_2; }
+DEVICE float power_of_2(float x) { return __builtin_amdgcn_exp2f(x); }
+DEVICE float binary_logarithm(float x) { return __builtin_amdgcn_logf(x); }
+DEVICE float exponential(float x) { return power_of_2(x * (1 / LN_2)); }
+DEVICE float logarithm(float x) { return binary_logarithm(x) * LN_2; }
 DEVICE float reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
 DEVICE float inverse_root(float x) { return __builtin_amdgcn_rsqf(x); }
 
@@ -185,15 +206,24 @@ DEVICE Fragment fragment_at(const f16x8* row) {
 #endif
 }
 
-// A result as the second matrix of another product.
+// A result as the second matrix of another product, in which a lane's sum `i` is element `8 * half_wave() + i`.
 DEVICE Fragment fragment_of(f16x8 own) {
 #ifdef __GFX11__
-    u32x4 words = bits_as<u32x4>(own);
-    UNROLL for (u32 i = 0; i < 4; i++) words[i] = from_neighbour<16>(u32(words[i]));
-    f16x8 other = bits_as<f16x8>(words), even = half_wave() ? other : own, odd = half_wave() ? own : other;
-    return __builtin_shufflevector(even, odd, 0, 8, 1, 9, 2, 10, 3, 11, 4, 12, 5, 13, 6, 14, 7, 15);
+    u32x4 words = bits_as<u32x4>(own), other;
+    UNROLL for (u32 i = 0; i < 4; i++) other[i] = from_neighbour<16>(u32(words[i]));
+    u32x4 low = half_wave() ? other : words, high = half_wave() ? words : other;
+    return bits_as<Fragment>(__builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7));
 #else
     return own;
+#endif
+}
+
+// The row of the first matrix whose sums become this element of `fragment_of`.
+DEVICE u32 row_for_element(u32 element) {
+#ifdef __GFX11__
+    return element % 8 * 2 + element / 8;
+#else
+    return element;
 #endif
 }
 

@@ -9,33 +9,16 @@ namespace baton {
 constexpr u32 CONVOLVE_LANES = 64;
 constexpr u32 RECUR_LANES = 256;
 
-struct Recurrence {
-    Address<float> pages;
-    u32 group, len;
-
-    DEVICE float* of(const Step& step, u32 row) const { return pages + u64(*step.pages(row, group)) * len; }
-};
-
-struct Convolve {
-    Address<const Step> step;
-    View x;
-    Address<const float> weight;
-    Address<const float> bias;
-    Address<float> result;
-    Recurrence state;
-    u32 width, taps;
-};
-
 // A lane has one element (x) of one tile (y). A page holds a row for each past input, the oldest first.
 DEVICE void convolve(const Convolve& a, Workgroup workgroup) {
     constexpr u32 MOST_TAPS = 8;
     u32 element = workgroup.x * CONVOLVE_LANES + lane();
     if (workgroup.y >= a.step->tiles || element >= a.width) return;
     Step::Entry tile = (*a.step)[workgroup.y];
-    const float* x = a.x.address(tile.first_row, element);
-    float* state = a.state.of(*a.step, tile.first_row) + element;
+    const float* x = view_address(a.x, tile.first_row, element);
+    float* state = recurrent_page(a.pool, *a.step, tile.first_row, (a.fixed.taps - 1) * a.width) + element;
     bool is_fresh = (*a.step)[tile.first_row].position == 0;
-    int kept = a.taps - 1;
+    int kept = a.fixed.taps - 1;
     // Rows count from the tile's first.
     auto input = [&](int row) INLINE {
         if (row >= 0 || tile.sequence_rows == 0) return x[(long long)row * a.x.stride];
@@ -45,7 +28,7 @@ DEVICE void convolve(const Convolve& a, Workgroup workgroup) {
     // By age.
     float taps[MOST_TAPS] = {}, inputs[MOST_TAPS] = {};
     UNROLL for (int age = 0; age < int(MOST_TAPS); age++) {
-        if (age <= kept) taps[age] = a.weight[element * a.taps + kept - age];
+        if (age <= kept) taps[age] = a.weight[element * a.fixed.taps + kept - age];
         if (age < kept) inputs[age] = input(-1 - age);
     }
     float bias = a.bias ? a.bias[element] : 0;
@@ -64,25 +47,7 @@ DEVICE void convolve(const Convolve& a, Workgroup workgroup) {
 //
 //   S = kept * S + outer(key, gain * (value - key S))      the scan leaves out `key S`
 //   y = query S + skip * value
-struct Recur {
-    Address<const Step> step;
-    Address<const float> x;
-    View steps;
-    // The delta rule has this, and the scan has `skip`.
-    View beta;
-    Address<const float> skip;
-    Address<const float> step_bias;
-    Address<const float> rate;
-    Address<float> result;
-    Recurrence state;
-    u32 width, heads, key_dim, value_dim;
-    // Where each starts in a row of `x`.
-    u32 keys, queries, values;
-    // A head's keys are those of `head / sharers % key_heads`.
-    u32 sharers, key_heads;
-    float eps;
-};
-
+//
 // A workgroup has 32 elements (x) of the result of one head (y) of one sequence (z, its first tile). A team of 8 lanes
 // has the state of one element. Rows come in chunks of 16, whose keys and queries the teams stage, one each.
 template <u32 DIM> DEVICE void recur(const Recur& a, Workgroup workgroup) {
@@ -95,12 +60,16 @@ template <u32 DIM> DEVICE void recur(const Recur& a, Workgroup workgroup) {
     u32 first_row = (*a.step)[workgroup.z].first_row, end_row = first_row + (*a.step)[workgroup.z].sequence_rows;
     if (end_row == first_row) return;
 
-    bool is_delta = !a.skip;
+    const auto [_, is_delta, heads, key_dim, value_dim, sharers, key_heads, eps] = a.fixed;
+    // A row of `x` is queries, keys and values for the delta rule, and values, keys and queries for the scan.
+    u32 all_keys = key_heads * key_dim, all_values = heads * value_dim, width = 2 * all_keys + all_values;
+    u32 keys_start = is_delta ? all_keys : all_values, queries_start = is_delta ? 0 : all_values + all_keys;
+    u32 values_start = is_delta ? 2 * all_keys : 0;
     u32 head = workgroup.y, team = lane() / TEAM, member = lane() % TEAM, element = workgroup.x * TEAMS + team;
-    u32 column = head * a.value_dim + least(element, a.value_dim - 1), own_dim = element < a.value_dim ? a.key_dim : 0;
-    u32 staged_column = (team % 2 ? a.queries : a.keys) + head / a.sharers % a.key_heads * a.key_dim;
-    float skip = is_delta ? 0 : a.skip[head];
-    float* page = a.state.of(*a.step, first_row) + column * a.key_dim;
+    u32 column = head * value_dim + least(element, value_dim - 1), own_dim = element < value_dim ? key_dim : 0;
+    u32 staged_column = (team % 2 ? queries_start : keys_start) + head / sharers % key_heads * key_dim;
+    float skip = is_delta ? 0 : a.beta.base[head];
+    float* page = recurrent_page(a.pool, *a.step, first_row, all_values * key_dim) + column * key_dim;
     Eight state[EIGHTS];
     UNROLL for (u32 i = 0; i < EIGHTS; i++) {
         state[i] = load_eight(page, 8 * (member + TEAM * i), (*a.step)[first_row].position == 0 ? 0 : own_dim);
@@ -108,21 +77,21 @@ template <u32 DIM> DEVICE void recur(const Recur& a, Workgroup workgroup) {
 
     ROLLED for (u32 first = first_row; first < end_row; first += CHUNK) {
         auto row_at = [&](u32 nth) INLINE { return least(first + nth, end_row - 1); };
-        const float* vector = a.x + u64(row_at(team / 2)) * a.width + staged_column;
+        const float* vector = a.x + u64(row_at(team / 2)) * width + staged_column;
         Eight staged[EIGHTS];
         float squares = 0;
         UNROLL for (u32 i = 0; i < EIGHTS; i++) {
-            staged[i] = load_eight(vector, 8 * (member + TEAM * i), a.key_dim);
+            staged[i] = load_eight(vector, 8 * (member + TEAM * i), key_dim);
             squares = add_dot(squares, staged[i], staged[i]);
         }
-        float factor = is_delta ? inverse_root((across<Sum, TEAM>(squares) + a.eps) * (team % 2 ? a.key_dim : 1)) : 1;
+        float factor = is_delta ? inverse_root((across<Sum, TEAM>(squares) + eps) * (team % 2 ? key_dim : 1)) : 1;
         UNROLL for (u32 i = 0; i < EIGHTS; i++) vectors[team][member + TEAM * i] = staged[i] * factor;
         UNROLL for (u32 nth = member; nth < CHUNK; nth += TEAM) {
-            values[nth][team] = a.x[u64(row_at(nth)) * a.width + a.values + column];
+            values[nth][team] = a.x[u64(row_at(nth)) * width + values_start + column];
         }
         if (lane() < CHUNK) {
-            float length = softplus(a.steps.one(row_at(lane()), head) + a.step_bias[head]);
-            float gain = is_delta ? sigmoid(a.beta.one(row_at(lane()), head)) : length;
+            float length = softplus(view_float(a.steps, row_at(lane()), head) + a.step_bias[head]);
+            float gain = is_delta ? sigmoid(view_float(a.beta, row_at(lane()), head)) : length;
             kept_and_gain[lane()] = {exponential(a.rate[head] * length), gain};
         }
         barrier();
@@ -140,7 +109,7 @@ template <u32 DIM> DEVICE void recur(const Recur& a, Workgroup workgroup) {
                 y = add_dot(y, state[i], queries[TEAM * i]);
             }
             y = across<Sum, TEAM>(y) + skip * value;
-            if (member == 0 && own_dim > 0) a.result[u64(first + nth) * (a.heads * a.value_dim) + column] = y;
+            if (member == 0 && own_dim > 0) a.result[u64(first + nth) * all_values + column] = y;
         }
         barrier();
     }

@@ -6,17 +6,7 @@
 
 namespace baton {
 
-constexpr u32 MOST_EXPERTS = 1024;
 constexpr u32 GROUPING_LANES = 256;
-
-struct Route {
-    Address<const Step> step;
-    Address<const float> logits;
-    Address<const float> bias;
-    Address<float> result;
-    u32 experts, chosen, is_softmax, normalises;
-    float scale;
-};
 
 // In the order of the floats, and never 0.
 DEVICE u32 ordered(float rank) {
@@ -60,20 +50,13 @@ DEVICE void route(const Route& a, Workgroup workgroup) {
     result[a.chosen] = (a.normalises ? weight / sum : weight) * a.scale;
 }
 
-struct Group {
-    Address<const Step> step;
-    Address<const float> route;
-    Address<Grouping> grouping;
-    u32 chosen, bundle_size;
-};
-
 // One workgroup does it all, and a lane has four experts. The order among an expert's pairs changes no result.
 DEVICE void group(const Group& a, Workgroup) {
     constexpr u32 EACH = MOST_EXPERTS / GROUPING_LANES;
     // First each expert's count of pairs, and then the entry for its next.
     SHARED u32 counters[MOST_EXPERTS];
     SHARED u32x2 totals[GROUPING_LANES];
-    Grouping& grouping = *a.grouping;
+    Grouping& grouping = *(Grouping*)(u8*)a.grouping;
     u32 pairs = a.step->rows * a.chosen, first = EACH * lane();
     auto count = [&](u32 pair) INLINE {
         return __atomic_fetch_add(&counters[u32(a.route[pair + pair / a.chosen * a.chosen])], 1, __ATOMIC_RELAXED);
@@ -85,15 +68,15 @@ DEVICE void group(const Group& a, Workgroup) {
 
     // Pairs and bundles.
     u32x2 own = 0, next = 0;
-    for (u32 e = first; e < first + EACH; e++) own += u32x2{counters[e], divide_up(counters[e], a.bundle_size)};
+    for (u32 e = first; e < first + EACH; e++) own += u32x2{counters[e], divide_up(counters[e], a.bundle_pairs)};
     totals[lane()] = own;
     barrier();
     for (u32 before = 0; before < lane(); before++) next += totals[before];
     ROLLED for (u32 e = first; e < first + EACH; e++) {
         u32 own_pairs = counters[e];
-        ROLLED for (u32 taken = 0; taken < own_pairs; taken += a.bundle_size) {
+        ROLLED for (u32 taken = 0; taken < own_pairs; taken += a.bundle_pairs) {
             Grouping::Entry& bundle = grouping[next.y];
-            bundle.expert = e, bundle.first = next.x + taken, bundle.pairs = least(a.bundle_size, own_pairs - taken);
+            bundle.expert = e, bundle.first = next.x + taken, bundle.pairs = least(a.bundle_pairs, own_pairs - taken);
             next.y += 1;
         }
         counters[e] = next.x;

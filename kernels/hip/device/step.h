@@ -1,15 +1,12 @@
 // The step's table and the experts' grouping, as `step_table.rs` and `experts.rs` in kernels/gpu define them.
 #pragma once
-#include "platform.h"
+#include "generated.h"
 
 namespace baton {
 
-// The most rows of one sequence in a tile.
-constexpr u32 TILE_ROWS = 32;
-
 struct Step {
     struct Entry {
-        // Of row `i`.
+        // Of row `i`. In the table of the last rows, `tables` is where it was before.
         u32 token, position, tables, table_len;
         u32 selected_row;
         // Of tile `i`. Only a sequence's first tile has its `sequence_rows`.
@@ -24,6 +21,11 @@ struct Step {
         return reinterpret_cast<const u32*>(this) + (*this)[row].tables + group * (*this)[row].table_len;
     }
 };
+
+// HIP never cuts a pool into parts.
+DEVICE float* recurrent_page(const Pool& pool, const Step& step, u32 row, u32 len) {
+    return (float*)(u8*)pool.parts[0] + u64(*step.pages(row, pool.group)) * len;
+}
 
 struct Grouping {
     struct Entry {

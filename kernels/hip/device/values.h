@@ -1,6 +1,6 @@
 // Rows of numbers, which a lane takes eight at a time, and the functions of one.
 #pragma once
-#include "platform.h"
+#include "generated.h"
 
 namespace baton {
 
@@ -22,27 +22,24 @@ DEVICE float add_dot(float sum, Eight a, Eight b) {
     return sum;
 }
 
-// A value, or a slice of one that is read in place: `len` elements of each `period`.
-struct View {
-    // The first of them in row 0.
-    Address<const float> at;
-    u32 stride;
-    u32 period;
-    u32 len;
+DEVICE const float* view_address(const View& view, u32 row, u32 i) {
+    return view.base + u64(row) * view.stride + (i < view.len ? i : i / view.len * view.period + i % view.len);
+}
 
-    DEVICE const float* address(u32 row, u32 i) const {
-        return at + u64(row) * stride + (i < len ? i : i / len * period + i % len);
-    }
+DEVICE float view_float(const View& view, u32 row, u32 i) { return *view_address(view, row, i); }
 
-    DEVICE float one(u32 row, u32 i) const { return *address(row, i); }
+DEVICE Eight view_eight(const View& view, u32 row, u32 first, u32 end) {
+    bool is_one_run = (first < view.len ? first : first % view.len) + 8 <= view.len;
+    if (first + 8 <= end && is_one_run) return load<Eight>(view_address(view, row, first));
+    Eight values = 0;
+    ROLLED for (u32 i = 0; i < 8 && first + i < end; i++) values[i] = view_float(view, row, first + i);
+    return values;
+}
 
-    DEVICE Eight eight(u32 row, u32 first, u32 end) const {
-        if (first + 8 <= end && (first < len ? first : first % len) + 8 <= len) return load<Eight>(address(row, first));
-        Eight values = 0;
-        ROLLED for (u32 i = 0; i < 8 && first + i < end; i++) values[i] = one(row, first + i);
-        return values;
-    }
-};
+// Into the order that prepared halves have, and back.
+template <class T> DEVICE Vector<T, 8> crossed(Vector<T, 8> values) {
+    return __builtin_shufflevector(values, values, 0, 2, 1, 3, 4, 6, 5, 7);
+}
 
 // Compared as bits, NaN is the largest magnitude. It must reach the result, so that the request fails.
 DEVICE u32 magnitude_bits(float value) { return bits_as<u32>(value) & 0x7FFFFFFF; }
@@ -61,6 +58,19 @@ DEVICE float sigmoid(float x) { return reciprocal(1 + exponential(-x)); }
 // Near zero the closed forms of these two would cancel, so a series takes over.
 DEVICE float hyperbolic_tangent(float x) {
     return __builtin_fabsf(x) < 0.1f ? x * (1 + x * x * (x * x * (2.0f / 15) - 1.0f / 3)) : 2 * sigmoid(2 * x) - 1;
+}
+
+DEVICE float gated(Formula formula, const float (&figures)[2], float gate, float up) {
+    constexpr float TWICE_ROOT_OF_2_BY_PI = 1.5957691216f;
+    float inner = gate, limit = figures[1];
+    if (formula == FORMULA_GELU) inner = TWICE_ROOT_OF_2_BY_PI * (gate + 0.044715f * gate * gate * gate);
+    if (formula == FORMULA_CLAMPED_SWISH) {
+        // These keep NaN, which must reach the result.
+        gate = gate > limit ? limit : gate;
+        up = (up > limit ? limit : up < -limit ? -limit : up) + 1;
+        inner = figures[0] * gate;
+    }
+    return (formula == FORMULA_SIGMOID ? 1 : gate) * sigmoid(inner) * up;
 }
 
 DEVICE float softplus(float x) {

@@ -2,7 +2,7 @@
 
 use std::{fmt, io::Read, path::Path, sync::Arc};
 
-use baton_gpu::{CacheFile, Variant};
+use baton_gpu::CacheFile;
 use ruzstd::decoding::StreamingDecoder;
 
 use crate::{
@@ -35,9 +35,10 @@ macro_rules! sources {
 
 /// For hiprtc.
 pub(crate) static SOURCES: &[(&str, &str)] = sources!(
-    "kernels.hip" "attention.h" "attention_rows.h" "blocks.h" "embed.h" "flash.h" "flash_dot.h" "flash_wmma.h"
-    "formats.h" "grid_formats.h" "heads.h" "matmul_dot.h" "matmul_wmma.h" "matrix.h" "matvec.h" "pages.h" "platform.h"
-    "prepared.h" "products.h" "recurrent.h" "reduce.h" "routing.h" "rowwise.h" "step.h" "values.h"
+    "kernels.hip" "attention.h" "attention_rows.h" "blocks.h" "candidates.h" "embed.h" "flash.h" "flash_dot.h"
+    "flash_wmma.h" "formats.h" "generated.h" "grid_formats.h" "heads.h" "matmul_tiles.h" "matmul_wmma.h" "matvec.h"
+    "output.h" "pages.h" "pieces.h" "platform.h" "recurrent.h" "reduce.h" "routing.h" "rowwise.h" "share.h" "step.h"
+    "values.h"
 );
 
 /// The chips that each generic target covers, by LLVM's AMDGPU guide.
@@ -68,17 +69,6 @@ impl Code {
         let generic = family.filter(|_| runtime >= FIRST_WITH_GENERICS).map(|(target, _)| Code::Generic(target));
         [exact, generic, Some(Code::Hiprtc)].into_iter().flatten().collect()
     }
-
-    /// The plainest comes first. They follow `platform.h`.
-    pub(crate) fn variants(self, arch: &str) -> Vec<Variant> {
-        // What flash attention on heads of 256 counts as needing.
-        const SHARED_BYTES: usize = 41 << 10;
-        let has_wmma = self != Code::Hiprtc && (arch.starts_with("gfx11") || arch.starts_with("gfx12"));
-        let subgroup = if arch.starts_with("gfx9") { 64 } else { 32 };
-        let pair =
-            |fragment| [false, true].map(|wide| Variant { subgroup, fragment, wide, shared_bytes: SHARED_BYTES });
-        [None].into_iter().chain(has_wmma.then_some(Some(16))).flat_map(pair).collect()
-    }
 }
 
 /// The first candidate that the runtime takes.
@@ -89,6 +79,7 @@ pub(crate) fn load(gpu: &Arc<Gpu>, cache_dir: &Path) -> Result<(Code, Module), E
             Code::Exact(target) | Code::Generic(target) => embedded(target),
             Code::Hiprtc => compiled(adapter, cache_dir),
         };
+        let object = object.and_then(|object| guarded(object, &adapter.arch));
         match object.and_then(|object| Module::load(gpu, object).map_err(|error| error.to_string())) {
             Ok(module) if causes.is_empty() => return Ok((code, module)),
             Ok(module) => {
@@ -99,6 +90,20 @@ pub(crate) fn load(gpu: &Arc<Gpu>, cache_dir: &Path) -> Result<(Code, Module), E
         }
     }
     Err(Error::NoCode { device: adapter.to_string(), cause: causes.join("; ") })
+}
+
+/// On RDNA 4 a vector instruction can read a scalar register too early, unless `s_wait_alu` stands before it. A compiler
+/// that knows this emits thousands for our kernels, and an older one none, or a few for other hazards.
+pub(crate) fn guarded(object: Vec<u8>, arch: &str) -> Result<Vec<u8>, String> {
+    /// The instruction's upper half, and the bit that is clear where it waits for the scalar unit.
+    const WAIT_FOR_SCALARS: (u32, u32) = (0xBF88_0000, 0xFFFF_0001);
+    const FEWEST_WAITS: usize = 200;
+    let (bits, mask) = WAIT_FOR_SCALARS;
+    let waits = object.as_chunks().0.iter().filter(|&&word| u32::from_le_bytes(word) & mask == bits);
+    if arch.starts_with("gfx12") && waits.count() < FEWEST_WAITS {
+        return Err("the compiler is too old for RDNA 4, and its code would compute wrongly".into());
+    }
+    Ok(object)
 }
 
 pub(crate) fn embedded(target: &str) -> Result<Vec<u8>, String> {
@@ -137,6 +142,14 @@ impl fmt::Display for Code {
 #[cfg(test)]
 mod tests {
     use super::{Code::*, *};
+
+    #[test]
+    fn code_for_rdna_4_must_wait_for_scalar_registers() {
+        for target in ["gfx1200", "gfx1201", "gfx12-generic"] {
+            guarded(embedded(target).unwrap(), "gfx1201").unwrap();
+        }
+        assert!(guarded(embedded("gfx1030").unwrap(), "gfx1201").unwrap_err().contains("too old for RDNA 4"));
+    }
 
     #[test]
     fn a_chip_gets_its_own_kernels_then_its_familys_then_hiprtcs() {

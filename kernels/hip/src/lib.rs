@@ -4,113 +4,107 @@
 
 mod code;
 mod driver;
+pub mod entry;
 mod error;
-mod exchange;
 #[cfg(test)]
 mod hip_tests;
-mod launch;
-mod program;
-mod timing;
 
-use std::{path::Path, sync::Arc};
+use std::{fmt, path::Path, sync::Arc};
 
-pub use baton_gpu::profile::{KernelTiming, Profile};
-use baton_gpu::{Pacer, SCRATCH_RULE, Tuning, Variant, packing, profile, residency::SAMPLE_BYTES, tuner::Tuner};
-use baton_ir::{
-    Backend, BackendError, Capacity, Device, DeviceKind, DeviceMemory, Graph, Program, WeightSource, sizing::Layout,
+use baton_gpu::{
+    Card, Limits, Location, Specialised, Variant,
+    tuner::{Attempts, Tuner},
 };
+use baton_ir::{BackendError, Bytes, DeviceKind, DeviceMemory};
 pub use code::Code;
 pub use driver::{Adapter, LIBRARY_VARIABLE, Version, adapters};
-use driver::{Buffer, Gpu, Module};
+use driver::{Buffer, Gpu, Module, Queue, Range};
+use entry::Entry;
 pub use error::Error;
-use program::Replayer;
 
-/// Every buffer starts on a cache line.
-const ALIGNMENT: u64 = 256;
+pub type Hip = Card<Driver>;
+
+/// The first time, it tests and times the device's kernel variants. The choice, and what hiprtc compiled, are kept in
+/// `cache_dir`.
+pub fn open(adapter: &Adapter, cache_dir: &Path, attempts: Attempts) -> Result<Hip, Error> {
+    let card = Card::untuned(Driver::open(adapter, cache_dir)?);
+    let file = code::cache_file(adapter, cache_dir, "tuning");
+    Ok(Tuner { card, variable: "BATON_HIP_VARIANT", file, attempts }.tune()?)
+}
 
 /// One HIP device.
-#[derive(Clone)]
-pub struct Hip {
+pub struct Driver {
     gpu: Arc<Gpu>,
     module: Arc<Module>,
     code: Code,
-    /// Memory that is surely on the card. `None` on an APU, and on a card that was full when it was opened.
-    yardstick: Option<Arc<Buffer>>,
-    tuning: Tuning,
-    pacer: Pacer,
-    device: Device,
+    variants: Vec<Variant>,
 }
 
-impl Hip {
-    /// The first time, it tests and times the device's kernel variants. The choice, and what hiprtc compiled, are kept
-    /// in `cache_dir`.
-    pub fn open(adapter: &Adapter, cache_dir: &Path) -> Result<Hip, Error> {
-        let untuned = Hip::untuned(adapter, cache_dir)?;
-        let tuner = Tuner {
-            device: adapter.to_string(),
-            variants: &untuned.variants(),
-            variable: "BATON_HIP_VARIANT",
-            file: code::cache_file(adapter, cache_dir, "tuning"),
-            is_software: false,
-            backend: &|variant| untuned.with(Tuning::only(variant)),
-        };
-        Ok(untuned.with(tuner.find()?))
-    }
-
-    /// Times every kernel on made-up layers, with the card's own clock.
-    pub fn profile(&self) -> Result<Profile, BackendError> {
-        let load = |graph: &_, capacity: &_, weights: &dyn WeightSource| Replayer::load(self, graph, capacity, weights);
-        profile::measure(timing::bandwidth(&self.gpu)?, false, load)
-    }
-
-    fn untuned(adapter: &Adapter, cache_dir: &Path) -> Result<Hip, Error> {
+impl Driver {
+    pub fn open(adapter: &Adapter, cache_dir: &Path) -> Result<Driver, Error> {
         let gpu = Arc::new(Gpu::open(adapter));
         let (code, module) = code::load(&gpu, cache_dir)?;
-        let layout =
-            Layout { alignment: ALIGNMENT, row_tile: packing::TILE_ROWS, scratch: SCRATCH_RULE, ..Layout::plain() };
-        Ok(Hip {
-            module: Arc::new(module),
-            code,
-            yardstick: if adapter.is_integrated {
-                None
-            } else {
-                Buffer::new(&gpu, 2 * SAMPLE_BYTES).ok().map(Arc::new)
-            },
-            gpu,
-            tuning: Tuning::only(code.variants(&adapter.arch)[0]),
-            pacer: Pacer::default(),
-            device: Device { kind: DeviceKind::Hip, description: adapter.to_string(), layout },
-        })
-    }
-
-    fn variants(&self) -> Vec<Variant> {
-        self.code.variants(&self.gpu.adapter.arch)
-    }
-
-    fn with(&self, tuning: Tuning) -> Hip {
-        let mut description = format!("{}, {tuning}", self.gpu.adapter);
-        if !matches!(self.code, Code::Exact(_)) {
-            description += &format!(", {}", self.code);
-        }
-        Hip { tuning, device: Device { description, ..self.device.clone() }, ..self.clone() }
+        let variants = entry::variants(&adapter.arch, |name| module.has(name));
+        Ok(Driver { gpu, module: Arc::new(module), code, variants })
     }
 }
 
-impl Backend for Hip {
-    fn device(&self) -> &Device {
-        &self.device
+impl baton_gpu::Driver for Driver {
+    const KIND: DeviceKind = DeviceKind::Hip;
+
+    type Range = Range;
+    type Buffer = Buffer;
+    type Queue = Queue;
+
+    fn variants(&self) -> &[Variant] {
+        &self.variants
     }
 
-    fn memory(&self) -> Option<DeviceMemory> {
-        Some(self.gpu.memory())
+    fn limits(&self) -> Limits {
+        entry::LIMITS
     }
 
-    fn load(
-        &self,
-        graph: &Graph,
-        capacity: &Capacity,
-        weights: &dyn WeightSource,
-    ) -> Result<Box<dyn Program>, BackendError> {
-        Ok(Box::new(Replayer::load(self, graph, capacity, weights)?))
+    fn is_software(&self) -> bool {
+        false
+    }
+
+    fn remark(&self) -> Option<String> {
+        (!matches!(self.code, Code::Exact(_))).then(|| self.code.to_string())
+    }
+
+    fn memory(&self) -> DeviceMemory {
+        self.gpu.memory()
+    }
+
+    /// HIP has no budget to exceed.
+    fn excess(&self) -> Bytes {
+        Bytes(0)
+    }
+
+    fn allocate(&self, len: usize, location: Location) -> Result<Buffer, BackendError> {
+        Buffer::new(&self.gpu, len, location)
+    }
+
+    fn queue(&self) -> Result<Queue, BackendError> {
+        Queue::new(&self.gpu, &self.module)
+    }
+
+    /// They come compiled, but the runtime may load each only when it is first asked for.
+    fn compile(&self, mut kernels: impl Iterator<Item = Specialised>) -> Result<(), BackendError> {
+        kernels.try_for_each(|kernel| self.module.function(&Entry::of(&kernel).name).map(drop))
+    }
+
+    fn check(&self) -> Result<(), BackendError> {
+        self.gpu.check()
+    }
+
+    fn lose(&self, cause: String) -> BackendError {
+        self.gpu.lose(cause)
+    }
+}
+
+impl fmt::Display for Driver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.gpu.adapter.fmt(f)
     }
 }

@@ -5,7 +5,7 @@
 template <class T, int N> using Packed = T __attribute__((ext_vector_type(N)));
 
 #define BUILTIN __attribute__((always_inline)) inline
-#define __builtin_amdgcn_fence(order, scope)
+#define __builtin_amdgcn_fence(...)
 #define __builtin_amdgcn_sched_barrier(mask)
 
 BUILTIN unsigned __builtin_amdgcn_workgroup_id_x() { return lanes::workgroup[0]; }
@@ -13,6 +13,7 @@ BUILTIN unsigned __builtin_amdgcn_workgroup_id_y() { return lanes::workgroup[1];
 BUILTIN unsigned __builtin_amdgcn_workgroup_id_z() { return lanes::workgroup[2]; }
 BUILTIN unsigned __builtin_amdgcn_workitem_id_x() { return lanes::current; }
 BUILTIN void __builtin_amdgcn_s_barrier() { lanes::meet(lanes::BARRIER); }
+BUILTIN void __builtin_amdgcn_wave_barrier() { lanes::exchange(lanes::WAVE_BARRIER, 0); }
 
 BUILTIN float __builtin_amdgcn_exp2f(float x) { return __builtin_exp2f(x); }
 BUILTIN float __builtin_amdgcn_logf(float x) { return __builtin_log2f(x); }
@@ -21,7 +22,8 @@ BUILTIN float __builtin_amdgcn_rsqf(float x) { return 1 / __builtin_sqrtf(x); }
 BUILTIN float __builtin_amdgcn_sinf(float turns) { return __builtin_sinf(turns * 6.2831853072f); }
 BUILTIN float __builtin_amdgcn_cosf(float turns) { return __builtin_cosf(turns * 6.2831853072f); }
 
-BUILTIN int __builtin_amdgcn_readfirstlane(int value) { return lanes::exchange(0, value)[0]; }
+// The kernels ask it only of what the lanes agree on, and also where some of them are idle.
+BUILTIN int __builtin_amdgcn_readfirstlane(int value) { return value; }
 
 BUILTIN int __builtin_amdgcn_ds_bpermute(int byte, int value) {
     return lanes::exchange(1, value)[byte / 4 % lanes::WAVE];
@@ -34,12 +36,13 @@ BUILTIN int __builtin_amdgcn_ds_swizzle(int value, int masks) {
     return lanes::exchange(masks, value)[(own & 32) | source];
 }
 
-// A permutation of each four lanes, or the mirror of each 16 or 8.
+// A permutation of each four lanes, the mirror of each 8, or a rotation of each 16 by 8.
 BUILTIN int __builtin_amdgcn_update_dpp(int, int value, int control, int rows, int banks, bool) {
-    require((control < 0x100 || control / 2 == 0xA0) && rows == 15 && banks == 15, lanes::kernel, "uses unknown DPP");
+    bool is_known = control < 0x100 || control == 0x141 || control == 0x128;
+    require(is_known && rows == 15 && banks == 15, lanes::kernel, "uses unknown DPP");
     unsigned own = lanes::current % lanes::WAVE;
     unsigned in_four = (own & ~3) | (control >> own % 4 * 2 & 3);
-    unsigned source = control == 0x140 ? own ^ 15 : control == 0x141 ? own ^ 7 : in_four;
+    unsigned source = control == 0x128 ? own ^ 8 : control == 0x141 ? own ^ 7 : in_four;
     return lanes::exchange(control, value)[source];
 }
 

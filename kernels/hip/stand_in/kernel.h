@@ -8,7 +8,7 @@
 struct Kernel {
     const char* name;
     unsigned lanes, argument_bytes;
-    void (*run)(const void* arguments, const unsigned first[3], const unsigned count[3]);
+    void (*run)(const void* arguments, const unsigned first[3], const unsigned count[3], bool skips_first);
 };
 
 // What a card would answer with a fault or with wrong results.

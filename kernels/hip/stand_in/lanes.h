@@ -5,6 +5,7 @@
 #pragma once
 #include <cstring>
 #include <mutex>
+#include <utility>
 
 #include "kernel.h"
 
@@ -19,7 +20,7 @@ constexpr unsigned MOST = 256;
 // No multiple of a page, so that the stacks do not share sets of the cache.
 constexpr unsigned STACK_BYTES = (32 << 10) + 320;
 
-enum Meeting { BARRIER = -1, END = -2, MATRIX_PRODUCT = -3 };
+enum Meeting { BARRIER = -1, END = -2, MATRIX_PRODUCT = -3, WAVE_BARRIER = -4 };
 
 inline std::mutex running;
 inline const char* kernel;
@@ -84,11 +85,13 @@ inline void run_workgroup(unsigned count) {
 extern "C" char __start_shared_memory[], __stop_shared_memory[];
 
 // Shared memory starts as NaN.
-inline void run_grid(const unsigned count[3], unsigned lanes) {
+inline void run_grid(const unsigned count[3], unsigned lanes, bool skips_first) {
     std::memset(__start_shared_memory, 0xFF, __stop_shared_memory - __start_shared_memory);
     for (workgroup[2] = 0; workgroup[2] < count[2]; workgroup[2]++) {
         for (workgroup[1] = 0; workgroup[1] < count[1]; workgroup[1]++) {
-            for (workgroup[0] = 0; workgroup[0] < count[0]; workgroup[0]++) run_workgroup(lanes);
+            for (workgroup[0] = 0; workgroup[0] < count[0]; workgroup[0]++) {
+                if (!std::exchange(skips_first, false)) run_workgroup(lanes);
+            }
         }
     }
 }

@@ -8,7 +8,12 @@
 //   no-exact       takes only generic code objects        no-code     takes none
 //   no-capture     cannot end a capture                   no-replay   cannot launch a graph
 //   faults         its kernels end in an error            hangs       they never end
+//   stutters       every third query of an event gives a status that passes
+//   clean          new memory is zero
+//   wrong=NAME     kernels whose names start so leave out their first workgroup
+//   crashes=NAME   they end the process
 //
+// As in HIP before 7.12, a kernel that is captured while another thread captures is lost, and queries fail meanwhile.
 // Work runs only when it is waited for, and new memory begins and ends with NaN. Whatever is misused ends the process.
 #include <dlfcn.h>
 #include <elf.h>
@@ -16,6 +21,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <cstring>
 #include <deque>
@@ -24,6 +30,7 @@
 #include <mutex>
 #include <sstream>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -32,13 +39,24 @@
 namespace {
 
 enum Status { SUCCESS = 0, NO_MEMORY = 2, NO_DEVICE = 100, NO_BINARY = 209, NOT_FOUND = 500, NOT_READY = 600,
-              ILLEGAL_ADDRESS = 700, NOT_SUPPORTED = 801 };
+              ILLEGAL_ADDRESS = 700, NOT_SUPPORTED = 801, CAPTURE_UNSUPPORTED = 900 };
 
 struct Device {
     std::string arch, address, words;
     size_t total = 0, used = 0;
+    // Calls that start work, and bytes copied to the host.
+    size_t submits = 0, read_back = 0;
+    unsigned queries = 0;
 
     bool is(const char* word) const { return words.find(word) != std::string::npos; }
+
+    // Whether a word such as `wrong=` names this kernel.
+    bool names(const std::string& word, std::string_view kernel) const {
+        size_t at = words.find(word);
+        if (at == std::string::npos) return false;
+        std::string start = words.substr(at + word.size(), words.find(',', at) - at - word.size());
+        return kernel.substr(0, start.size()) == start;
+    }
 };
 
 struct Allocation {
@@ -67,6 +85,7 @@ std::mutex tables;
 std::map<char*, Allocation> allocations;
 std::deque<Device> devices;
 thread_local Device* current;
+std::atomic<int> captures;
 
 int add_device(const std::string& text) {
     std::istringstream fields(text);
@@ -95,7 +114,7 @@ Status allocate(void** at, size_t len, Device* device) {
     char* pages = (char*)mmap(nullptr, mapped + PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (pages == MAP_FAILED || mprotect(pages, mapped, PROT_READ | PROT_WRITE)) return NO_MEMORY;
     *at = pages + mapped - aligned;
-    size_t poisoned = device ? std::min<size_t>(len, 256 << 10) : 0;
+    size_t poisoned = device && !device->is("clean") ? std::min<size_t>(len, 256 << 10) : 0;
     for (size_t start : {size_t(0), len - poisoned}) std::memset((char*)*at + start, 0xFF, poisoned);
     allocations[(char*)*at] = {len, device};
     return SUCCESS;
@@ -119,8 +138,9 @@ bool holds(const void* at, size_t len, Device* device) {
     return (char*)at + len <= start + allocation.len && allocation.device == device;
 }
 
-Status enqueue(Stream* stream, std::function<void()> work) {
+Status enqueue(Stream* stream, std::function<void()> work, bool is_submit = true) {
     require(stream->device == current, "a stream", "is used while another device is current");
+    stream->device->submits += is_submit && !stream->captured;
     (stream->captured ? *stream->captured : stream->queued).push_back(std::move(work));
     return SUCCESS;
 }
@@ -132,6 +152,9 @@ template <class T> Status destroy(T* object) { return delete object, SUCCESS; }
 
 // For tests within one process.
 EXPORT int hipStandInAddDevice(const char* description) { return add_device(description); }
+EXPORT void hipStandInSetWords(int index, const char* words) { device_at(index).words = words; }
+EXPORT size_t hipStandInSubmits(int index) { return device_at(index).submits; }
+EXPORT size_t hipStandInReadBack(int index) { return device_at(index).read_back; }
 
 EXPORT Status hipInit(unsigned) {
     static std::once_flag once;
@@ -192,6 +215,7 @@ EXPORT Status hipMemcpyAsync(void* to, const void* from, size_t len, int directi
                          holds(to, len, direction == 2 ? nullptr : device);
         require(is_within, "a copy", "is not between the kinds of memory that it names");
         std::memcpy(to, from, len);
+        if (direction == 2) device->read_back += len;
     });
 }
 
@@ -207,11 +231,12 @@ EXPORT Status hipEventDestroy(Event* event) { return destroy(event); }
 
 EXPORT Status hipEventRecord(Event* event, Stream* stream) {
     *event = {stream};
-    return enqueue(stream, [=] { event->time = Clock::now(); });
+    return enqueue(stream, [=] { event->time = Clock::now(); }, false);
 }
 
 EXPORT Status hipEventQuery(Event* event) {
     Stream& stream = *event->stream;
+    if (captures > 0 || (stream.device->is("stutters") && ++stream.device->queries % 3 == 0)) return CAPTURE_UNSUPPORTED;
     if (!std::exchange(event->was_asked, true) || (stream.has_launched && stream.device->is("hangs"))) return NOT_READY;
     if (stream.has_launched && stream.device->is("faults")) return ILLEGAL_ADDRESS;
     for (auto& work : std::exchange(stream.queued, {})) work();
@@ -252,14 +277,21 @@ EXPORT Status hipModuleLaunchKernel(const Kernel* kernel, unsigned x, unsigned y
     std::array<unsigned, 3> first, count = {x, y, z};
     std::memcpy(first.data(), given[1], sizeof first);
     stream->has_launched = true;
-    return enqueue(stream, [=, arguments = std::vector(given[0], given[0] + kernel->argument_bytes)] {
-        kernel->run(arguments.data(), first.data(), count.data());
+    if (stream->captured) {
+        // Leaves another thread the time to begin a capture.
+        std::this_thread::yield();
+        if (captures > 1) return SUCCESS;
+    }
+    return enqueue(stream, [=, device = current, arguments = std::vector(given[0], given[0] + kernel->argument_bytes)] {
+        require(!device->names("crashes=", kernel->name), kernel->name, "has crashed, as it was told to");
+        kernel->run(arguments.data(), first.data(), count.data(), device->names("wrong=", kernel->name));
     });
 }
 
-EXPORT Status hipStreamBeginCapture(Stream* stream, int) { return give(&stream->captured, new Work); }
+EXPORT Status hipStreamBeginCapture(Stream* stream, int) { return captures++, give(&stream->captured, new Work); }
 
 EXPORT Status hipStreamEndCapture(Stream* stream, Work** graph) {
+    captures--;
     Work* captured = std::exchange(stream->captured, nullptr);
     return stream->device->is("no-capture") ? (destroy(captured), NOT_SUPPORTED) : give(graph, captured);
 }

@@ -11,7 +11,7 @@ use std::{
 };
 
 use baton_ir::{
-    Backend, BackendError, Batch, Capacity, Graph, GraphBuilder, Op, Program, Span, Value, WeightId, WeightSource,
+    Backend, Batch, Capacity, Graph, GraphBuilder, Op, Program, Readback, Rows, Span, Value, WeightId, WeightSource,
     sizing::{self, Footprint},
 };
 use baton_reference::Reference;
@@ -28,6 +28,7 @@ pub struct Case {
     capacity: Capacity,
     weights: Vec<Vec<u8>>,
     steps: Vec<Step>,
+    readback: Readback,
     expected: OnceLock<Vec<Vec<f32>>>,
 }
 
@@ -46,7 +47,12 @@ impl Case {
         let capacity = script.capacity();
         let weights = (0..graph.weights.len()).map(|id| draw_weight(&graph, WeightId(id), rng)).collect();
         let steps = script.steps.into_iter().map(|(batch, feed)| Step::draw(&graph, batch, feed, rng)).collect();
-        Case { name, graph, capacity, weights, steps, expected: OnceLock::new() }
+        Case { name, graph, capacity, weights, steps, readback: Readback::All, expected: OnceLock::new() }
+    }
+
+    /// Of an output with all rows, only each span's last ones are then judged.
+    pub(crate) fn reading_back(self, readback: Readback) -> Case {
+        Case { readback, ..self }
     }
 
     pub fn name(&self) -> &str {
@@ -57,8 +63,16 @@ impl Case {
         &self.graph
     }
 
+    pub fn capacity(&self) -> &Capacity {
+        &self.capacity
+    }
+
+    pub fn steps(&self) -> impl Iterator<Item = (&Batch, Readback)> {
+        self.steps.iter().map(|step| (&step.batch, self.readback))
+    }
+
     /// Each of the graph's outputs after each judged step, in order. None holds NaN on a correct backend.
-    pub fn outputs(&self, backend: &dyn Backend) -> Result<Vec<Vec<f32>>, BackendError> {
+    pub fn outputs(&self, backend: &dyn Backend) -> Result<Vec<Vec<f32>>, Fault> {
         self.run(backend.load(&self.graph, &self.capacity, &Source::of(self))?.as_mut())
     }
 
@@ -86,16 +100,41 @@ impl Case {
         self.compare(&outputs)
     }
 
-    fn run(&self, program: &mut dyn Program) -> Result<Vec<Vec<f32>>, BackendError> {
+    fn run(&self, program: &mut dyn Program) -> Result<Vec<Vec<f32>>, Fault> {
         let mut outputs = Vec::new();
-        for step in &self.steps {
+        for (nth, step) in self.steps.iter().enumerate() {
             let inputs: Vec<&[f32]> = step.inputs.iter().map(Vec::as_slice).collect();
-            program.run(&step.batch, &inputs)?;
+            program.submit(&step.batch, &inputs, self.readback)?;
+            program.wait()?;
+            let of_row = |row| {
+                let mut found = Vec::new();
+                program.candidates(row, &mut found).map(|bound| (row, found, bound))
+            };
+            let candidates: Vec<_> = (0..step.batch.selected()).filter_map(of_row).collect();
+            program.fetch()?;
+            for (row, found, bound) in candidates {
+                let logits = program.output(self.graph.outputs.len() - 1);
+                let width = logits.len() / step.batch.selected();
+                if !judge::are_candidates(&logits[row * width..][..width], &found, bound) {
+                    return Err(Fault::Candidates { step: nth, row });
+                }
+            }
             if step.judged {
-                outputs.extend((0..self.graph.outputs.len()).map(|index| program.output(index).to_vec()));
+                outputs.extend((0..self.graph.outputs.len()).map(|index| self.read(program, index, &step.batch)));
             }
         }
         Ok(outputs)
+    }
+
+    fn read(&self, program: &dyn Program, index: usize, batch: &Batch) -> Vec<f32> {
+        let (shape, output) = (self.graph.shape(self.graph.outputs[index]), program.output(index));
+        if self.readback == Readback::All || shape.rows == Rows::Selected {
+            return output.to_vec();
+        }
+        let is_last =
+            |span: &Span| (0..span.tokens.len()).rev().map(|from_end| from_end < span.last_rows()).collect::<Vec<_>>();
+        let rows = output.chunks(shape.width).zip(batch.spans.iter().flat_map(is_last));
+        rows.filter(|(_, is_last)| *is_last).flat_map(|(row, _)| row).copied().collect()
     }
 
     /// Each step is judged by itself, so that a long step that is right cannot hide a short one that is wrong.

@@ -19,6 +19,8 @@ pub enum Fault {
     RowsRead { found: usize, expected: usize },
     #[error("it ran a step that is not valid")]
     RanBadStep,
+    #[error("step {step}, selected row {row} has candidates that are not its largest logits")]
+    Candidates { step: usize, row: usize },
     #[error("step {step}, output {output} has {found} values in place of {expected}")]
     Length { step: usize, output: usize, found: usize, expected: usize },
     #[error("step {step} ({rows} rows), output {output} has a normalised squared error of {error:.1e}, over {limit:e}")]

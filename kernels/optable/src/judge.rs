@@ -1,6 +1,6 @@
 //! How far a result may be from the reference's.
 
-use baton_ir::{Graph, Op};
+use baton_ir::{Candidate, Graph, Op};
 
 /// Leaves room for activations rounded to 8 bits, and for sums in another order.
 const AFTER_LONG_SUMS: f64 = 5e-4;
@@ -28,4 +28,12 @@ pub(crate) fn normalised_squared_error(found: &[f32], expected: &[f32]) -> f64 {
         power += expected * expected;
     }
     if error == 0.0 { 0.0 } else { error / power }
+}
+
+/// Whether each is a logit of the row, and occurs once, and no other exceeds the bound.
+pub(crate) fn are_candidates(logits: &[f32], found: &[Candidate], bound: f32) -> bool {
+    let mut others: Vec<_> = logits.iter().copied().map(Some).collect();
+    let mut take = |token: u32| others.get_mut(token as usize).and_then(Option::take);
+    found.iter().all(|each| take(each.token) == Some(each.logit))
+        && others.into_iter().flatten().all(|logit| logit <= bound)
 }

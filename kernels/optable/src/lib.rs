@@ -11,7 +11,7 @@ mod table;
 
 use std::sync::LazyLock;
 
-use baton_ir::Backend;
+use baton_ir::{Backend, DeviceKind};
 
 pub use case::Case;
 pub use failure::{Failure, Failures, Fault};
@@ -29,11 +29,28 @@ pub fn check(backend: &dyn Backend) -> Result<(), Failures> {
 }
 
 /// Holds a backend to a few small cases with every op, weight type and cache type, as a worker does when it starts.
+/// A card also gets each kind of its kernels.
 pub fn self_test(backend: &dyn Backend) -> Result<(), Failures> {
-    check_cases(&table::quick(), backend)
+    static OF_CARDS: LazyLock<Vec<Case>> = LazyLock::new(table::each_kind_of_kernel);
+    match backend.device().kind {
+        DeviceKind::Cpu | DeviceKind::Reference => check_cases(&table::quick(), backend),
+        DeviceKind::Vulkan | DeviceKind::Hip => check_cases(&OF_CARDS, backend),
+    }
 }
 
-fn check_cases(cases: &[Case], backend: &dyn Backend) -> Result<(), Failures> {
+/// Small cases that take a card through each of its kernels for every type, head and count of rows that has one.
+pub fn every_kernel() -> &'static [Case] {
+    static CASES: LazyLock<Vec<Case>> = LazyLock::new(table::every_kernel);
+    &CASES
+}
+
+/// Cases with launches of many workgroups and a deep context, for a card that cuts them into short submissions.
+pub fn long_launches() -> &'static [Case] {
+    static CASES: LazyLock<Vec<Case>> = LazyLock::new(table::long_launches);
+    &CASES
+}
+
+pub fn check_cases(cases: &[Case], backend: &dyn Backend) -> Result<(), Failures> {
     let failures: Vec<Failure> = cases.iter().filter_map(|case| case.check(backend).err()).collect();
     if failures.is_empty() { Ok(()) } else { Err(Failures(failures)) }
 }

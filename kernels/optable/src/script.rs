@@ -104,6 +104,17 @@ impl Script {
         self.add(Sequence { len, tables })
     }
 
+    /// A sequence of `len` positions that cost no steps: its pages are by turns the other's whole ones, and a last one
+    /// that is not full is a copy. The groups are all of full attention.
+    pub fn begin_with_pages_of(&mut self, other: SequenceId, len: usize) -> SequenceId {
+        let Sequence { len: known, tables } = &self.sequences[other.0];
+        let cycled = |table: &Vec<PageId>| {
+            table[..known / PAGE_TOKENS].iter().copied().cycle().take(len.div_ceil(PAGE_TOKENS)).collect()
+        };
+        let repeating = self.add(Sequence { len, tables: tables.iter().map(cycled).collect() });
+        self.fork(repeating, len, len / PAGE_TOKENS)
+    }
+
     /// Takes a sequence back, as a rejected draft does. Its pages keep what was written past `len`.
     pub fn rewind(&mut self, sequence: SequenceId, len: usize) {
         self.sequences[sequence.0].len = len;

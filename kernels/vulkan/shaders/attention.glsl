@@ -1,41 +1,36 @@
-// What the attention kernels share.
-
-#define CACHE_TYPES_ONLY
-#include "batch.glsl"
-#include "formats.glsl"
-
-layout(push_constant) uniform Arguments {
-    Address batch;
-    Address q;
-    // With several splits, a row of unnormalised sums for each row and split.
-    Address result;
-    // With several splits, the highest score and the total weight for each row, split and head.
-    Address softmaxes;
-    // Zero for none.
-    Address sinks;
-    Address pool[4];
-    uint pages_in_part;
-    uint state_group;
-    uint kv_heads;
-    // Query heads for each KV head.
-    uint sharers;
-    uint splits;
-    // The most positions that a row sees.
-    uint window;
-    uint growth_period;
-    float growth_rate;
-    float scale;
-} args;
+// What the attention kernels share. A page may hold NaN at positions that a row does not see, so none may be used.
 
 #include "pages.glsl"
+#include "softmax.glsl"
 
-// A head in words of 8 values.
-const uint KEY_WORDS = (KEY_DIM + 7) / 8, VALUE_WORDS = (VALUE_DIM + 7) / 8;
-// The score of a position that a row cannot see. It is finite, so that a difference of two is not NaN.
-const float UNSEEN = -1e38;
+// The query heads of each KV head.
+const uint SHARERS = QUERY_HEADS / KV_HEADS;
 
 uint first_visible(uint position) { return max(position + 1, args.window) - args.window; }
 
 float scale_at(uint position) {
-    return args.scale * (1.0 + args.growth_rate * log(1.0 + float(position / args.growth_period)));
+    return LOG2_E * args.scale * (1.0 + GROWTH_RATE * log(1.0 + float(position / GROWTH_PERIOD)));
+}
+
+// A split's share of the positions `seen.x` up to `seen.y`: whole turns of `turn`, which start on a multiple of that.
+// It may be empty.
+uvec2 share_of(uvec2 seen, uint split, uint turn) {
+    uint start = seen.x - seen.x % turn, len = turn * divide_up(seen.y - start, turn * args.splits);
+    return uvec2(max(seen.x, start + len * split), min(seen.y, start + len * (split + 1)));
+}
+
+// Counts heads through the results, of which splits that run side by side each have their own.
+uint result_index(uint row, uint split, uint head) {
+    return (IS_SEQUENTIAL ? row : row * args.splits + split) * QUERY_HEADS + head;
+}
+
+// The score of a head's sink, which the first split counts. lavapipe would not skip a load that is alike for all lanes.
+float sink_of(uint head, uint split) {
+    float sink = load_float(args.sinks == 0 ? args.scratch : args.sinks, head);
+    return args.sinks == 0 || split > 0 ? LOWEST : max(LOG2_E * sink, LOWEST);
+}
+
+// `total` is that of the weights relative to `highest`.
+void store_log_total(uint index, float highest, float total) {
+    if (args.splits > 1) store_float(args.scratch + LOG_TOTALS_OFFSET, index, total == 0.0 ? LOWEST : highest + log2(total));
 }

@@ -1,65 +1,80 @@
 #version 460
-// Flash attention on cooperative matrices. Subgroups take the fragments of the scores, and of the sums, in turn.
+// Flash attention on cooperative matrices. A subgroup holds EDGE queries in registers. The subgroups with the same
+// queries take the fragments of their scores, and of their sums, in turn.
 
 #include "prelude.glsl"
 #include "fragments.glsl"
 #include "attention.glsl"
+
+// Values are staged transposed. Element `i` of word `w` has row `i * VALUE_WORDS + w`, so that the lanes which stage
+// neighbouring words write to different banks.
+const uint VALUE_ROWS = VALUE_DIM, VALUE_STRIDE = KEYS / 8 + 1;
+
 #include "flash.glsl"
 
-layout(constant_id = 7) const uint EDGE = 16;
-
-// Fragments along the queries, and along a page.
-const uint ACROSS = QUERIES / EDGE;
-const uint FRAGMENTS = ACROSS * (VALUE_DIM / EDGE), OWN_FRAGMENTS = (FRAGMENTS + SUBGROUPS - 1) / SUBGROUPS;
-const uint EDGE_WORDS = EDGE / 8, KEY_FRAGMENTS = KEY_DIM / EDGE;
-// A subgroup's fragments of scores. They all have the same queries, since SUBGROUPS is a multiple of ACROSS.
-const uint OWN_SCORES = (ACROSS * ACROSS + SUBGROUPS - 1) / SUBGROUPS;
+const uint ACROSS = QUERIES / EDGE, TURNS = SUBGROUPS / ACROSS;
+const uint EDGE_WORDS = EDGE / 8, KEY_FRAGMENTS = KEY_DIM / EDGE, VALUE_FRAGMENTS = VALUE_DIM / EDGE;
+const uint OWN_SUMS = (VALUE_FRAGMENTS + TURNS - 1) / TURNS;
 
 Left queries[KEY_FRAGMENTS];
-Sums sums[OWN_FRAGMENTS];
+Sums sums[OWN_SUMS];
 
-uint own_fragment(uint nth) { return gl_SubgroupID + nth * SUBGROUPS; }
-uint first_query_of(uint fragment) { return fragment % ACROSS * EDGE; }
-uint first_column_of(uint fragment) { return fragment / ACROSS * EDGE; }
+uint own_query() { return gl_SubgroupID % ACROSS * EDGE; }
+uint own_fragment(uint nth) { return gl_SubgroupID / ACROSS + nth * TURNS; }
 
+// The queries pass through `page`, as many at a time as it has keys.
 void start() {
-    [[unroll]] for (uint i = 0; i < KEY_FRAGMENTS; i++) {
-        coopMatLoad(queries[i], page, first_query_of(gl_SubgroupID) * KEY_STRIDE + i * EDGE_WORDS, KEY_STRIDE, BY_ROW);
+    [[unroll]] for (uint first = 0; first < QUERIES; first += KEYS) {
+        barrier();
+        for (uint i = lane_index(); i < KEYS * KEY_WORDS; i += LANES) {
+            page[i / KEY_WORDS * KEY_STRIDE + i % KEY_WORDS] = query_word(first + i / KEY_WORDS, i % KEY_WORDS);
+        }
+        barrier();
+        if (first == 0 || own_query() >= first) {
+            [[unroll]] for (uint i = 0; i < KEY_FRAGMENTS; i++) {
+                coopMatLoad(queries[i], page, own_query() % KEYS * KEY_STRIDE + i * EDGE_WORDS, KEY_STRIDE, BY_ROW);
+            }
+        }
     }
-    [[unroll]] for (uint i = 0; i < OWN_FRAGMENTS; i++) sums[i] = Sums(0.0);
+    [[unroll]] for (uint i = 0; i < OWN_SUMS; i++) sums[i] = Sums(0.0);
 }
 
-void score_page() {
-    [[unroll]] for (uint nth = 0; nth < OWN_SCORES; nth++) {
-        uint fragment = own_fragment(nth), query = first_query_of(fragment), position = first_column_of(fragment);
-        if (fragment < ACROSS * ACROSS) {
-            Sums dots = Sums(0.0);
-            [[unroll]] for (uint i = 0; i < KEY_FRAGMENTS; i++) {
-                Right k;
-                coopMatLoad(k, page, position * KEY_STRIDE + i * EDGE_WORDS, KEY_STRIDE, BY_COLUMN);
-                dots = coopMatMulAdd(queries[i], k, dots);
-            }
-            coopMatStore(dots, scores, query * SCORE_STRIDE + position, SCORE_STRIDE, BY_ROW);
+void score_keys() {
+    [[unroll]] for (uint nth = 0; nth < KEYS / EDGE / TURNS; nth++) {
+        uint position = EDGE * own_fragment(nth);
+        Sums dots = Sums(0.0);
+        [[unroll]] for (uint i = 0; i < KEY_FRAGMENTS; i++) {
+            Right k;
+            coopMatLoad(k, page, position * KEY_STRIDE + i * EDGE_WORDS, KEY_STRIDE, BY_COLUMN);
+            dots = coopMatMulAdd(queries[i], k, dots);
         }
+        coopMatStore(dots, scores, own_query() * SCORE_STRIDE + position / 4, SCORE_STRIDE, BY_ROW);
+    }
+}
+
+void put_values(uint pair, uint word, uvec4 early, uvec4 late) {
+    [[unroll]] for (uint i = 0; i < 8; i++) {
+        uint both = packFloat2x16(f16vec2(unpackFloat2x16(early[i / 2])[i % 2], unpackFloat2x16(late[i / 2])[i % 2]));
+        page[(i * VALUE_WORDS + word) * VALUE_STRIDE + pair / 4][pair % 4] = both;
     }
 }
 
 // Which lane holds which sum is the driver's secret, so the factors are a matrix too.
-Sums factors_of(uint fragment) {
+void rescale() {
     Sums factors;
-    coopMatLoad(factors, scores, first_query_of(fragment) * SCORE_STRIDE + FACTORS, SCORE_STRIDE, BY_ROW);
-    return factors;
+    coopMatLoad(factors, scores, own_query() * SCORE_STRIDE + FACTORS, SCORE_STRIDE, BY_ROW);
+    [[unroll]] for (uint i = 0; i < OWN_SUMS; i++) sums[i] = sums[i] * factors;
 }
 
-void add_page() {
-    [[unroll]] for (uint i = 0; i < OWN_FRAGMENTS; i++) {
-        uint fragment = min(own_fragment(i), FRAGMENTS - 1), query = first_query_of(fragment);
-        sums[i] = sums[i] * factors_of(fragment);
-        [[dont_unroll]] for (uint position = 0; position < PAGE_TOKENS; position += EDGE) {
-            Left w;
+void add_values() {
+    rescale();
+    [[unroll]] for (uint word = 0; word < KEYS / 8; word += EDGE_WORDS) {
+        Left w;
+        coopMatLoad(w, scores, own_query() * SCORE_STRIDE + word, SCORE_STRIDE, BY_ROW);
+        [[unroll]] for (uint i = 0; i < OWN_SUMS; i++) {
             Right v;
-            coopMatLoad(w, scores, query * SCORE_STRIDE + position / 2, SCORE_STRIDE, BY_ROW);
-            coopMatLoad(v, page, position * VALUE_STRIDE + first_column_of(fragment) / 8, VALUE_STRIDE, BY_ROW);
+            uint fragment = VALUE_FRAGMENTS % TURNS == 0 ? own_fragment(i) : min(own_fragment(i), VALUE_FRAGMENTS - 1);
+            coopMatLoad(v, page, EDGE * fragment * VALUE_STRIDE + word, VALUE_STRIDE, BY_COLUMN);
             sums[i] = coopMatMulAdd(w, v, sums[i]);
         }
     }
@@ -67,20 +82,18 @@ void add_page() {
 
 // Each fragment passes through the subgroup's own part of `scores`.
 void finish() {
-    [[unroll]] for (uint i = 0; i < OWN_FRAGMENTS; i++) sums[i] = sums[i] * factors_of(own_fragment(i));
+    rescale();
     barrier();
-    uint own = gl_SubgroupID * EDGE * EDGE;
-    [[unroll]] for (uint i = 0; i < OWN_FRAGMENTS; i++) {
-        uint fragment = own_fragment(i);
-        coopMatStore(sums[i], scores, own, EDGE, BY_ROW);
-        barrier();
+    uint own = gl_SubgroupID * EDGE * EDGE / 4;
+    [[unroll]] for (uint i = 0; i < OWN_SUMS; i++) {
+        coopMatStore(sums[i], scores, own, EDGE / 4, BY_ROW);
+        subgroup_barrier();
         [[dont_unroll]] for (uint j = gl_SubgroupInvocationID; j < EDGE * EDGE; j += SUBGROUP) {
-            uint query = first_query_of(fragment) + j / EDGE;
-            if (fragment < FRAGMENTS && query < query_count) {
-                Address to = float_row(args.result, head_of(query), VALUE_DIM);
-                store_float(to, first_column_of(fragment) + j % EDGE, uintBitsToFloat(scores[own + j]));
+            uint query = own_query() + j / EDGE, row = EDGE * own_fragment(i) + j % EDGE;
+            if (row < VALUE_DIM && query < query_count) {
+                store_result(query, row % VALUE_WORDS * 8 + row / VALUE_WORDS, uintBitsToFloat(scores[own + j / 4][j % 4]));
             }
         }
-        barrier();
+        subgroup_barrier();
     }
 }

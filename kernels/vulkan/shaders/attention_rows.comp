@@ -1,117 +1,152 @@
 #version 460
-// Attention for single rows, in f32, for heads of any size.
+// Attention for rows that each read their context alone, as in decoding: in f32, for heads of any size.
 //
-// A workgroup has HEADS query heads that share a KV head (x), one split of the context (y) and one row (z). It takes
-// LANES positions at a time: first a lane scores one position for every head, and then it sums 8 elements of the
-// values over one slice of the positions. Only positions that the row sees are read.
+// A workgroup has HEADS query heads that share a KV head (x), one split of the context (y) and one row (z). A team
+// holds the queries and a softmax of its own in registers. In a turn it loads the keys and values of BATCH positions
+// at once, with no barrier. The teams' results are joined at the end.
 
+#define CACHE coherent
 #include "prelude.glsl"
 #include "attention.glsl"
-#include "reduce.glsl"
+#include "heads.glsl"
 
-layout(constant_id = 7) const uint HEADS = 4;
+const uint BATCH = OWN_WORDS > 2 ? 1 : 4 / OWN_WORDS;
+const uint PASSES = (SHARERS + HEADS - 1) / HEADS;
 
-const uint SLICES = LANES / VALUE_WORDS;
+// The first team's part has the queries, until they are in registers. Then each team's has its sums.
+shared Eight parts[TEAMS][HEADS][TEAM * OWN_WORDS];
+// Each team's highest score and total weight.
+shared vec2 softmaxes[TEAMS][HEADS];
 
-shared Eight queries[KEY_WORDS][HEADS];
-shared float weights[LANES][HEADS];
-shared float peaks[SUBGROUPS][HEADS];
-shared Address pages[LANES / PAGE_TOKENS];
-shared Eight slice_sums[LANES];
+uint row, kv_head, first_head, heads;
+Eight queries[HEADS][OWN_WORDS], sums[HEADS][OWN_WORDS];
+float highest[HEADS], totals[HEADS];
 
-float highest[HEADS], totals[HEADS], scores[HEADS];
-Eight sums[HEADS];
+// Makes the queries, and caches those of the step's keys and values that lie in the share. Other workgroups may write
+// the same ones, alike.
+void write_heads(uvec2 share) {
+    uint position = position_of(args.step, row), own_rows = 1;
+    while (own_rows <= row && origin_of(args.step, row - own_rows) == origin_of(args.step, row)) own_rows++;
+    uint first_new = max(share.x, position + 1 - own_rows), tasks = HEADS + 2 * (max(share.y, first_new) - first_new);
 
-void score(Address page, uint position) {
-    [[unroll]] for (uint h = 0; h < HEADS; h++) scores[h] = 0.0;
-    for (uint word = 0; word < KEY_WORDS; word++) {
-        Eight key = load_values(keys_at(page), position % PAGE_TOKENS, 8 * word);
-        [[unroll]] for (uint h = 0; h < HEADS; h++) scores[h] = add_dot(scores[h], queries[word][h], key);
+    for (uint first = 0; first < tasks; first += TEAMS) {
+        uint task = min(first + own_team(), tasks - 1), role = task < HEADS ? QUERY : KEY + (task - HEADS) % 2;
+        uint own_row = role == QUERY ? row : row - (position - first_new) + (task - HEADS) / 2;
+        make_head(role, own_row, role == QUERY ? first_head + min(task, heads - 1) : kv_head);
+        if (first + own_team() >= tasks) continue;
+        if (role != QUERY) cache_head(role, own_row, kv_head);
+        [[unroll]] for (uint w = 0; w < OWN_WORDS; w++) {
+            if (role == QUERY) parts[0][task][own_word(w)] = head[w];
+        }
     }
+    memoryBarrierBuffer();
+    barrier();
 }
 
-// Turns scores into weights, and moves what has been summed to the new highest score.
-void weigh(bool is_seen) {
+void begin(uint split, float scale) {
     [[unroll]] for (uint h = 0; h < HEADS; h++) {
-        float peak = subgroupMax(is_seen ? scores[h] : UNSEEN);
-        if (subgroupElect()) peaks[gl_SubgroupID][h] = peak;
+        uint nth = first_head + min(h, heads - 1);
+        [[unroll]] for (uint w = 0; w < OWN_WORDS; w++) {
+            Eight query = Eight(0.0);
+            if (WRITES_HEADS) query = parts[0][h][own_word(w)];
+            else if (own_word(w) < KEY_WORDS) {
+                query = load_floats(float_row(args.inputs[0], row * QUERY_HEADS + nth, KEY_DIM), 8 * own_word(w), KEY_DIM);
+            }
+            queries[h][w] = query * scale;
+            sums[h][w] = Eight(0.0);
+        }
+        highest[h] = own_team() == 0 ? sink_of(nth, split) : LOWEST;
+        totals[h] = highest[h] == LOWEST ? 0.0 : 1.0;
     }
+}
+
+// A position outside the share reads one inside it, and gets no weight. So does a word beyond the head.
+void attend(Address table, uint first, uvec2 share) {
+    Address tile = keys_at(table, clamp(first, share.x, share.y - 1), kv_head);
+    Cached keys[BATCH][OWN_WORDS], values[BATCH][OWN_WORDS];
+    [[unroll]] for (uint i = 0; i < BATCH * OWN_WORDS; i++) {
+        uint position = clamp(first + i / OWN_WORDS, share.x, share.y - 1), word = own_word(i % OWN_WORDS);
+        keys[i / OWN_WORDS][i % OWN_WORDS] = fetch_word(tile, KEY_DIM, position, min(word, KEY_WORDS - 1));
+    }
+    [[unroll]] for (uint i = 0; i < BATCH * OWN_WORDS; i++) {
+        uint position = clamp(first + i / OWN_WORDS, share.x, share.y - 1), word = min(own_word(i % OWN_WORDS), VALUE_WORDS - 1);
+        values[i / OWN_WORDS][i % OWN_WORDS] = fetch_word(tile + KEY_TILE_BYTES, VALUE_DIM, position, word);
+    }
+
+    float scores[HEADS][BATCH];
+    [[unroll]] for (uint p = 0; p < BATCH; p++) {
+        uint position = clamp(first + p, share.x, share.y - 1);
+        [[unroll]] for (uint h = 0; h < HEADS; h++) scores[h][p] = 0.0;
+        [[unroll]] for (uint w = 0; w < OWN_WORDS; w++) {
+            Eight key = decode_word(keys[p][w], KEY_DIM, position, min(own_word(w), KEY_WORDS - 1));
+            [[unroll]] for (uint h = 0; h < HEADS; h++) scores[h][p] = add_dot(scores[h][p], queries[h][w], key);
+        }
+        [[unroll]] for (uint h = 0; h < HEADS; h++) {
+            float score = team_sum(scores[h][p]);
+            scores[h][p] = position == first + p ? score : UNSEEN;
+        }
+    }
+    [[unroll]] for (uint h = 0; h < HEADS; h++) {
+        float higher = highest[h];
+        [[unroll]] for (uint p = 0; p < BATCH; p++) higher = max(higher, scores[h][p]);
+        float kept = exp2(highest[h] - higher);
+        highest[h] = higher;
+        totals[h] *= kept;
+        [[unroll]] for (uint w = 0; w < OWN_WORDS; w++) sums[h][w] *= kept;
+        [[unroll]] for (uint p = 0; p < BATCH; p++) {
+            scores[h][p] = exp2(scores[h][p] - higher);
+            totals[h] += scores[h][p];
+        }
+    }
+    [[unroll]] for (uint i = 0; i < BATCH * OWN_WORDS; i++) {
+        uint p = i / OWN_WORDS, w = i % OWN_WORDS, position = clamp(first + p, share.x, share.y - 1);
+        Eight value = decode_word(values[p][w], VALUE_DIM, position, min(own_word(w), VALUE_WORDS - 1));
+        [[unroll]] for (uint h = 0; h < HEADS; h++) sums[h][w] += scores[h][p] * value;
+    }
+}
+
+void finish(uint split) {
     barrier();
     [[unroll]] for (uint h = 0; h < HEADS; h++) {
-        float peak = highest[h];
-        [[dont_unroll]] for (uint i = 0; i < SUBGROUPS; i++) peak = max(peak, peaks[i][h]);
-        float kept = exp(highest[h] - peak), weight = is_seen ? exp(scores[h] - peak) : 0.0;
-        highest[h] = peak;
-        totals[h] = totals[h] * kept + weight;
-        sums[h] *= kept;
-        weights[lane_index()][h] = weight;
+        [[unroll]] for (uint w = 0; w < OWN_WORDS; w++) parts[own_team()][h][own_word(w)] = sums[h][w];
+        if (lane_index() % TEAM == 0) softmaxes[own_team()][h] = vec2(highest[h], totals[h]);
     }
     barrier();
-}
-
-// Of the LANES positions, those from `first` up to `end`.
-void add_values(uint first, uint end) {
-    uint slice = lane_index() / VALUE_WORDS, word = lane_index() % VALUE_WORDS;
-    for (uint i = slice < SLICES ? first + slice : end; i < end; i += SLICES) {
-        Eight value = load_values(values_at(pages[i / PAGE_TOKENS]), i % PAGE_TOKENS, 8 * word);
-        [[unroll]] for (uint h = 0; h < HEADS; h++) sums[h] += weights[i][h] * value;
+    for (uint i = lane_index(); i < heads * VALUE_WORDS; i += LANES) {
+        uint h = i / VALUE_WORDS, word = i % VALUE_WORDS, index = result_index(row, split, first_head + h);
+        float peak = LOWEST, total = 0.0;
+        for (uint team = 0; team < TEAMS; team++) peak = max(peak, softmaxes[team][h].x);
+        Eight sum = Eight(0.0);
+        for (uint team = 0; team < TEAMS; team++) {
+            float weight = exp2(softmaxes[team][h].x - peak);
+            total += weight * softmaxes[team][h].y;
+            sum += weight * parts[team][h][word];
+        }
+        store_floats(float_row(args.result, index, VALUE_DIM), 8 * word, VALUE_DIM, sum / total);
+        if (word == 0) store_log_total(index, peak, total);
     }
-}
-
-// `nth` counts heads through the result.
-void finish(uint nth, Eight own, float own_total, float peak) {
-    uint lane = lane_index();
-    float total = workgroup_sum(own_total);
-    slice_sums[lane] = own;
-    barrier();
-    if (lane < VALUE_WORDS) {
-        [[dont_unroll]] for (uint slice = 1; slice < SLICES; slice++) own += slice_sums[slice * VALUE_WORDS + lane];
-        store_floats(float_row(args.result, nth, VALUE_DIM), 8 * lane, VALUE_DIM, args.splits > 1 ? own : own / total);
-    }
-    if (lane == 0 && args.splits > 1) store8(args.softmaxes, 8 * nth, floatBitsToUint(vec2(peak, total)));
 }
 
 void main() {
-    uint lane = lane_index(), split = gl_WorkGroupID.y, row = gl_WorkGroupID.z;
-    if (row >= batch_rows(args.batch)) return;
-    uint passes = divide_up(args.sharers, HEADS), kv_head = gl_WorkGroupID.x / passes;
-    uint first_sharer = gl_WorkGroupID.x % passes * HEADS, heads = min(HEADS, args.sharers - first_sharer);
-    uint first_head = kv_head * args.sharers + first_sharer, all_heads = args.kv_heads * args.sharers;
-    uint position = position_of(args.batch, row);
-
-    for (uint i = lane; i < HEADS * KEY_WORDS; i += LANES) {
-        Address query = float_row(args.q, row * all_heads + first_head + min(i / KEY_WORDS, heads - 1), KEY_DIM);
-        queries[i % KEY_WORDS][i / KEY_WORDS] = scale_at(position) * load_floats(query, 8 * (i % KEY_WORDS), KEY_DIM);
-    }
-    [[unroll]] for (uint h = 0; h < HEADS; h++) {
-        highest[h] = UNSEEN;
-        totals[h] = 0.0;
-        scores[h] = 0.0;
-        sums[h] = Eight(0.0);
-        if (args.sinks != 0 && split == 0) {
-            highest[h] = load_float(args.sinks, first_head + min(h, heads - 1));
-            totals[h] = lane == 0 ? 1.0 : 0.0;
-        }
+    const uint TURN = TEAMS * BATCH;
+    uint split = gl_WorkGroupID.y, first_sharer = gl_WorkGroupID.x % PASSES * HEADS;
+    row = gl_WorkGroupID.z;
+    if (row >= step_rows(args.step)) return;
+    kv_head = gl_WorkGroupID.x / PASSES;
+    first_head = kv_head * SHARERS + first_sharer;
+    heads = min(HEADS, SHARERS - first_sharer);
+    uint position = position_of(args.step, row);
+    uvec2 share = share_of(uvec2(first_visible(position), position + 1), split, TURN);
+    if (share.x >= share.y) {
+        if (lane_index() < heads) store_log_total(result_index(row, split, first_head + lane_index()), LOWEST, 0.0);
+        return;
     }
 
-    Address table = table_of(args.batch, row, args.state_group);
-    uint visible = first_visible(position), start = visible - visible % PAGE_TOKENS;
-    uint share = LANES * divide_up(position + 1 - start, LANES * args.splits);
-    uint end = min(position + 1, start + share * (split + 1));
-    for (uint first = start + share * split; first < end; first += LANES) {
-        barrier();
-        uint own = first + lane;
-        bool is_seen = own >= visible && own < end;
-        if (is_seen) {
-            Address page = head_in_page(table, own, kv_head);
-            if (own % PAGE_TOKENS == 0 || own == visible) pages[lane / PAGE_TOKENS] = page;
-            score(page, own);
-        }
-        weigh(is_seen);
-        add_values(max(visible, first) - first, min(LANES, end - first));
+    if (WRITES_HEADS) write_heads(share);
+    begin(split, scale_at(position));
+    Address table = table_of(args.step, row, STATE_GROUP);
+    [[dont_unroll]] for (uint first = share.x - share.x % TURN; first < share.y; first += TURN) {
+        attend(table, first + BATCH * own_team(), share);
     }
-
-    [[unroll]] for (uint h = 0; h < HEADS; h++) {
-        if (h < heads) finish((row * args.splits + split) * all_heads + first_head + h, sums[h], totals[h], highest[h]);
-    }
+    finish(split);
 }

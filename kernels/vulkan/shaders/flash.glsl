@@ -1,121 +1,181 @@
 // Flash attention for prompts, with f16 factors and f32 sums. Heads are multiples of 16.
 //
-// A tile (y) is up to 32 rows of one sequence. Its rows times the query heads of one KV head are its queries, of which
-// a workgroup (x) of 128 lanes takes 32. It goes page by page: keys into shared memory, scores, a running softmax with
-// four lanes a query, values into shared memory, sums. Positions that no query sees are never read, and count as 0.
+// A tile (z) is some rows of one sequence. Its rows times the query heads of one KV head are its queries, of which a
+// workgroup (x) takes QUERIES, over one split of the context (y). A turn has KEYS positions: keys into shared memory,
+// scores, a running softmax with four lanes a query, values into shared memory, sums. The values are on their way while
+// the keys are multiplied, and the next keys while the values are.
 //
-// The file that includes this one defines the two products, `start` and `finish`. Shared memory decides how many workgroups
-// fit a compute unit, so each part of it serves several purposes in turn.
+// The file that includes this one defines the two products. Shared memory decides how many workgroups fit a compute
+// unit, so each part of it serves several purposes in turn.
 
-const uint QUERIES = 32;
 // Each row of shared memory has a word of padding, which spreads rows over the banks.
-const uint KEY_STRIDE = KEY_WORDS + 1, VALUE_STRIDE = VALUE_WORDS + 1;
-const uint SCORE_STRIDE = PAGE_TOKENS + 4, FACTORS = PAGE_TOKENS / 2;
+const uint KEY_STRIDE = KEY_WORDS + 1, SCORE_STRIDE = KEYS / 4 + 1, FACTORS = KEYS / 8;
+const uint KEY_ROOM = KEYS * KEY_STRIDE, VALUE_ROOM = VALUE_ROWS * VALUE_STRIDE;
+// The words that a lane stages: of keys one at a time, and of values the same one of two neighbouring positions.
+const uint OWN_KEYS = (KEYS * KEY_WORDS + LANES - 1) / LANES;
+const uint OWN_VALUES = 2 * ((KEYS / 2 * VALUE_WORDS + LANES - 1) / LANES);
+const uint OWN_SCORES = KEYS / 16, PAGES = KEYS / PAGE_TOKENS;
+// Every weight is 2 to this power too large, so that small ones stay normal as f16.
+const float GAIN = 14.0;
 
-// The queries until `start` has taken them. Then a page's keys, and then its values.
-shared uvec4 page[PAGE_TOKENS * (KEY_STRIDE > VALUE_STRIDE ? KEY_STRIDE : VALUE_STRIDE)];
+// A turn's keys, and then its values.
+shared uvec4 page[KEY_ROOM > VALUE_ROOM ? KEY_ROOM : VALUE_ROOM];
 // A row for each query, with its scores in f32. They give way to its weights in f16, and from FACTORS on to 16 copies of
-// what its sums must be multiplied by: after a page to follow its highest score, and at the end to be a mean.
-shared uint scores[QUERIES * SCORE_STRIDE];
+// what its sums must be multiplied by: after a turn to follow its highest score, and at the end to be a mean.
+shared uvec4 scores[QUERIES * SCORE_STRIDE];
+// Where splits follow one another, each query's share of the result that is there.
+shared float carried[IS_SEQUENTIAL ? QUERIES : 1];
 
-uint kv_head, first_row, first_query, query_count;
+uint kv_head, split, first_row, first_position, first_query, query_count;
+Address pages[PAGES];
 
+// Takes the queries from `query_word`.
 void start();
-void score_page();
-void add_page();
+void score_keys();
+void put_values(uint pair, uint word, uvec4 early, uvec4 late);
+void add_values();
 void finish();
 
-// Counts heads through the batch.
-uint head_of(uint query) {
-    uint nth = first_query + query;
-    return ((first_row + nth / args.sharers) * args.kv_heads + kv_head) * args.sharers + nth % args.sharers;
+uint head_of(uint query) { return kv_head * SHARERS + (first_query + min(query, query_count - 1)) % SHARERS; }
+uint row_of(uint query) { return (first_query + min(query, query_count - 1)) / SHARERS; }
+uint index_of(uint query) { return result_index(first_row + row_of(query), split, head_of(query)); }
+
+uvec4 query_word(uint query, uint word) {
+    Address from = float_row(args.inputs[0], (first_row + row_of(query)) * QUERY_HEADS + head_of(query), KEY_DIM);
+    return to_halves(load_floats(from, 8 * word, KEY_DIM) * scale_at(first_position + row_of(query)));
 }
 
-uint position_of_query(uint query) {
-    return position_of(args.batch, first_row) + (first_query + min(query, query_count - 1)) / args.sharers;
+// `value` is already a mean.
+void store_result(uint query, uint element, float value) {
+    Address to = float_row(args.result, index_of(query), VALUE_DIM);
+    if (IS_SEQUENTIAL && split > 0) value += carried[query] * uintBitsToFloat(Cache4(to + 4 * element).value);
+    Cache4(to + 4 * element).value = floatBitsToUint(value);
 }
 
-void stage_queries() {
-    for (uint i = lane_index(); i < QUERIES * KEY_WORDS; i += LANES) {
-        uint query = i / KEY_WORDS, word = i % KEY_WORDS;
-        Address from = float_row(args.q, head_of(min(query, query_count - 1)), KEY_DIM);
-        page[query * KEY_STRIDE + word] = to_halves(load_floats(from, 8 * word, KEY_DIM));
+void find_pages(Address table, uint first, uvec2 share) {
+    [[unroll]] for (uint i = 0; i < PAGES; i++) {
+        pages[i] = keys_at(table, clamp(first + PAGE_TOKENS * i, share.x, share.y - 1), kv_head);
     }
 }
 
-// Positions `seen.x` to `seen.y`, counted from the page's first.
-bool is_among(uint position, ivec2 seen) { return int(position) >= seen.x && int(position) <= seen.y; }
+// The position within the turn, and the word.
+uvec2 place_of(uint nth, bool is_value) {
+    uint words = is_value ? VALUE_WORDS : KEY_WORDS, together = is_value ? 2 : 1;
+    uint index = lane_index() + nth / together * LANES, count = KEYS / together * words;
+    if (count % LANES != 0) index = min(index, count - 1);
+    return uvec2(index / words * together + nth % together, index % words);
+}
 
-void stage_page(Tile tile, uint words, ivec2 seen) {
-    for (uint i = lane_index(); i < PAGE_TOKENS * words; i += LANES) {
-        uint position = i / words, word = i % words;
-        uvec4 halves = uvec4(0);
-        if (is_among(position, seen)) halves = load_as_halves(tile, position, 8 * word);
-        page[position * (words + 1) + word] = halves;
-    }
+// A position outside the share reads one inside it, and gets no weight.
+Cached fetch_own(uint nth, bool is_value, uint first, uvec2 share) {
+    uvec2 place = place_of(nth, is_value);
+    Address tile = (place.x < PAGE_TOKENS ? pages[0] : pages[PAGES - 1]) + (is_value ? KEY_TILE_BYTES : 0);
+    return fetch_word(tile, is_value ? VALUE_DIM : KEY_DIM, clamp(first + place.x, share.x, share.y - 1), place.y);
+}
+
+uvec4 own_halves(Cached cached, uint nth, bool is_value, uint first, uvec2 share) {
+    if (DTYPE == F16) return cached.first;
+    uvec2 place = place_of(nth, is_value);
+    uint position = clamp(first + place.x, share.x, share.y - 1);
+    return to_halves(decode_word(cached, is_value ? VALUE_DIM : KEY_DIM, position, place.y));
 }
 
 void put_factor(float factor) {
-    uint first = lane_index() / 4 * SCORE_STRIDE + FACTORS + lane_index() % 4 * 4;
-    [[unroll]] for (uint i = 0; i < 4; i++) scores[first + i] = floatBitsToUint(factor);
+    scores[lane_index() / 4 * SCORE_STRIDE + FACTORS + lane_index() % 4] = uvec4(floatBitsToUint(factor));
 }
 
-// A lane weighs 8 positions for one query. What it sums before it has seen any, the first that it sees wipes out.
-void weigh(ivec2 seen, float scale, inout float highest, inout float total) {
-    uint query = lane_index() / 4, word = lane_index() % 4;
-    Eight own;
-    float peak = highest;
-    [[unroll]] for (uint i = 0; i < 8; i++) {
-        float score = scale * uintBitsToFloat(scores[query * SCORE_STRIDE + 8 * word + i]);
-        own[i / 4][i % 4] = is_among(8 * word + i, seen) ? score : UNSEEN;
-        peak = max(peak, own[i / 4][i % 4]);
+// A lane weighs a quarter of the turn's positions for one query. It sees `count` of them from `first_seen`, which wraps
+// around where it lies before the turn.
+void weigh(bool is_masked, uint first_seen, uint count, inout float highest, inout float total) {
+    uint at = lane_index() / 4 * SCORE_STRIDE, quarter = lane_index() % 4;
+    vec4 own[OWN_SCORES];
+    [[unroll]] for (uint i = 0; i < OWN_SCORES; i++) own[i] = uintBitsToFloat(scores[at + quarter * OWN_SCORES + i]);
+    [[dont_flatten]] if (is_masked) {
+        [[unroll]] for (uint i = 0; i < OWN_SCORES; i++) {
+            uvec4 after = 4 * quarter * OWN_SCORES - first_seen + (4 * i + uvec4(0, 1, 2, 3));
+            own[i] = mix(vec4(UNSEEN), own[i], lessThan(after, uvec4(count)));
+        }
     }
+    float peak = highest;
+    [[unroll]] for (uint i = 0; i < 4 * OWN_SCORES; i++) peak = max(peak, own[i / 4][i % 4]);
     peak = subgroupClusteredMax(peak, 4);
-    uvec4 halves = to_halves(Eight(exp(own[0] - peak), exp(own[1] - peak)));
-    float kept = exp(highest - peak);
+    float kept = exp2(highest - peak), lowered = peak - GAIN;
     highest = peak;
-    total = add_dot(total * kept, from_halves(halves), Eight(vec4(1.0), vec4(1.0)));
-    subgroupBarrier();
-    [[unroll]] for (uint i = 0; i < 4; i++) scores[query * SCORE_STRIDE + 4 * word + i] = halves[i];
+    total *= kept;
+    subgroup_barrier();
+    [[unroll]] for (uint i = 0; i < OWN_SCORES / 2; i++) {
+        uvec4 halves = to_halves(Eight(exp2(own[2 * i] - lowered), exp2(own[2 * i + 1] - lowered)));
+        total = add_dot(total, from_halves(halves), Eight(vec4(1.0), vec4(1.0)));
+        scores[at + quarter * (OWN_SCORES / 2) + i] = halves;
+    }
     put_factor(kept);
 }
 
+void attend(uvec2 share, inout float highest, inout float total) {
+    Address table = table_of(args.step, first_row, STATE_GROUP);
+    uint position = first_position + row_of(lane_index() / 4);
+    uint from = max(first_visible(position), share.x), to = max(from, min(position + 1, share.y));
+    // What every query sees.
+    uint common_from = max(first_visible(first_position + row_of(QUERIES - 1)), share.x);
+    uint common_to = min(first_position + row_of(0) + 1, share.y);
+
+    uint first = share.x - share.x % KEYS;
+    Cached keys[OWN_KEYS], values[OWN_VALUES];
+    find_pages(table, first, share);
+    [[unroll]] for (uint i = 0; i < OWN_KEYS; i++) keys[i] = fetch_own(i, false, first, share);
+    [[dont_unroll]] for (; first < share.y; first += KEYS) {
+        [[unroll]] for (uint i = 0; i < OWN_KEYS; i++) {
+            uvec2 place = place_of(i, false);
+            page[place.x * KEY_STRIDE + place.y] = own_halves(keys[i], i, false, first, share);
+        }
+        [[unroll]] for (uint i = 0; i < OWN_VALUES; i++) values[i] = fetch_own(i, true, first, share);
+        find_pages(table, first + KEYS, share);
+        barrier();
+        score_keys();
+        barrier();
+        weigh(first < common_from || first + KEYS > common_to, from - first, to - from, highest, total);
+        [[unroll]] for (uint i = 0; i < OWN_VALUES; i += 2) {
+            uvec2 place = place_of(i, true);
+            uvec4 early = own_halves(values[i], i, true, first, share);
+            put_values(place.x / 2, place.y, early, own_halves(values[i + 1], i + 1, true, first, share));
+        }
+        [[unroll]] for (uint i = 0; i < OWN_KEYS; i++) keys[i] = fetch_own(i, false, first + KEYS, share);
+        barrier();
+        add_values();
+        barrier();
+    }
+}
+
 void main() {
-    uint tile = gl_WorkGroupID.y;
-    if (tile >= batch_tiles(args.batch)) return;
-    kv_head = gl_WorkGroupID.x / args.sharers;
-    first_query = gl_WorkGroupID.x % args.sharers * QUERIES;
-    first_row = first_row_of_tile(args.batch, tile);
-    uint queries_of_tile = rows_of_tile(args.batch, tile) * args.sharers;
+    uint tile = gl_WorkGroupID.z, nth = gl_WorkGroupID.x / KV_HEADS;
+    if (tile >= step_tiles(args.step)) return;
+    kv_head = gl_WorkGroupID.x % KV_HEADS;
+    split = args.first_split + gl_WorkGroupID.y;
+    first_query = nth * QUERIES;
+    first_row = first_row_of_tile(args.step, tile);
+    first_position = position_of(args.step, first_row);
+    uint queries_of_tile = rows_of_tile(args.step, tile) * SHARERS;
     if (first_query >= queries_of_tile) return;
     query_count = min(QUERIES, queries_of_tile - first_query);
-
-    stage_queries();
-    barrier();
     start();
+
+    // The splits before count as one more score, whose value is their result.
+    uint query = lane_index() / 4;
+    float before = sink_of(head_of(query), split);
+    if (IS_SEQUENTIAL && split > 0) before = uintBitsToFloat(Cache4(args.scratch + LOG_TOTALS_OFFSET + 4 * index_of(query)).value);
+    float highest = before, total = before == LOWEST ? 0.0 : exp2(GAIN) / 4.0;
+    uvec2 seen = uvec2(first_visible(first_position + row_of(0)), first_position + row_of(QUERIES - 1) + 1);
+    uvec2 share = share_of(seen, split, KEYS);
     barrier();
-    Address table = table_of(args.batch, first_row, args.state_group);
-    uint query = lane_index() / 4, position = position_of_query(query);
-    ivec2 own = ivec2(first_visible(position), position);
-    ivec2 seen = ivec2(first_visible(position_of_query(0)), position_of_query(QUERIES - 1));
-    float scale = scale_at(position), highest = UNSEEN, total = 0.0;
-    for (int first = seen.x - seen.x % int(PAGE_TOKENS); first <= seen.y; first += int(PAGE_TOKENS)) {
-        Address head = head_in_page(table, first, kv_head);
-        stage_page(keys_at(head), KEY_WORDS, seen - first);
-        barrier();
-        score_page();
-        barrier();
-        weigh(own - first, scale, highest, total);
-        stage_page(values_at(head), VALUE_WORDS, seen - first);
-        barrier();
-        add_page();
-        barrier();
-    }
+    if (share.x < share.y) attend(share, highest, total);
+
     total = subgroupClusteredAdd(total, 4);
-    if (args.sinks != 0) {
-        total += exp(load_float(args.sinks, kv_head * args.sharers + (first_query + query) % args.sharers) - highest);
+    float factor = total == 0.0 ? 0.0 : 1.0 / total;
+    put_factor(factor);
+    if (lane_index() % 4 == 0 && query < query_count) {
+        if (IS_SEQUENTIAL) carried[query] = exp2(before - highest + GAIN) * factor;
+        store_log_total(index_of(query), highest - GAIN, total);
     }
-    put_factor(1.0 / total);
     barrier();
     finish();
 }

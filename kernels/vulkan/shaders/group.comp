@@ -6,17 +6,9 @@
 #extension GL_KHR_memory_scope_semantics : require
 
 #include "prelude.glsl"
-#include "batch.glsl"
+#include "generated/group.glsl"
+#include "step.glsl"
 #include "grouping.glsl"
-
-layout(push_constant) uniform Arguments {
-    Address batch;
-    Address route;
-    Address grouping;
-    uint experts;
-    uint chosen;
-    uint bundle_pairs;
-} args;
 
 // Each expert's count of pairs, and then the entry for its next one.
 shared uint cursors[MOST_EXPERTS];
@@ -38,7 +30,7 @@ uvec2 sum_before(uvec2 own) {
 }
 
 void main() {
-    uint lane = lane_index(), pairs = batch_rows(args.batch) * args.chosen;
+    uint lane = lane_index(), pairs = step_rows(args.step) * args.chosen;
     uint each = divide_up(args.experts, LANES), first = lane * each, end = min(first + each, args.experts);
     for (uint e = first; e < end; e++) cursors[e] = 0;
     barrier();

@@ -1,45 +1,63 @@
 #version 460
-// Tiled matmul on cooperative matrices, for rows of whole groups.
+// Matmul in tiles on cooperative matrices, for rows of whole groups. x counts bundles, and y tiles of rows.
 //
-// 2 x 2 subgroups each hold ROW_FRAGMENTS x TOKEN_FRAGMENTS matrices of sums. A step brings 32 columns of every row
-// and token into shared memory as f16. x counts bundles, and y tiles of rows.
+// In a turn each lane decodes one group of weights into shared memory as f16, and the next turn's are on their way while
+// those are multiplied. Two subgroups lie along the tokens, and the others along the rows.
 
 #include "prelude.glsl"
 #include "fragments.glsl"
-#include "products.glsl"
+#include "share.glsl"
+#include "halves.glsl"
 
-layout(constant_id = 7) const uint ROW_FRAGMENTS = 4;
-layout(constant_id = 8) const uint TOKEN_FRAGMENTS = 2;
-layout(constant_id = 9) const uint EDGE = 16;
-
-const uint ROWS = 2 * EDGE * ROW_FRAGMENTS, TOKENS = 2 * EDGE * TOKEN_FRAGMENTS;
-// Four words of 8 halves, and one of padding that spreads rows over the banks.
-const uint STRIDE = 5;
+// The groups of a row in one turn, and their words of 8 halves. One more word spreads rows over the banks.
+const uint DEPTH = LANES / ROWS, WORDS = 4 * DEPTH, STRIDE = WORDS + 1;
+const uint OWN_WORDS = TOKENS * WORDS / LANES;
+const uint OWN_ROWS = ROWS / (SUBGROUPS / 2), OWN_TOKENS = TOKENS / 2;
+const uint ROW_FRAGMENTS = OWN_ROWS / EDGE, TOKEN_FRAGMENTS = OWN_TOKENS / EDGE;
 
 // At the end each subgroup's sums pass through it, which leaves room for more workgroups.
 shared uvec4 weights[ROWS * STRIDE];
 shared uvec4 inputs[TOKENS * STRIDE];
-// For each of the bundle's slots, its token and that one's row of x.
+// For each of the bundle's slots, its token and that one's scale.
 shared uvec2 slots[TOKENS];
 
-// A lane takes 16 values at a time. Past the last row or token, a tile repeats that one.
-void stage(uint group) {
-    for (uint i = lane_index(); i < 2 * ROWS; i += LANES) {
-        uint row = min(first_row + i / 2, rows - 1), side = i % 2, at = i / 2 * STRIDE + 2 * side;
-        Tile tile = tile_of(matrix, row, args.cols);
-        if (IS_FLOAT) {
-            uint first = GROUP * group + 16 * side;
-            weights[at] = to_halves(load_unquantised(tile, row % PACKED_ROWS, first));
-            weights[at + 1] = to_halves(load_unquantised(tile, row % PACKED_ROWS, first + 8));
-        } else {
-            Side decoded = decode(tile, row % PACKED_ROWS, group, side);
-            weights[at] = to_halves(values_of(decoded, false));
-            weights[at + 1] = to_halves(values_of(decoded, true));
-        }
+Sums sums[TOKEN_FRAGMENTS * ROW_FRAGMENTS];
+
+Raw fetch_group(Address tile, uint row, uint group) {
+    if (!IS_FLOAT) return fetch(tile, row, 0, group);
+    Raw raw;
+    [[unroll]] for (uint i = 0; i < 4; i++) raw[i] = load16(tile + 2 * (row * args.cols + GROUP * group), 16 * i);
+    return raw;
+}
+
+void stage_weights(Raw raw, uint row, uint group, uint at) {
+    if (IS_FLOAT) {
+        [[unroll]] for (uint i = 0; i < 4; i++) weights[at + i] = to_halves(crossed(widened(raw[i])));
+        return;
     }
-    for (uint i = lane_index(); i < 4 * TOKENS; i += LANES) {
-        Address x = prepared_row(args.x, slots[i / 4].y, args.cols);
-        inputs[i / 4 * STRIDE + i % 4] = load16(x, 2 * GROUP * group + 16 * (i % 4));
+    Group decoded = decode(raw, row, group);
+    [[unroll]] for (uint i = 0; i < 4; i++) {
+        f16vec2 scale = f16vec2(decoded.scales[i / 2] * HALF_CODE_SCALE), offset = f16vec2(decoded.offsets[i / 2]);
+        uvec4 word;
+        [[unroll]] for (uint j = 0; j < 4; j++) {
+            f16vec2 codes = code_pair(eight_codes(decoded, i)[j / 2], j % 2);
+            word[j] = packFloat2x16(HAS_OFFSET ? fma(codes, scale, offset) : codes * scale);
+        }
+        weights[at + i] = word;
+    }
+}
+
+void multiply(uint own_row, uint own_token, uint word) {
+    Left x[TOKEN_FRAGMENTS];
+    [[unroll]] for (uint t = 0; t < TOKEN_FRAGMENTS; t++) {
+        coopMatLoad(x[t], inputs, (own_token + EDGE * t) * STRIDE + word, STRIDE, BY_ROW);
+    }
+    [[unroll]] for (uint r = 0; r < ROW_FRAGMENTS; r++) {
+        Right w;
+        coopMatLoad(w, weights, (own_row + EDGE * r) * STRIDE + word, STRIDE, BY_COLUMN);
+        [[unroll]] for (uint t = 0; t < TOKEN_FRAGMENTS; t++) {
+            sums[t * ROW_FRAGMENTS + r] = coopMatMulAdd(x[t], w, sums[t * ROW_FRAGMENTS + r]);
+        }
     }
 }
 
@@ -48,50 +66,52 @@ void finish_fragment(uint row, uint first_slot) {
     [[dont_unroll]] for (uint i = gl_SubgroupInvocationID; i < EDGE * EDGE; i += SUBGROUP) {
         if (first_slot + i / EDGE < tokens) {
             uvec2 slot = slots[first_slot + i / EDGE];
-            float scale = uintBitsToFloat(load4(prepared_row(args.x, slot.y, args.cols), scales_offset(args.cols)));
             float sum = uintBitsToFloat(weights[(gl_SubgroupID * EDGE * EDGE + i) / 4][i % 4]);
-            finish(slot.x, row + i % EDGE, scale * sum);
+            finish(slot.x, row + i % EDGE, sum, uintBitsToFloat(slot.y));
         }
     }
 }
 
 void main() {
-    if (!begin(gl_WorkGroupID.y, ROWS, gl_WorkGroupID.x, TOKENS)) return;
-    if (lane_index() < TOKENS) {
-        uint token = token_at(lane_index());
-        slots[lane_index()] = uvec2(token, input_row(token));
-    }
-    barrier();
-    uint own_row = gl_SubgroupID % 2 * (ROWS / 2), own_token = gl_SubgroupID / 2 * (TOKENS / 2);
+    if (!begin(gl_WorkGroupID.y, gl_WorkGroupID.x)) return;
+    uint lane = lane_index(), groups = args.cols / GROUP;
+    uint own_row = gl_SubgroupID / 2 * OWN_ROWS, own_token = gl_SubgroupID % 2 * OWN_TOKENS;
+    if (lane < TOKENS) slots[lane] = uvec2(token_at(lane), load4(prepared_row(token_at(lane)), 2 * args.cols));
+    // Past the last row, token or group, a lane repeats that one.
+    uint row = min(first_row + lane % ROWS, rows - 1), depth = lane / ROWS, word = lane % WORDS;
+    Address tile = tile_at(nth_matrix, expert, row), x[OWN_WORDS];
+    row %= PACKED_ROWS;
 
-    Sums sums[TOKEN_FRAGMENTS * ROW_FRAGMENTS];
+    uvec4 own_inputs[OWN_WORDS];
+    [[unroll]] for (uint i = 0; i < OWN_WORDS; i++) {
+        x[i] = prepared_row(token_at((lane + i * LANES) / WORDS));
+        own_inputs[i] = load16(x[i], 16 * min(word, 4 * groups - 1));
+    }
+    Raw raw = fetch_group(tile, row, min(depth, groups - 1));
     [[unroll]] for (uint i = 0; i < TOKEN_FRAGMENTS * ROW_FRAGMENTS; i++) sums[i] = Sums(0.0);
-    // An expert's bundle often leaves half the subgroups without a token.
-    uint words = own_token < tokens ? GROUP / 8 : 0;
-    for (uint group = 0; group < args.cols / GROUP; group++) {
-        stage(group);
+
+    [[dont_unroll]] for (uint first = 0; first < groups; first += DEPTH) {
+        stage_weights(raw, row, min(first + depth, groups - 1), lane % ROWS * STRIDE + 4 * depth);
+        [[unroll]] for (uint i = 0; i < OWN_WORDS; i++) {
+            bool is_within = DEPTH == 1 || 4 * first + word < 4 * groups;
+            inputs[(lane + i * LANES) / WORDS * STRIDE + word] = is_within ? own_inputs[i] : uvec4(0);
+        }
+        [[unroll]] for (uint i = 0; i < OWN_WORDS; i++) {
+            own_inputs[i] = load16(x[i], 16 * min(4 * (first + DEPTH) + word, 4 * groups - 1));
+        }
+        raw = fetch_group(tile, row, min(first + DEPTH + depth, groups - 1));
         barrier();
-        [[dont_unroll]] for (uint word = 0; word < words; word += EDGE / 8) {
-            Left x[TOKEN_FRAGMENTS];
-            [[unroll]] for (uint t = 0; t < TOKEN_FRAGMENTS; t++) {
-                coopMatLoad(x[t], inputs, (own_token + EDGE * t) * STRIDE + word, STRIDE, BY_ROW);
-            }
-            [[unroll]] for (uint r = 0; r < ROW_FRAGMENTS; r++) {
-                Right w;
-                coopMatLoad(w, weights, (own_row + EDGE * r) * STRIDE + word, STRIDE, BY_COLUMN);
-                [[unroll]] for (uint t = 0; t < TOKEN_FRAGMENTS; t++) {
-                    sums[t * ROW_FRAGMENTS + r] = coopMatMulAdd(x[t], w, sums[t * ROW_FRAGMENTS + r]);
-                }
-            }
+        // An expert's bundle often leaves half the subgroups without a token.
+        if (FINDING == TOKENS_COUNTED || own_token < tokens) {
+            [[unroll]] for (uint i = 0; i < WORDS; i += EDGE / 8) multiply(own_row, own_token, i);
         }
         barrier();
     }
 
     [[unroll]] for (uint i = 0; i < TOKEN_FRAGMENTS * ROW_FRAGMENTS; i++) {
         coopMatStore(sums[i], weights, gl_SubgroupID * EDGE * EDGE / 4, EDGE / 4, BY_ROW);
-        barrier();
-        uint row = first_row + own_row + EDGE * (i % ROW_FRAGMENTS);
-        finish_fragment(row, own_token + EDGE * (i / ROW_FRAGMENTS));
-        barrier();
+        subgroup_barrier();
+        finish_fragment(first_row + own_row + EDGE * (i % ROW_FRAGMENTS), own_token + EDGE * (i / ROW_FRAGMENTS));
+        subgroup_barrier();
     }
 }

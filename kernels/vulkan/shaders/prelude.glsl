@@ -1,5 +1,5 @@
-// What every kernel starts with. Kernels reach memory by address, so there are no descriptors, and their arguments are
-// push constants, which src/launch writes in the order of their declaration.
+// What every kernel starts with. Kernels reach memory by address, so there are no descriptors. Their arguments are push
+// constants, which `generated/` declares, as it does their own specialisation constants.
 
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_control_flow_attributes : require
@@ -7,8 +7,8 @@
 #extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
 #extension GL_KHR_shader_subgroup_arithmetic : require
 #extension GL_KHR_shader_subgroup_clustered : require
+#extension GL_KHR_shader_subgroup_shuffle : require
 
-// A kernel's own constants start at 5.
 layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const uint LANES = 128;
 layout(constant_id = 2) const uint SUBGROUP = 32;
@@ -16,6 +16,9 @@ layout(constant_id = 2) const uint SUBGROUP = 32;
 layout(constant_id = 3) const uint DTYPE = 0;
 // Whether rows are multiples of 8 long, which allows 16-byte loads.
 layout(constant_id = 4) const bool ALIGNED = true;
+// Whether the chip has instructions for dot products of bytes.
+layout(constant_id = 5) const bool HAS_DOT = true;
+layout(constant_id = 6) const bool IS_SOFTWARE = false;
 
 const uint SUBGROUPS = LANES / SUBGROUP;
 // The values of 8 that are read one by one. The driver unrolls loops over them, which keeps the SPIR-V short.
@@ -24,6 +27,9 @@ const uint SINGLES = ALIGNED ? 0 : 8;
 #define Address uint64_t
 // Eight consecutive values: what a lane handles at a time.
 #define Eight mat2x4
+
+#include "generated/common.glsl"
+#include "generated/formats.glsl"
 
 layout(buffer_reference, buffer_reference_align = 2) restrict readonly buffer In2 { uint16_t value; };
 layout(buffer_reference, buffer_reference_align = 4) restrict readonly buffer In4 { uint value; };
@@ -73,6 +79,17 @@ void store_floats(Address row, uint first, uint len, Eight values) {
     }
 }
 
+// The bits of eight 16-bit floats, of which those from `len` on are zero.
+uvec4 load_shorts(Address row, uint first, uint len) {
+    if (ALIGNED) return load16(row, 2 * first);
+    uvec4 bits = uvec4(0);
+    [[unroll]] for (uint i = 0; i < SINGLES; i++) {
+        uint value = load2(row, 2 * min(first + i, len - 1));
+        bits[i / 2] |= (first + i < len ? value : 0) << (16 * (i % 2));
+    }
+    return bits;
+}
+
 uvec4 to_halves(Eight v) {
     return uvec4(packHalf2x16(v[0].xy), packHalf2x16(v[0].zw), packHalf2x16(v[1].xy), packHalf2x16(v[1].zw));
 }
@@ -87,6 +104,13 @@ uint to_bytes(ivec4 codes) {
     return bytes.x | bytes.y | bytes.z | bytes.w;
 }
 
+vec4 from_bytes(uint codes) { return vec4((ivec4(codes) << ivec4(24, 16, 8, 0)) >> 24); }
+
+Eight as_floats(uvec4 low, uvec4 high) { return Eight(uintBitsToFloat(low), uintBitsToFloat(high)); }
+
+// Into the order that prepared halves have, and back.
+Eight crossed(Eight values) { return Eight(values[0].xzyw, values[1].xzyw); }
+
 float add_dot(float sum, vec4 a, vec4 b) {
     return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
 }
@@ -96,6 +120,13 @@ float add_dot(float sum, Eight a, Eight b) { return add_dot(add_dot(sum, a[0], b
 float sigmoid(float x) { return 1.0 / (1.0 + exp(-x)); }
 
 uint divide_up(uint count, uint size) { return (count + size - 1) / size; }
+
+// For what the subgroup's lanes have written to shared memory. lavapipe takes a subgroup's barrier for the workgroup's,
+// and its lanes are one vector anyway.
+void subgroup_barrier() {
+    if (IS_SOFTWARE) subgroupMemoryBarrierShared();
+    else subgroupBarrier();
+}
 
 // Numbered so that neighbours are in one subgroup, which gl_LocalInvocationIndex does not promise.
 uint lane_index() { return gl_SubgroupID * SUBGROUP + gl_SubgroupInvocationID; }

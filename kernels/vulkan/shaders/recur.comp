@@ -1,46 +1,21 @@
 #version 460
 // The gated delta rule and the selective scan.
 //
-// In both, an element of the result has a state of DIM numbers, which a row's key (or B) writes and its query (or C)
+// In both, an element of the result has a state of KEY_DIM numbers, which a row's key (or B) writes and its query (or C)
 // reads. A team of 4 lanes keeps one element's state in registers through all the rows of a sequence. A workgroup has
 // 32 elements (x) of one head (y), for the sequence that begins with tile z. It brings CHUNK rows at a time into
 // shared memory, a team to each key and query, and then takes them in turn with no barrier.
 
 #include "prelude.glsl"
-#include "batch.glsl"
+#include "generated/recur.glsl"
+#include "step.glsl"
 #include "view.glsl"
-
-layout(constant_id = 5) const uint DIM = 128;
-layout(constant_id = 6) const bool IS_DELTA = true;
-// Head `h` has key number `h / NEIGHBOURS % keys`.
-layout(constant_id = 7) const uint NEIGHBOURS = 1;
+#include "pool.glsl"
 
 const uint TEAM = 4, TEAMS = LANES / TEAM;
 // Words of 8 numbers. A lane has every fourth.
-const uint OWN_WORDS = (DIM + 8 * TEAM - 1) / (8 * TEAM), WORDS = TEAM * OWN_WORDS;
-const uint CHUNK = DIM > 128 ? TEAMS / 4 : TEAMS / 2;
-
-layout(push_constant) uniform Arguments {
-    Address batch;
-    Address x;
-    View step;
-    // The delta rule's beta, or at its base the scan's skip.
-    View beta;
-    Address step_bias;
-    Address rate;
-    Address result;
-    Address pool[4];
-    uint pages_in_part;
-    uint state_group;
-    uint heads;
-    // Elements of the result in a head.
-    uint head_dim;
-    uint keys;
-    // For the delta rule, its eps.
-    float eps;
-} args;
-
-#include "pool.glsl"
+const uint OWN_WORDS = (KEY_DIM + 8 * TEAM - 1) / (8 * TEAM), WORDS = TEAM * OWN_WORDS;
+const uint CHUNK = KEY_DIM > 128 ? TEAMS / 4 : TEAMS / 2;
 
 // Each row's key and then its query.
 shared Eight vectors[2 * CHUNK][WORDS];
@@ -54,8 +29,8 @@ uint head, team, member;
 uint own_word(uint nth) { return member + TEAM * nth; }
 
 Eight load_word(Address vector, uint word) {
-    if (8 * word >= DIM) return Eight(0.0);
-    return load_floats(vector, 8 * word, DIM);
+    if (8 * word >= KEY_DIM) return Eight(0.0);
+    return load_floats(vector, 8 * word, KEY_DIM);
 }
 
 // A small step would be lost in the sum with 1.
@@ -66,10 +41,10 @@ float softplus(float x) {
 
 // A row of x is queries, keys and inputs for the delta rule, and inputs, keys and queries for the scan.
 void stage(uint first_row, uint rows) {
-    uint all_keys = args.keys * DIM, all_inputs = args.heads * args.head_dim, width = 2 * all_keys + all_inputs;
+    uint all_keys = KEY_HEADS * KEY_DIM, all_inputs = HEADS * VALUE_DIM, width = 2 * all_keys + all_inputs;
     if (team < 2 * rows) {
         uint start = IS_DELTA ? (1 - team % 2) * all_keys : all_inputs + team % 2 * all_keys;
-        start += head / NEIGHBOURS % args.keys * DIM;
+        start += head / SHARERS % KEY_HEADS * KEY_DIM;
         Address from = float_row(args.x, first_row + team / 2, width) + 4 * start;
         Eight words[OWN_WORDS];
         float squares = 0.0, factor = 1.0;
@@ -77,19 +52,19 @@ void stage(uint first_row, uint rows) {
             words[w] = load_word(from, own_word(w));
             squares = add_dot(squares, words[w], words[w]);
         }
-        if (IS_DELTA) factor = inversesqrt(subgroupClusteredAdd(squares, TEAM) + args.eps);
+        if (IS_DELTA) factor = inversesqrt(subgroupClusteredAdd(squares, TEAM) + EPS);
         [[unroll]] for (uint w = 0; w < OWN_WORDS; w++) vectors[team][own_word(w)] = words[w] * factor;
     }
     for (uint i = lane_index(); i < rows * TEAMS; i += LANES) {
-        uint element = head * args.head_dim + min(gl_WorkGroupID.x * TEAMS + i % TEAMS, args.head_dim - 1);
+        uint element = head * VALUE_DIM + min(gl_WorkGroupID.x * TEAMS + i % TEAMS, VALUE_DIM - 1);
         Address from = float_row(args.x, first_row + i / TEAMS, width);
         inputs[i / TEAMS][i % TEAMS] = load_float(from, (IS_DELTA ? 2 * all_keys : 0) + element);
     }
     if (lane_index() < rows) {
         uint row = first_row + lane_index();
-        float dt = softplus(view_float(args.step, row, args.heads, head) + load_float(args.step_bias, head));
+        float dt = softplus(view_float(args.steps, row, head) + load_float(args.step_bias, head));
         float strength = dt;
-        if (IS_DELTA) strength = sigmoid(view_float(args.beta, row, args.heads, head));
+        if (IS_DELTA) strength = sigmoid(view_float(args.beta, row, head));
         gates[lane_index()] = vec2(exp(load_float(args.rate, head) * dt), strength);
     }
 }
@@ -113,20 +88,21 @@ float advance(uint row, float skip) {
         state[w] = state[w] * kept + vectors[2 * row][own_word(w)] * written;
     }
     float read = state_times(2 * row + 1);
-    return IS_DELTA ? read * inversesqrt(float(DIM)) : read + skip * given;
+    return IS_DELTA ? read * inversesqrt(float(KEY_DIM)) : read + skip * given;
 }
 
 void main() {
     uint tile = gl_WorkGroupID.z;
-    if (tile >= batch_tiles(args.batch) || rows_from_tile(args.batch, tile) == 0) return;
+    if (tile >= step_tiles(args.step) || rows_from_tile(args.step, tile) == 0) return;
     head = gl_WorkGroupID.y;
     team = lane_index() / TEAM;
     member = lane_index() % TEAM;
-    uint first = first_row_of_tile(args.batch, tile), end = first + rows_from_tile(args.batch, tile);
-    uint in_head = gl_WorkGroupID.x * TEAMS + team, element = head * args.head_dim + in_head;
-    uint width = args.heads * args.head_dim, page = load4(table_of(args.batch, first, args.state_group), 0);
-    Address kept = float_row(page_in_pool(page, 4 * width * DIM), element, DIM);
-    bool exists = in_head < args.head_dim, has_past = exists && position_of(args.batch, first) > 0;
+    uint first = first_row_of_tile(args.step, tile), end = first + rows_from_tile(args.step, tile);
+    uint in_head = gl_WorkGroupID.x * TEAMS + team, element = head * VALUE_DIM + in_head;
+    uint width = HEADS * VALUE_DIM, page = load4(table_of(args.step, first, args.pool.group), 0);
+    Address kept = page_in_pool(args.pool.parts, args.pool.pages_in_part, page, 4 * width * KEY_DIM);
+    kept = float_row(kept, element, KEY_DIM);
+    bool exists = in_head < VALUE_DIM, has_past = exists && position_of(args.step, first) > 0;
 
     [[unroll]] for (uint w = 0; w < OWN_WORDS; w++) state[w] = load_word(kept, has_past ? own_word(w) : WORDS);
     float skip = 0.0;
@@ -142,6 +118,6 @@ void main() {
         }
     }
     [[unroll]] for (uint w = 0; w < OWN_WORDS; w++) {
-        if (exists && 8 * own_word(w) < DIM) store_floats(kept, 8 * own_word(w), DIM, state[w]);
+        if (exists && 8 * own_word(w) < KEY_DIM) store_floats(kept, 8 * own_word(w), KEY_DIM, state[w]);
     }
 }

@@ -2,23 +2,8 @@
 // Chooses a row's experts. A workgroup is one subgroup and has one row (x); a lane has every LANES-th expert.
 
 #include "prelude.glsl"
-#include "batch.glsl"
-#include "grouping.glsl"
-
-const uint MOST_CHOSEN = 32;
-
-layout(push_constant) uniform Arguments {
-    Address batch;
-    Address logits;
-    // Zero for none.
-    Address bias;
-    Address result;
-    uint experts;
-    uint chosen;
-    uint is_softmax;
-    uint normalises;
-    float scale;
-} args;
+#include "generated/route.glsl"
+#include "step.glsl"
 
 shared float scores[MOST_EXPERTS];
 // Zero once the expert is taken.
@@ -63,7 +48,7 @@ void take_best(uint place) {
 
 void main() {
     uint row = gl_WorkGroupID.x;
-    if (row >= batch_rows(args.batch)) return;
+    if (row >= step_rows(args.step)) return;
     score(float_row(args.logits, row, args.experts));
     for (uint place = 0; place < args.chosen; place++) take_best(place);
     barrier();

@@ -1,60 +1,47 @@
-// Decoders for the K-quants and IQ4_XS, whose blocks have 8 groups. `baton-quant` describes each format.
+// Decoders for the K-quants and IQ4_XS, whose blocks have 8 groups. `baton-quant` describes each format, and
+// `baton_gpu::packing` how it is regrouped.
 
-// Four groups share 32 of the 64 bytes from `start`.
-uvec4 bit_pairs(Block b, uint start, uint group, uint side) {
-    return (load16(b.tile, field(b, start, 64) + 32 * (group / 4) + 16 * side) >> (2 * (group % 4))) & 0x03030303u;
+uvec4 bit_pairs(uint side_bits) { return uvec4(side_bits) >> uvec4(0, 2, 4, 6) & 0x03030303u; }
+
+vec2 six_bit_factors(uint shared_nibbles, uint own_byte, uint group) {
+    uint both = (shared_nibbles >> (4 * group)) << 8 | own_byte;
+    return vec2(both & 0x3Fu, both >> 6 & 0x3Fu);
 }
 
-// All groups share the 32 bytes from `start`.
-uvec4 single_bits(Block b, uint start, uint group, uint side) {
-    return (load16(b.tile, field(b, start, 32) + 16 * side) >> group) & 0x01010101u;
+Group decode_q2_k(Raw raw, uint) {
+    vec2 header = unpackHalf2x16(raw[2].x);
+    vec4 factors = vec4(uvec4(raw[0].x) >> uvec4(0, 8, 4, 12) & 0xFu);
+    return Group(bit_pairs(raw[1].x), bit_pairs(raw[1].y), header.x * factors.xy, -header.y * factors.zw);
 }
 
-Side decode_q2_k(Block b, uint group, uint side) {
-    uint factors = load2(b.tile, field(b, 0, 16) + 2 * group) >> (8 * side);
-    vec2 scaled = unpackHalf2x16(load4(b.tile, field(b, 80, 4))) * vec2(factors & 0xFu, factors >> 4 & 0xFu);
-    return Side(bit_pairs(b, 16, group, side), scaled.x, -scaled.y);
+Group decode_q3_k(Raw raw, uint group) {
+    vec2 scales = half_of(raw[4].x) * (six_bit_factors(raw[2].x, raw[3].x, group) - 32.0);
+    uvec4 low = bit_pairs(raw[1].x) | further_bits(raw[0].x, 0, 2);
+    uvec4 high = bit_pairs(raw[1].y) | further_bits(raw[0].x, 1, 2);
+    return Group(low, high, scales, -4.0 * scales);
 }
 
-Side decode_q3_k(Block b, uint group, uint side) {
-    uint factors = field(b, 96, 12);
-    uint low = load2(b.tile, factors + 2 * (group % 4)) >> (8 * side + 4 * (group / 4)) & 0xFu;
-    uint high = load2(b.tile, factors + 8 + 2 * (group % 2)) >> (8 * side + 2 * (group / 2)) & 3u;
-    uvec4 codes = bit_pairs(b, 32, group, side) | single_bits(b, 0, group, side) << 2;
-    return Side(lowered(codes, uvec4(4)), half_at(b, 108) * (float(low | high << 4) - 32.0), 0.0);
+// Q4_K and Q5_K start alike.
+Group with_mins(Raw raw, uint group, uvec4 bytes) {
+    vec2 factors = unpackHalf2x16(raw[0].x) * six_bit_factors(raw[0].y, raw[1].x, group);
+    return of_nibbles(bytes, factors.x, -factors.y);
 }
 
-// Q4_K and Q5_K start alike: two halves, and a six-bit factor of each for every group.
-Side with_six_bit_factors(uvec4 codes, Block b, uint group) {
-    uvec4 header = load16(b.tile, field(b, 0, 16));
-    uvec3 bytes = (header.yzw >> (8 * (group % 4))) & 0xFFu;
-    uvec2 late = uvec2(bytes.z & 0xFu, bytes.z >> 4) | (bytes.xy >> 6) << 4;
-    vec2 factors = unpackHalf2x16(header.x) * vec2(group < 4 ? bytes.xy & 0x3Fu : late);
-    return Side(codes, factors.x, -factors.y);
+Group decode_q4_k(Raw raw, uint group) { return with_mins(raw, group, raw[2]); }
+
+Group decode_q5_k(Raw raw, uint group) { return with_fifth_bits(with_mins(raw, group, raw[3]), raw[2].x); }
+
+uint of_low_pairs(uvec3 words) {
+    return (words.x << 6 & 0xC0C0C0C0u) | (words.y << 4 & 0x30303030u) | (words.z << 2 & 0x0C0C0C0Cu);
 }
 
-uvec4 paired_nibbles(Block b, uint start, uint group, uint side) {
-    return nibbles(load16(b.tile, field(b, start, 128) + 32 * (group / 2) + 16 * side), group % 2);
+// Its codes are four times their values.
+Group decode_q6_k(Raw raw, uint) {
+    uvec4 high = uvec4(raw[1].xy & 0xFCFCFCFCu, of_low_pairs(raw[0].xyz), of_low_pairs(uvec3(raw[0].w, raw[1].xy)));
+    return Group(raw[0] & 0xFCFCFCFCu, high, 0.25 * half_of(raw[3].x) * from_bytes(raw[2].x).xy, vec2(0.0));
 }
 
-Side decode_q4_k(Block b, uint group, uint side) {
-    return with_six_bit_factors(paired_nibbles(b, 16, group, side), b, group);
-}
-
-Side decode_q5_k(Block b, uint group, uint side) {
-    return with_six_bit_factors(paired_nibbles(b, 48, group, side) | single_bits(b, 16, group, side) << 4, b, group);
-}
-
-Side decode_q6_k(Block b, uint group, uint side) {
-    uint nibbles_at = field(b, 0, 128) + 64 * (group / 4) + 32 * (group % 2) + 16 * side;
-    uvec4 codes = nibbles(load16(b.tile, nibbles_at), group % 4 / 2) | bit_pairs(b, 128, group, side) << 4;
-    int factor = bitfieldExtract(int(load2(b.tile, field(b, 192, 16) + 2 * group)), int(8 * side), 8);
-    return Side(lowered(codes, uvec4(32)), half_at(b, 208) * float(factor), 0.0);
-}
-
-Side decode_iq4_xs(Block b, uint group, uint side) {
-    uvec2 header = load8(b.tile, field(b, 0, 8));
-    uint factor = (header.y >> (4 * group) & 0xFu) | (header.x >> (16 + 2 * group) & 3u) << 4;
-    float scale = unpackHalf2x16(header.x).x * (float(factor) - 32.0);
-    return Side(load16(b.tile, field(b, 8, 128) + 16 * group), scale, 0.0);
+Group decode_iq4_xs(Raw raw, uint group) {
+    uint factor = (raw[0].y >> (4 * group) & 0xFu) | (raw[0].x >> (16 + 2 * group) & 3u) << 4;
+    return of_levels(raw[1], half_of(raw[0].x) * (float(factor) - 32.0));
 }

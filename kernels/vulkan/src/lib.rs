@@ -2,116 +2,108 @@
 //!
 //! Internal to Baton: nothing here is a stable interface.
 
-mod arena;
-mod bandwidth;
 mod budget;
 mod driver;
 mod error;
-mod exchange;
-mod launch;
-mod program;
-mod recording;
-mod residency;
-mod shader;
-mod upload;
+pub mod shader;
 #[cfg(test)]
 mod vulkan_tests;
 
-use std::{path::Path, sync::Arc};
+use std::{fmt, path::Path, sync::Arc};
 
-pub use baton_gpu::profile::{KernelTiming, Profile};
-use baton_gpu::{Pacer, SCRATCH_RULE, Tuning, packing, profile, tuner::Tuner};
-use baton_ir::{
-    Backend, BackendError, Bytes, Capacity, DType, Device, DeviceKind, DeviceMemory, Graph, Program, WeightSource,
-    sizing::Layout,
+use baton_gpu::{
+    Card, Limits, Location, Specialised, Variant,
+    tuner::{Attempts, Tuner},
 };
+use baton_ir::{BackendError, Bytes, DeviceKind, DeviceMemory};
+use budget::Purpose;
 pub use driver::{Adapter, adapters};
-use driver::{Gpu, Pipelines};
+use driver::{Buffer, Gpu, Pipelines, Queue, Range};
 pub use error::Error;
-use program::Replayer;
-use residency::Yardstick;
 
-/// Every buffer starts on a cache line of any card.
-const ALIGNMENT: u64 = 256;
+pub type Vulkan = Card<Driver>;
+
+/// The first time, it tests and times the device's kernel variants. The choice and the compiled pipelines are kept in
+/// `cache_dir`.
+pub fn open(adapter: &Adapter, cache_dir: &Path, attempts: Attempts) -> Result<Vulkan, Error> {
+    let card = Card::untuned(Driver::open(adapter, cache_dir)?);
+    let file = adapter.cache_file(cache_dir, "tuning");
+    Ok(Tuner { card, variable: "BATON_VULKAN_VARIANT", file, attempts }.tune()?)
+}
 
 /// One Vulkan device.
-#[derive(Clone)]
-pub struct Vulkan {
+pub struct Driver {
     gpu: Arc<Gpu>,
     pipelines: Arc<Pipelines>,
-    /// `None` on unified memory, and on a card that was full when it was opened.
-    yardstick: Option<Arc<Yardstick>>,
-    tuning: Tuning,
-    pacer: Pacer,
-    device: Device,
 }
 
-impl Vulkan {
-    /// The first time, it tests and times the device's kernel variants. The choice and the compiled pipelines are
-    /// kept in `cache_dir`.
-    pub fn open(adapter: &Adapter, cache_dir: &Path) -> Result<Vulkan, Error> {
-        let untuned = Vulkan::untuned(adapter, cache_dir)?;
-        let tuner = Tuner {
-            device: adapter.to_string(),
-            variants: &adapter.variants,
-            variable: "BATON_VULKAN_VARIANT",
-            file: adapter.cache_file(cache_dir, "tuning"),
-            is_software: adapter.is_software,
-            backend: &|variant| untuned.with(Tuning::only(variant)),
-        };
-        Ok(untuned.with(tuner.find()?))
-    }
-
-    /// Times every kernel on made-up layers, with the card's own clock.
-    pub fn profile(&self) -> Result<Profile, BackendError> {
-        profile::measure(bandwidth::bandwidth(self)?, self.gpu.adapter.is_software, |graph, capacity, weights| {
-            Replayer::load(self, graph, capacity, weights)
-        })
-    }
-
-    fn untuned(adapter: &Adapter, cache_dir: &Path) -> Result<Vulkan, Error> {
+impl Driver {
+    pub fn open(adapter: &Adapter, cache_dir: &Path) -> Result<Driver, Error> {
         let gpu = Arc::new(Gpu::open(adapter)?);
-        let layout = Layout {
-            alignment: ALIGNMENT,
-            // Parts hold whole pages, so the last one may be needed for what the others could not take.
-            largest_buffer: Bytes(adapter.largest_allocation.saturating_mul(arena::MOST_PARTS as u64 - 1)),
-            row_tile: packing::TILE_ROWS,
-            packed_block_bytes: DType::ALL.map(|dtype| (dtype, dtype.block_bytes())).to_vec(),
-            scratch: SCRATCH_RULE,
-        };
-        Ok(Vulkan {
-            pipelines: Arc::new(Pipelines::new(&gpu, cache_dir)?),
-            yardstick: if adapter.is_unified { None } else { Yardstick::new(&gpu).ok().map(Arc::new) },
-            gpu,
-            tuning: Tuning::only(adapter.variants[0]),
-            pacer: Pacer::default(),
-            device: Device { kind: DeviceKind::Vulkan, description: adapter.to_string(), layout },
-        })
-    }
-
-    fn with(&self, tuning: Tuning) -> Vulkan {
-        let device = Device { description: format!("{}, {tuning}", self.gpu.adapter), ..self.device.clone() };
-        Vulkan { tuning, device, ..self.clone() }
+        Ok(Driver { pipelines: Arc::new(Pipelines::new(&gpu, cache_dir)?), gpu })
     }
 }
 
-impl Backend for Vulkan {
-    fn device(&self) -> &Device {
-        &self.device
+impl baton_gpu::Driver for Driver {
+    const KIND: DeviceKind = DeviceKind::Vulkan;
+
+    type Range = Range;
+    type Buffer = Buffer;
+    type Queue = Queue;
+
+    fn variants(&self) -> &[Variant] {
+        &self.gpu.adapter.variants
     }
 
-    fn memory(&self) -> Option<DeviceMemory> {
+    fn limits(&self) -> Limits {
+        let Adapter { largest_allocation, shared_bytes, .. } = self.gpu.adapter;
+        let largest_allocation = usize::try_from(largest_allocation).unwrap_or(usize::MAX);
+        Limits { largest_allocation, shared_bytes, flash_tile: shader::flash_tile }
+    }
+
+    fn is_software(&self) -> bool {
+        self.gpu.adapter.is_software
+    }
+
+    fn remark(&self) -> Option<String> {
+        None
+    }
+
+    fn memory(&self) -> DeviceMemory {
         let budget = self.gpu.budget();
-        let Adapter { card, is_unified, .. } = &self.gpu.adapter;
-        Some(DeviceMemory { card: card.clone(), total: budget.total(), free: budget.free(), is_hosts: *is_unified })
+        let Adapter { card, is_integrated, .. } = &self.gpu.adapter;
+        DeviceMemory { card: card.clone(), total: budget.total(), free: budget.free(), is_hosts: *is_integrated }
     }
 
-    fn load(
-        &self,
-        graph: &Graph,
-        capacity: &Capacity,
-        weights: &dyn WeightSource,
-    ) -> Result<Box<dyn Program>, BackendError> {
-        Ok(Box::new(Replayer::load(self, graph, capacity, weights)?))
+    fn excess(&self) -> Bytes {
+        self.gpu.budget().excess()
+    }
+
+    fn allocate(&self, len: usize, location: Location) -> Result<Buffer, BackendError> {
+        Buffer::new(&self.gpu, len, if location == Location::Host { Purpose::Host } else { Purpose::Work })
+    }
+
+    fn queue(&self) -> Result<Queue, BackendError> {
+        Queue::new(&self.gpu, &self.pipelines)
+    }
+
+    fn compile(&self, mut kernels: impl Iterator<Item = Specialised>) -> Result<(), BackendError> {
+        kernels.try_for_each(|kernel| self.pipelines.get(&kernel).map(drop))?;
+        self.pipelines.save();
+        Ok(())
+    }
+
+    fn check(&self) -> Result<(), BackendError> {
+        self.gpu.check()
+    }
+
+    fn lose(&self, cause: String) -> BackendError {
+        self.gpu.lose(cause)
+    }
+}
+
+impl fmt::Display for Driver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.gpu.adapter.fmt(f)
     }
 }

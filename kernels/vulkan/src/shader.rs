@@ -1,78 +1,132 @@
-//! The embedded SPIR-V, which `cargo xtask shaders` compiles from `shaders/`.
+//! The embedded SPIR-V, which `cargo xtask shaders` compiles from `shaders/`, and how a kernel's is chosen.
 
-use baton_ir::DType;
+use baton_gpu::{FlashTile, Function, Limits, MatmulKind, Products, Specialised, Variant};
+use baton_ir::State;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Shader {
-    Embed,
-    Rowwise,
-    Matvec,
-    Matmul,
-    MatmulCooperative,
-    Heads,
-    AttentionRows,
-    AttentionTiles,
-    AttentionCooperative,
-    Route,
-    Group,
-    Convolve,
-    Recur,
+macro_rules! embedded {
+    ($($name:literal)*) => {
+        &[$(($name, include_bytes!(concat!("../spirv/", $name, ".spv")))),*]
+    };
+}
+
+pub(crate) static SHADERS: &[(&str, &[u8])] = embedded!(
+    "attention_cooperative" "attention_rows" "attention_tiles" "candidates" "compact" "convolve" "embed" "group" "heads"
+    "matmul" "matmul_cooperative" "matmul_half" "matvec" "matvec_half" "merge" "recur" "route" "rowwise"
+);
+
+/// All that a pipeline is made from, but the size of its subgroups.
+pub struct Shader {
+    pub name: &'static str,
+    pub spirv: Vec<u32>,
+    /// By id.
+    pub constants: Vec<u32>,
+}
+
+/// What a device has that changes a shader.
+#[derive(Clone, Copy, Default)]
+pub struct Abilities {
+    /// Instructions for dot products of bytes.
+    pub has_dot: bool,
+    /// A mode that keeps subnormal f16, which many scales are.
+    pub can_preserve_denormals: bool,
+    /// A subgroup is one vector of a CPU.
+    pub is_software: bool,
 }
 
 impl Shader {
-    pub const ALL: [Shader; 13] = {
-        use Shader::*;
-        [
-            Embed,
-            Rowwise,
-            Matvec,
-            Matmul,
-            MatmulCooperative,
-            Heads,
-            AttentionRows,
-            AttentionTiles,
-            AttentionCooperative,
-            Route,
-            Group,
-            Convolve,
-            Recur,
-        ]
-    };
+    pub fn of(kernel: &Specialised, abilities: Abilities) -> Shader {
+        let name = Shader::name(kernel);
+        let (_, spirv) = SHADERS.iter().find(|(known, _)| *known == name).expect("every shader is embedded");
+        let mut spirv = bytemuck::pod_collect_to_vec(spirv);
+        if abilities.can_preserve_denormals {
+            preserve_denormals(&mut spirv);
+        }
+        // As `prelude.glsl` has them.
+        let (lanes, subgroup) = (kernel.lanes as u32, kernel.variant.subgroup);
+        let (is_aligned, has_dot) = (kernel.is_aligned.into(), abilities.has_dot.into());
+        let common: [u32; baton_gpu::interface::headers::FIRST_CONSTANT_ID] =
+            [lanes, lanes, subgroup, kernel.dtype.id(), is_aligned, has_dot, abilities.is_software.into()];
+        Shader { name, spirv, constants: [&common, kernel.constants.as_slice()].concat() }
+    }
 
-    pub fn spirv(self) -> &'static [u8] {
-        match self {
-            Shader::Embed => include_bytes!("../spirv/embed.spv"),
-            Shader::Rowwise => include_bytes!("../spirv/rowwise.spv"),
-            Shader::Matvec => include_bytes!("../spirv/matvec.spv"),
-            Shader::Matmul => include_bytes!("../spirv/matmul.spv"),
-            Shader::MatmulCooperative => include_bytes!("../spirv/matmul_cooperative.spv"),
-            Shader::Heads => include_bytes!("../spirv/heads.spv"),
-            Shader::AttentionRows => include_bytes!("../spirv/attention_rows.spv"),
-            Shader::AttentionTiles => include_bytes!("../spirv/attention_tiles.spv"),
-            Shader::AttentionCooperative => include_bytes!("../spirv/attention_cooperative.spv"),
-            Shader::Route => include_bytes!("../spirv/route.spv"),
-            Shader::Group => include_bytes!("../spirv/group.spv"),
-            Shader::Convolve => include_bytes!("../spirv/convolve.spv"),
-            Shader::Recur => include_bytes!("../spirv/recur.spv"),
+    pub(crate) fn name(kernel: &Specialised) -> &'static str {
+        let has_halves = kernel.variant.products == Products::Half && kernel.dtype.block_len() > 1;
+        match kernel.function {
+            Function::Matmul { kind: MatmulKind::Matvec, .. } if has_halves => "matvec_half",
+            Function::Matmul { kind: MatmulKind::Matvec, .. } => "matvec",
+            Function::Matmul { kind: MatmulKind::Tiles, .. } if has_halves => "matmul_half",
+            Function::Matmul { kind: MatmulKind::Tiles, .. } => "matmul",
+            Function::Matmul { kind: MatmulKind::Cooperative, .. } => "matmul_cooperative",
+            Function::Flash { .. } if kernel.variant.edge().is_some() => "attention_cooperative",
+            Function::Flash { .. } => "attention_tiles",
+            Function::Attention { .. } => "attention_rows",
+            Function::Embed => "embed",
+            Function::Rowwise => "rowwise",
+            Function::Heads { .. } => "heads",
+            Function::Recur { .. } => "recur",
+            Function::Merge => "merge",
+            Function::Route => "route",
+            Function::Group => "group",
+            Function::Convolve => "convolve",
+            Function::Compact => "compact",
+            Function::Candidates => "candidates",
         }
     }
 }
 
-/// A shader with its specialisation constants: one pipeline.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Specialised {
-    pub shader: Shader,
-    pub lanes: u32,
-    pub subgroup: u32,
-    pub dtype: DType,
-    pub is_aligned: bool,
-    /// The shader's own, from id 5.
-    pub own: Vec<u32>,
+/// Declares `DenormPreserve` for f16. It is not in the source, since a device without it must not be given it.
+fn preserve_denormals(spirv: &mut Vec<u32>) {
+    const HEADER_WORDS: usize = 5;
+    const OP_ENTRY_POINT: u32 = 15;
+    const OP_EXECUTION_MODE: u32 = 16;
+    const OP_CAPABILITY: u32 = 17;
+    const DENORM_PRESERVE_MODE: u32 = 4459;
+    const DENORM_PRESERVE_CAPABILITY: u32 = 4464;
+    // An instruction's first word has its length in words, above its opcode.
+    let mut at = HEADER_WORDS;
+    while spirv[at] & 0xFFFF != OP_ENTRY_POINT {
+        at += (spirv[at] >> 16) as usize;
+    }
+    let (entry_point, after) = (spirv[at + 2], at + (spirv[at] >> 16) as usize);
+    spirv.splice(after..after, [4 << 16 | OP_EXECUTION_MODE, entry_point, DENORM_PRESERVE_MODE, u16::BITS]);
+    spirv.splice(HEADER_WORDS..HEADER_WORDS, [2 << 16 | OP_CAPABILITY, DENORM_PRESERVE_CAPABILITY]);
 }
 
-impl Specialised {
-    /// By id, as `prelude.glsl` has them.
-    pub fn constants(&self) -> Vec<u32> {
-        [&[self.lanes, self.lanes, self.subgroup, self.dtype.id(), self.is_aligned.into()], &self.own[..]].concat()
+/// Follows the shared memory of `flash.glsl`, and of the two files that include it.
+pub fn flash_tile(limits: &Limits, variant: Variant, state: &State) -> Option<FlashTile> {
+    const WORD_BYTES: usize = 16;
+    /// Beyond it, the queries and the sums outgrow the registers.
+    const WIDEST_HEAD: usize = 256;
+    let (key_words, value_words, dim) = (state.key_dim / 8, state.value_dim / 8, state.key_dim.max(state.value_dim));
+    let tiles: &[_] = match variant.edge() {
+        Some(_) if dim <= WIDEST_HEAD / 2 => &[(64, 64), (64, 32)],
+        Some(_) => &[(64, 32)],
+        None => &[(32, 32), (16, 32)],
+    };
+    let fits = |&&(queries, keys): &&(usize, usize)| {
+        let (values, held_queries) = match variant.edge() {
+            Some(_) => (state.value_dim * (keys / 8 + 1), 0),
+            None => (keys * (value_words + 1), queries * key_words),
+        };
+        let words = values.max(keys * (key_words + 1)) + held_queries + queries * (keys / 4 + 1) + queries / 4;
+        dim <= WIDEST_HEAD && WORD_BYTES * words <= limits.shared_bytes
+    };
+    tiles.iter().find(fits).map(|&(queries, keys)| FlashTile { queries, keys })
+}
+
+#[cfg(test)]
+mod tests {
+    use baton_ir::{DType, GroupId};
+
+    use super::*;
+
+    /// AMD's Windows driver has this much.
+    #[test]
+    fn heads_of_256_have_flash_attention_in_32_kib() {
+        let limits = Limits { largest_allocation: usize::MAX, shared_bytes: 32_768, flash_tile };
+        let state = State { group: GroupId(0), dtype: DType::F16, kv_heads: 1, key_dim: 256, value_dim: 256 };
+        for products in [Products::Dot, Products::Matrix { edge: 16 }] {
+            assert!(flash_tile(&limits, Variant { subgroup: 64, products, wide: false }, &state).is_some());
+        }
     }
 }

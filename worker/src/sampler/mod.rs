@@ -1,11 +1,15 @@
 //! Picks the next token from a row of logits, as `Sampling` in `step.proto` describes.
 
+mod candidates;
 mod lanes;
 mod ranking;
 #[cfg(test)]
 mod tests;
 
+use std::mem;
+
 use baton_proto::cluster::{Sampled, Sampling, TokenValue};
+pub(crate) use candidates::candidates_may_serve;
 use lanes::BLOCK;
 use ranking::Ranked;
 
@@ -15,6 +19,8 @@ const MASK_BITS: usize = u32::BITS as usize;
 #[derive(Default)]
 pub(crate) struct Sampler {
     adjusted: Vec<f32>,
+    /// The tokens of those, where they are only candidates.
+    tokens: Vec<u32>,
     weights: Vec<f32>,
     filtered: Vec<f32>,
     top_k: Vec<Ranked>,
@@ -34,17 +40,28 @@ impl Sampler {
         Some(sampled)
     }
 
+    fn pick(&mut self, logits: &[f32], sampling: &Sampling, point: f64) -> Option<usize> {
+        if sampling.mask.is_empty() && sampling.bias.is_empty() && sampling.counts.is_empty() {
+            return self.draw(logits, sampling, point);
+        }
+        logits.clone_into(&mut self.adjusted);
+        apply_mask(&mut self.adjusted, &sampling.mask);
+        adjust(&mut self.adjusted, sampling, |token| Some(token as usize));
+        self.draw_adjusted(sampling, point)
+    }
+
+    fn draw_adjusted(&mut self, sampling: &Sampling, point: f64) -> Option<usize> {
+        let adjusted = mem::take(&mut self.adjusted);
+        let drawn = self.draw(&adjusted, sampling, point);
+        self.adjusted = adjusted;
+        drawn
+    }
+
     /// `point`, from 0 up to 1, picks from the tokens laid end to end in the order of their ids. Unlike an order by
     /// likelihood, that one is not upset by a last-bit difference between two devices' logits.
-    fn pick<'a>(&'a mut self, mut logits: &'a [f32], sampling: &Sampling, point: f64) -> Option<usize> {
-        if !(sampling.mask.is_empty() && sampling.bias.is_empty() && sampling.counts.is_empty()) {
-            logits.clone_into(&mut self.adjusted);
-            adjust(&mut self.adjusted, sampling);
-            logits = &self.adjusted;
-        }
+    fn draw(&mut self, logits: &[f32], sampling: &Sampling, point: f64) -> Option<usize> {
         let likeliest = lanes::argmax(logits)?;
-        let is_random = sampling.temperature > 0.0 && sampling.top_k != 1;
-        if !is_random {
+        if is_greedy(sampling) {
             return Some(likeliest);
         }
 
@@ -97,34 +114,41 @@ impl Sampler {
     }
 }
 
-/// Applies the mask, the bias and the penalties. Afterwards each logit is finite, or minus infinity if it is barred.
-fn adjust(logits: &mut [f32], sampling: &Sampling) {
-    if !sampling.mask.is_empty() {
-        let words = sampling.mask.iter().chain(std::iter::repeat(&0));
-        for (logits, word) in logits.chunks_mut(MASK_BITS).zip(words) {
-            for (bit, logit) in logits.iter_mut().enumerate() {
-                *logit = if word & (1 << bit) == 0 { f32::NEG_INFINITY } else { *logit };
-            }
+fn is_greedy(sampling: &Sampling) -> bool {
+    !(sampling.temperature > 0.0 && sampling.top_k != 1)
+}
+
+/// Bars tokens with minus infinity. An empty mask allows all.
+fn apply_mask(logits: &mut [f32], mask: &[u32]) {
+    let words = mask.iter().chain(std::iter::repeat(&0)).take_while(|_| !mask.is_empty());
+    for (logits, word) in logits.chunks_mut(MASK_BITS).zip(words) {
+        for (bit, logit) in logits.iter_mut().enumerate() {
+            *logit = if word & (1 << bit) == 0 { f32::NEG_INFINITY } else { *logit };
         }
     }
+}
+
+/// Applies the bias and the penalties to each token's logit at its `place`. Afterwards each is finite, or minus
+/// infinity if it is barred. A higher logit never ends up below a lower one of the same token.
+fn adjust(logits: &mut [f32], sampling: &Sampling, place: impl Fn(u32) -> Option<usize>) {
     for bias in &sampling.bias {
-        change(logits, bias.token, |logit| logit + bias.value);
+        change(logits, place(bias.token), |logit| logit + bias.value);
     }
     let repeat = if sampling.repeat_penalty > 0.0 { sampling.repeat_penalty } else { 1.0 };
     for count in &sampling.counts {
         if count.recent > 0 {
-            change(logits, count.token, |logit| if logit > 0.0 { logit / repeat } else { logit * repeat });
+            change(logits, place(count.token), |logit| if logit > 0.0 { logit / repeat } else { logit * repeat });
         }
         if count.generated > 0 {
             let penalty = sampling.presence_penalty + sampling.frequency_penalty * count.generated as f32;
-            change(logits, count.token, |logit| logit - penalty);
+            change(logits, place(count.token), |logit| logit - penalty);
         }
     }
 }
 
 /// Leaves a barred token barred, and ignores one outside the vocabulary.
-fn change(logits: &mut [f32], token: u32, rule: impl Fn(f32) -> f32) {
-    if let Some(logit) = logits.get_mut(token as usize).filter(|logit| logit.is_finite()) {
+fn change(logits: &mut [f32], place: Option<usize>, rule: impl Fn(f32) -> f32) {
+    if let Some(logit) = place.and_then(|place| logits.get_mut(place)).filter(|logit| logit.is_finite()) {
         let changed = rule(*logit);
         *logit = if changed.is_nan() { f32::NEG_INFINITY } else { changed.min(f32::MAX) };
     }

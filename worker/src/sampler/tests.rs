@@ -145,3 +145,37 @@ fn selection_picks_what_a_full_sort_picks() {
         assert_eq!(sampler.pick(&logits, &sampling, point), Some(pick_by_sorting(&logits, &sampling, point)));
     }
 }
+
+/// The logits are few enough to tie often, and the changed tokens are candidates and others alike.
+#[test]
+fn candidates_give_the_token_of_all_logits_or_none() {
+    use baton_proto::cluster::{TokenCount, TokenValue};
+    const VOCABULARY: u32 = 2000;
+    let (mut rng, mut sampler, mut served) = (fastrand::Rng::with_seed(1), Sampler::default(), 0);
+    for position in 0..1000 {
+        let logits: Vec<f32> = (0..VOCABULARY).map(|_| (60.0 * rng.f32().powi(9)).round() / 4.0 - 9.0).collect();
+        let mut ranked: Vec<_> =
+            (0..).zip(&logits).map(|(token, &logit)| baton_ir::Candidate { token, logit }).collect();
+        ranked.sort_by(|a, b| b.logit.total_cmp(&a.logit));
+        let changed: Vec<_> = (0..rng.usize(..40)).map(|_| ranked[rng.usize(..400)].token).collect();
+        let (biased, counted) = changed.split_at(changed.len().min(rng.usize(..3)));
+        let sampling = Sampling {
+            temperature: [0.0, 0.8, 3.0][rng.usize(..3)],
+            top_k: [1, 5, 40, 90][rng.usize(..4)],
+            top_p: [0.95, 1.0][rng.usize(..2)],
+            min_p: [0.0, 0.05][rng.usize(..2)],
+            repeat_penalty: [1.0, 1.3, 0.5][rng.usize(..3)],
+            presence_penalty: [0.0, 2.0, -6.0][rng.usize(..3)],
+            bias: biased.iter().map(|&token| TokenValue { token, value: 20.0 * rng.f32() - 10.0 }).collect(),
+            counts: counted.iter().map(|&token| TokenCount { token, recent: 1, generated: rng.u32(..3) }).collect(),
+            ..Sampling::default()
+        };
+        ranked.truncate(rng.usize(20..300));
+        let bound = ranked[ranked.len() - 1].logit;
+        if let Some(sampled) = sampler.sample_candidates(&mut ranked, bound, &sampling, position) {
+            assert_eq!(Some(sampled), sampler.sample(&logits, &sampling, position), "{sampling:?}");
+            served += 1;
+        }
+    }
+    assert!((300..900).contains(&served), "{served}");
+}

@@ -1,17 +1,21 @@
 //! Runs one frame through a stage's segments.
 
-use std::{borrow::Cow, ops::Range, time::Instant};
+use std::{borrow::Cow, ops::Range, slice, time::Instant};
 
 use baton_ir::{BackendError, Batch, GroupId, PageCopy, PageId, Readback, Span};
 use baton_proto::{
     cluster::{
-        self, Frame, SpanFailure, SpanResult, StageId, Step, StepResult, Wire, span::Want, span_result::Outcome,
+        self, Frame, Sampled, Sampling, SpanFailure, SpanResult, StageId, Step, StepResult, Wire, span::Want,
+        span_result::Outcome,
     },
     floats,
 };
 
 use super::{Next, Segment, Stage, trace};
-use crate::{error::Fault, sampler::Sampler};
+use crate::{
+    error::Fault,
+    sampler::{Sampler, candidates_may_serve},
+};
 
 /// A last stage's outputs.
 const HIDDEN: usize = 0;
@@ -26,7 +30,7 @@ impl Stage {
     /// The frame for the next stage.
     pub(super) fn advance(&mut self, mut frame: Frame) -> Result<Frame, Fault> {
         let start = Instant::now();
-        let batch = self.compute(&frame, true)?;
+        let batch = self.compute(&frame, Readback::All)?;
         let last = last_segment(&self.segments);
         let outputs: Vec<_> = (0..last.graph.outputs.len()).map(|index| last.output(index)).collect();
 
@@ -53,32 +57,61 @@ impl Stage {
     /// The step's result, from the last stage.
     pub(super) fn finish(&mut self, mut frame: Frame) -> Result<StepResult, Fault> {
         let start = Instant::now();
-        let wants_hidden = |span: &cluster::Span| matches!(span.want, Some(Want::Hidden(_)));
-        let reads_all_rows = frame.step.iter().flat_map(|step| &step.spans).any(wants_hidden);
-        let batch = self.compute(&frame, reads_all_rows)?;
+        let readback = frame.step.as_ref().map_or(Readback::All, readback_for);
+        let batch = self.compute(&frame, readback)?;
         let step = frame.step.take().unwrap_or_default();
+        let spans = match self.draw_from_candidates(&step).filter(|_| frame.failures.is_empty()) {
+            Some(spans) => spans,
+            None => self.answer_from_outputs(&frame, &step, &batch, readback)?,
+        };
+        frame.busy_micros.push(start.elapsed().as_micros() as u64);
+        trace::record(self.id, &step, start);
+        Ok(StepResult { epoch: self.id.epoch, step: step.id, spans, busy_micros: frame.busy_micros })
+    }
+
+    /// `None` unless the card's candidates settle every span.
+    fn draw_from_candidates(&mut self, step: &Step) -> Option<Vec<SpanResult>> {
+        let (program, sampler) = (&last_segment(&self.segments).program, &mut self.sampler);
+        let (mut first_row, mut found) = (0, Vec::new());
+        let of_span = |span: &cluster::Span| {
+            let outcome = draw(span, |row, sampling, position| {
+                let bound = program.candidates(first_row + row, &mut found)?;
+                sampler.sample_candidates(&mut found, bound, sampling, position)
+            });
+            first_row += samplings(span).len();
+            outcome.map(|outcome| SpanResult { outcome: Some(outcome) })
+        };
+        step.spans.iter().map(of_span).collect()
+    }
+
+    fn answer_from_outputs(
+        &mut self,
+        frame: &Frame,
+        step: &Step,
+        batch: &Batch,
+        readback: Readback,
+    ) -> Result<Vec<SpanResult>, Fault> {
+        self.segments.last_mut().map_or(Ok(()), |last| last.program.fetch())?;
         let last = last_segment(&self.segments);
         let (hidden, logits) = (last.output(HIDDEN), last.output(LOGITS));
 
-        let rows = ranges(&batch, |span| span.tokens.len()).zip(ranges(&batch, |span| span.selected));
+        let rows = ranges(batch, |span| span.tokens.len()).zip(ranges(batch, |span| span.selected));
         let mut spans = Vec::with_capacity(step.spans.len());
         for ((index, span), (mut rows, selected)) in (0..).zip(&step.spans).zip(rows) {
-            if !reads_all_rows {
+            if readback != Readback::All {
                 rows.start = rows.end - batch.spans[index as usize].last_rows();
             }
-            let outcome = match earlier_failure(&frame, index) {
+            let outcome = match earlier_failure(frame, index) {
                 Some(failure) => Some(Outcome::Failure(failure.clone())),
                 None => answer(&mut self.sampler, span, hidden.rows(&rows), logits.rows(&selected))
                     .unwrap_or_else(|cause| Some(Outcome::Failure(failure(self.id, index, cause)))),
             };
             spans.push(SpanResult { outcome });
         }
-        frame.busy_micros.push(start.elapsed().as_micros() as u64);
-        trace::record(self.id, &step, start);
-        Ok(StepResult { epoch: self.id.epoch, step: step.id, spans, busy_micros: frame.busy_micros })
+        Ok(spans)
     }
 
-    fn compute(&mut self, frame: &Frame, reads_all_rows: bool) -> Result<Batch, Fault> {
+    fn compute(&mut self, frame: &Frame, readback: Readback) -> Result<Batch, Fault> {
         let step = frame.step.as_ref().ok_or(Fault::bad_request("a frame has no step"))?;
         if step.spans.is_empty() {
             return Err(Fault::bad_request("a step has no rows"));
@@ -89,12 +122,50 @@ impl Stage {
         batch.check(&self.segments[0].graph, &self.capacity, &inputs).map_err(BackendError::from)?;
         let last = self.segments.len() - 1;
         for (index, Segment { graph, program, .. }) in self.segments.iter_mut().enumerate() {
-            let readback = if reads_all_rows || index < last { Readback::All } else { Readback::LastRows };
-            program.submit(&batch, &inputs, readback)?;
+            program.submit(&batch, &inputs, if index < last { Readback::All } else { readback })?;
             program.wait()?;
-            inputs = (0..graph.outputs.len()).map(|index| program.output(index)).collect();
+            inputs = (0..graph.outputs.len()).filter(|_| index < last).map(|index| program.output(index)).collect();
         }
         Ok(batch)
+    }
+}
+
+/// The least that a last stage must read back.
+fn readback_for(step: &Step) -> Readback {
+    let draws_from_few = |span| !samplings(span).is_empty() && samplings(span).iter().all(candidates_may_serve);
+    if step.spans.iter().any(|span| matches!(span.want, Some(Want::Hidden(_)))) {
+        Readback::All
+    } else if step.spans.iter().all(draws_from_few) {
+        Readback::Candidates
+    } else {
+        Readback::LastRows
+    }
+}
+
+/// One for each of the span's selected rows, if it wants tokens.
+fn samplings(span: &cluster::Span) -> &[Sampling] {
+    match &span.want {
+        Some(Want::Token(sampling)) => slice::from_ref(sampling),
+        Some(Want::EachToken(each)) => &each.rows,
+        _ => &[],
+    }
+}
+
+/// The tokens that a span wants, up to the first that differs from its next row's. `sample` is given a selected row of
+/// the span, its settings and the new token's position.
+fn draw(span: &cluster::Span, mut sample: impl FnMut(usize, &Sampling, u64) -> Option<Sampled>) -> Option<Outcome> {
+    let (samplings, mut rows) = (samplings(span), Vec::new());
+    for (row, (sampling, next)) in samplings.iter().zip(span.tokens.len() + 1 - samplings.len()..).enumerate() {
+        let sampled = sample(row, sampling, u64::from(span.start) + next as u64)?;
+        let goes_on = span.tokens.get(next) == Some(&sampled.token);
+        rows.push(sampled);
+        if !goes_on {
+            break;
+        }
+    }
+    match span.want {
+        Some(Want::EachToken(_)) => Some(Outcome::Tokens(cluster::Draws { rows })),
+        _ => rows.pop().map(Outcome::Token),
     }
 }
 
@@ -190,24 +261,12 @@ fn answer(
     }
     let Some(want) = &span.want else { return Ok(None) };
     Ok(Some(match want {
-        Want::Token(sampling) => {
-            let position = u64::from(span.start) + span.tokens.len() as u64;
-            Outcome::Token(sampler.sample(logits, sampling, position).ok_or(NO_TOKEN)?)
-        }
-        Want::EachToken(each) => {
-            let mut rows = Vec::new();
-            for (row, (sampling, logits)) in
-                each.rows.iter().zip(logits.chunks(logits.len() / span.tokens.len())).enumerate()
-            {
-                let sampled =
-                    sampler.sample(logits, sampling, u64::from(span.start) + row as u64 + 1).ok_or(NO_TOKEN)?;
-                let goes_on = span.tokens.get(row + 1) == Some(&sampled.token);
-                rows.push(sampled);
-                if !goes_on {
-                    break;
-                }
-            }
-            Outcome::Tokens(cluster::Draws { rows })
+        Want::Token(_) | Want::EachToken(_) => {
+            let width = logits.len() / samplings(span).len();
+            let sample = |row, sampling: &Sampling, position| {
+                sampler.sample(&logits[row * width..][..width], sampling, position)
+            };
+            draw(span, sample).ok_or(NO_TOKEN)?
         }
         Want::Logits(_) => Outcome::Values(floats::to_bytes(logits)),
         Want::Hidden(rows) => {

@@ -14,8 +14,8 @@ const MOST_MATVEC_REGISTERS: u32 = 128;
 const FLOAT_KERNELS: [&str; 4] = ["_f32", "_f16", "_bf16", "_floats"];
 
 pub fn check(object: &Path, target: &str) -> Result<()> {
-    let metadata = output_of(Command::new("llvm-readelf-19").arg("--notes").arg(object))?;
-    let listing = output_of(Command::new("llvm-objdump-19").args(["-d", "--no-show-raw-insn"]).arg(object))?;
+    let metadata = output_of(Command::new("llvm-readelf-22").arg("--notes").arg(object))?;
+    let listing = output_of(Command::new("llvm-objdump-22").args(["-d", "--no-show-raw-insn"]).arg(object))?;
     let faults = [registers(&metadata, target)?, instructions(&listing, target)?].concat();
     ensure!(faults.is_empty(), "on {target}: {}", faults.join("; "));
     Ok(())

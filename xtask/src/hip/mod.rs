@@ -12,13 +12,14 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use baton_gpu::interface::headers;
 use rayon::prelude::*;
 
 use crate::command::{output_of, run};
 
-const COMPILER: &str = "clang-19";
-/// Pinned, since another version gives other bytes.
-const VERSION: &str = "19.1.7";
+const COMPILER: &str = "clang-22";
+/// Pinned, since another version gives other bytes. Before 20, none guards the hazards of RDNA 4.
+const VERSION: &str = "22.1.8";
 const OPTIONS: &str = "-x hip -std=c++17 -O3 -fno-strict-aliasing -Wall -Wextra -fno-ident -fuse-cuid=none \
                        --offload-device-only --no-gpu-bundle-output -nogpuinc -nogpulib";
 /// What a check builds again: one chip of each generation.
@@ -27,6 +28,7 @@ const STAMPS: &str = "stamps.txt";
 
 /// Builds those of `only`, or of all the targets, that are out of date.
 pub fn build(only: &[String]) -> Result<()> {
+    fs::write(generated_header(), headers::cpp())?;
     let objects = Objects::find()?;
     if let Some(unknown) = only.iter().find(|target| !objects.targets.contains(target)) {
         anyhow::bail!("{unknown} is not among the targets: {}", objects.targets.join(", "));
@@ -44,6 +46,10 @@ pub fn build(only: &[String]) -> Result<()> {
 
 /// Writes nothing.
 pub fn check() -> Result<()> {
+    ensure!(
+        fs::read_to_string(generated_header())? == headers::cpp(),
+        "generated.h is out of date; run `cargo xtask hip`"
+    );
     let objects = Objects::find()?;
     for target in &objects.targets {
         ensure!(objects.is_current(target), "{target} does not match the sources; run `cargo xtask hip`");
@@ -61,6 +67,10 @@ pub fn check() -> Result<()> {
     Ok(())
 }
 
+fn generated_header() -> PathBuf {
+    crate::workspace().join("kernels/hip/device/generated.h")
+}
+
 struct Objects {
     backend: PathBuf,
     targets: Vec<String>,
@@ -73,7 +83,7 @@ struct Objects {
 impl Objects {
     fn find() -> Result<Objects> {
         let version = output_of(Command::new(COMPILER).arg("--version"));
-        let help = "on Debian 12: apt-get install clang-19 lld-19 llvm-19 zstd";
+        let help = "on Debian 12: apt-get install clang-22 lld-22 llvm-22 zstd";
         ensure!(version.context(help)?.contains(VERSION), "{COMPILER} is not version {VERSION}; {help}");
 
         let backend = Path::new(env!("CARGO_MANIFEST_DIR")).join("../kernels/hip");

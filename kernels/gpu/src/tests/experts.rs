@@ -9,37 +9,41 @@ fn layer() -> Graph {
     Workload { experts: Some(CHOICE), width: 2048, ..Workload::TYPICAL }.graph()
 }
 
-fn methods(rows: usize, variant: Variant) -> Vec<(&'static str, MatmulMethod)> {
+/// Each with the tokens of its workgroup.
+fn methods(rows: usize, variant: Variant) -> Vec<(Option<MatmulKind>, usize)> {
     let method = |dispatch: Dispatch| match dispatch.kernel {
-        Kernel::Group { method, .. } => Some(("group", method)),
-        Kernel::Experts { method, .. } => Some(("experts", method)),
+        Kernel::Group { size, .. } => Some((None, size)),
+        Kernel::Matmul { route: Some(_), method, .. } => Some((Some(method.kind), method.tokens)),
         _ => None,
     };
     list(&layer(), &[(0, rows)], variant).into_iter().filter_map(method).collect()
 }
 
-/// Beside the embedding. Seven are for attention, and then come router, route, gate with up, activation, down, and
-/// the sum with the residual.
+/// Four are for attention, and then come router, route, gate with up, and down with the sum of the experts. A grouping
+/// and a sum of its own come with more rows.
 #[test]
-fn a_decode_step_has_13_dispatches_a_layer() {
-    assert_eq!(list(&layer(), &[(3000, 1)], DOT).len(), 1 + 13);
+fn a_decoding_layer_has_8_dispatches() {
+    let layers = |layers| Workload { layers, experts: Some(CHOICE), width: 2048, ..Workload::TYPICAL }.graph();
+    assert_eq!([4, 8].map(|rows| decode_dispatches_a_layer(layers, rows)), [8, 10]);
 }
 
 #[test]
-fn pairs_are_grouped_once_unless_there_is_one_row_and_tiles_wait_for_enough_of_them() {
-    let grouped = |method| [("group", method), ("experts", method), ("experts", method)];
-    assert_eq!(methods(1, MATRIX), [("experts", MatmulMethod::Matvec { rows: 1 }); 2]);
-    assert_eq!(methods(2, MATRIX), grouped(MatmulMethod::Matvec { rows: 8 }));
-    assert_eq!(methods(64, MATRIX), grouped(MatmulMethod::Matvec { rows: 8 }));
-    assert_eq!(methods(65, MATRIX), grouped(MatmulMethod::Cooperative));
-    assert_eq!(methods(512, DOT), grouped(MatmulMethod::Tiles));
+fn pairs_are_grouped_once_unless_they_are_few_and_tiles_wait_for_enough_of_them() {
+    use MatmulKind::*;
+    let grouped = |kind, tokens| [(None, tokens), (Some(kind), tokens), (Some(kind), tokens)];
+    assert_eq!(methods(4, MATRIX), [(Some(Matvec), 1); 2]);
+    assert_eq!(methods(5, MATRIX), grouped(Matvec, 5));
+    assert_eq!(methods(64, MATRIX), grouped(Matvec, 8));
+    assert_eq!(methods(65, MATRIX), grouped(Cooperative, 32));
+    assert_eq!(methods(2048, Variant { wide: true, ..MATRIX }), grouped(Cooperative, 128));
+    assert_eq!(methods(512, DOT), grouped(Tiles, 32));
 }
 
 #[test]
 fn a_single_row_reads_only_its_own_experts() {
     let read = |rows| -> f64 {
         let list = list(&layer(), &[(0, rows)], DOT).into_iter();
-        list.filter(|each| matches!(each.kernel, Kernel::Experts { .. })).map(|each| each.work.bytes).sum()
+        list.filter(|each| each.kernel.family() == Family::Experts).map(|each| each.work.bytes).sum()
     };
     let expert = (3 * 512 * Q4K.bytes_for(2048)) as f64;
     assert_eq!([read(1), read(512)], [8.0 * expert, 128.0 * expert]);
@@ -52,6 +56,9 @@ fn a_launch_covers_the_most_bundles_that_there_can_be_and_no_more() {
         let pairs: usize = 2 * rows;
         let deals = (0..=pairs).flat_map(|a| (0..=pairs - a).map(move |b| [a, b, pairs - a - b]));
         let most = deals.map(|counts| counts.iter().map(|count| count.div_ceil(size)).sum()).max();
-        assert_eq!(Some(Choice { experts: 3, chosen: 2 }.most_bundles(Bucket::of(&batch(&[(0, rows)])), size)), most);
+        assert_eq!(
+            Some(Choice { experts: 3, chosen: 2 }.most_bundles(Bucket::of(&batch(&[(0, rows)]), Readback::All), size)),
+            most
+        );
     }
 }

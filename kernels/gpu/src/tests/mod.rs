@@ -1,19 +1,25 @@
 mod experts;
+mod fusion;
 mod slices;
+mod submissions;
 
 use std::time::Duration;
 
 use baton_ir::{
     Activation, Batch, Capacity,
     DType::{self, F16, F32, Q4K, Q5_0, Q5K, Q6K, Q8_0},
-    Graph, GraphBuilder, GroupId, PageId, Pairing, Rotary, Span, State, StateKind, Weight,
-    sizing::Slots,
+    Graph, GraphBuilder, GroupId, PageId, Pairing, Readback, Rotary, Span, State, StateKind, Weight,
 };
 
 use crate::*;
 
-const DOT: Variant = Variant { subgroup: 32, fragment: None, wide: false, shared_bytes: 64 << 10 };
-const MATRIX: Variant = Variant { fragment: Some(16), ..DOT };
+const DOT: Variant = Variant { subgroup: 32, products: Products::Dot, wide: false };
+const MATRIX: Variant = Variant { products: Products::Matrix { edge: 16 }, ..DOT };
+const LIMITS: Limits = Limits {
+    largest_allocation: usize::MAX,
+    shared_bytes: 64 << 10,
+    flash_tile: |_, _, _| Some(FlashTile { queries: 64, keys: 64 }),
+};
 const WIDTH: usize = 4096;
 
 /// The types of q, k, v, gate, up and down. The attention's output has that of q.
@@ -54,80 +60,27 @@ fn batch(spans: &[(usize, usize)]) -> Batch {
     Batch { copies: vec![], spans: spans.iter().map(span).collect() }
 }
 
+fn schedule(graph: &Graph, spans: &[(usize, usize)], readback: Readback, tuning: Tuning) -> Schedule {
+    let capacity = Capacity { rows: 2048, selected: 8, context: 1 << 17, pages: vec![4096] };
+    Schedule::dry(graph, &capacity, Bucket::of(&batch(spans), readback), &tuning, &LIMITS)
+}
+
 fn list(graph: &Graph, spans: &[(usize, usize)], variant: Variant) -> Vec<Dispatch> {
-    let capacity = Capacity { rows: 512, selected: 8, context: 1 << 17, pages: vec![4096] };
-    dispatches(graph, &Slots::assign(graph, &capacity), Bucket::of(&batch(spans)), variant)
+    schedule(graph, spans, Readback::All, Tuning::only(variant))
+        .steps
+        .into_iter()
+        .map(|(dispatch, _)| dispatch)
+        .collect()
 }
 
-/// The most, over a short context, a long one and eight streams.
-fn decode_dispatches_a_layer(mix: Mix) -> usize {
-    const LAYERS: usize = 6;
-    let count = |spans: &[(usize, usize)]| list(&layers(LAYERS, mix), spans, MATRIX).len().div_ceil(LAYERS);
-    count(&[(5, 1)]).max(count(&[(100_000, 1)])).max(count(&[(3000, 1); 8]))
-}
-
-#[test]
-fn a_dense_decode_step_has_at_most_12_dispatches_a_layer() {
-    let mixes = [[Q5K; 6], Q4_K_M, NARROW_Q4_K_M, [F16, F16, Q6K, F16, F16, Q6K], [Q4K, Q5K, Q6K, Q4K, Q4K, Q6K]];
-    assert_eq!(mixes.map(decode_dispatches_a_layer), [10, 11, 11, 11, 12]);
-}
-
-#[test]
-fn three_types_among_q_k_and_v_and_two_in_gate_and_up_take_13() {
-    assert_eq!(decode_dispatches_a_layer([Q4K, Q5K, Q6K, Q4K, Q5K, Q6K]), 13);
-}
-
-#[test]
-fn a_step_without_rows_has_no_dispatch() {
-    assert_eq!(list(&layers(2, Q4_K_M), &[], DOT), []);
-}
-
-#[test]
-fn only_matmuls_on_one_input_run_without_a_barrier_between_them() {
-    let waits: Vec<bool> = list(&layers(1, Q4_K_M), &[(900, 1)], DOT).iter().map(|each| each.waits).collect();
-    assert_eq!(waits, [false, true, false, true, true, true, true, true, true, true, true]);
-}
-
-#[test]
-fn a_kernel_waits_before_it_overwrites_what_another_reads() {
-    let mut g = GraphBuilder::new(&[]);
-    let inputs = [g.input(256), g.input(256)];
-    let results = inputs.map(|x| g.matmul(x, &Weight { name: "w".into(), dtype: Q4K, rows: 8, cols: 256 }, None));
-    let list = list(&g.finish(&results).unwrap(), &[(0, 1)], DOT);
-    assert!(matches!(list[2], Dispatch { kernel: Kernel::Rowwise { source: Source::Copy(_), .. }, waits: true, .. }));
-}
-
-#[test]
-fn attention_follows_the_shape_of_the_step() {
-    let graph = layers(1, [Q4K; 6]);
-    let method = |spans: &[(usize, usize)], variant| {
-        list(&graph, spans, variant).into_iter().find_map(|dispatch| match dispatch.kernel {
-            Kernel::Attention { method, .. } => Some(method),
-            _ => None,
-        })
-    };
-    assert_eq!(method(&[(10, 1)], DOT), Some(AttentionMethod::Rows { splits: 1 }));
-    assert_eq!(method(&[(129_000, 1)], DOT), Some(AttentionMethod::Rows { splits: 64 }));
-    assert_eq!(method(&[(4000, 1); 16], MATRIX), Some(AttentionMethod::Rows { splits: 4 }));
-    assert_eq!(method(&[(0, 100), (50, 1)], DOT), Some(AttentionMethod::Tiles));
-    assert_eq!(method(&[(0, 100)], MATRIX), Some(AttentionMethod::Cooperative));
-}
-
-#[test]
-fn no_submission_of_a_deep_prompt_passes_the_limit() {
-    let (mut pacer, mut submissions) = (Pacer::default(), vec![0.0]);
-    for Dispatch { work, .. } in list(&layers(4, Q4_K_M), &[(129_000, 512)], DOT) {
-        let slices = pacer.slices(work);
-        for _ in 0..slices {
-            if pacer.overflows(work, slices) {
-                submissions.push(0.0);
-            }
-            *submissions.last_mut().unwrap() += work.operations / slices as f64;
-        }
-    }
-    // One attention alone is 512 rows x 131,072 positions x 32 heads x 128 x 4 operations.
-    assert!(submissions.iter().sum::<f64>() > 4.0 * 1.09e12);
-    assert!(submissions.iter().all(|&operations| operations <= 1.001e11), "{submissions:?}");
+/// What a further layer adds: the most over a short context, a long one, and these drafts or streams.
+fn decode_dispatches_a_layer(layers: impl Fn(usize) -> Graph, rows: usize) -> usize {
+    let count =
+        |spans: &[(usize, usize)]| list(&layers(7), spans, MATRIX).len() - list(&layers(6), spans, MATRIX).len();
+    [count(&[(5, 1)]), count(&[(100_000, 1)]), count(&[(3000, rows)]), count(&vec![(3000, 1); rows])]
+        .into_iter()
+        .max()
+        .unwrap()
 }
 
 #[test]
@@ -141,11 +94,14 @@ fn a_step_table_has_its_documented_layout() {
 
 #[test]
 fn only_the_first_tile_of_a_sequence_has_its_rows_and_a_recurrent_table_is_padded() {
-    let mut batch = batch(&[(0, 40)]);
-    batch.spans[0].tables = vec![vec![PageId(5)], [4, 9].map(PageId).into()];
+    let mut batch = batch(&[(0, 70)]);
+    batch.spans[0].tables = vec![vec![PageId(5)], [4, 9, 6].map(PageId).into()];
     let mut table = StepTable::default();
     let words = table.describe(&batch, 2);
-    assert_eq!([&words[9..12], &words[17..20], &words[4 + 40 * 8..]], [&[0, 32, 40][..], &[32, 8, 0], &[5, 0, 4, 9]]);
+    assert_eq!(
+        [&words[9..12], &words[17..20], &words[4 + 70 * 8..]],
+        [&[0, 64, 70][..], &[64, 6, 0], &[5, 0, 0, 4, 9, 6]]
+    );
 }
 
 #[test]
@@ -173,23 +129,30 @@ fn each_codebook_lies_where_its_offset_says() {
 }
 
 #[test]
-fn the_fastest_variant_that_passes_is_chosen() {
+fn each_kind_of_kernel_and_step_gets_the_fastest_variant_that_passes() {
     let [broken, slow] = [8, 64].map(|subgroup| Variant { subgroup, ..DOT });
     let variants = [slow, DOT, MATRIX, broken];
-    let time = |variant: Variant, class| match variant {
-        MATRIX if class == StepClass::Prompt => Some(Duration::from_millis(10)),
-        MATRIX => None,
-        _ => Some(Duration::from_millis(variant.subgroup.into())),
-    };
+    let mut timed = variants.map(|variant| (variant, [[Duration::from_millis(variant.subgroup.into()); 4]; 4]));
+    timed[2].1[StepClass::Prompt as usize][Family::Matmul as usize] = Duration::from_millis(10);
     let mut tested = Vec::new();
     let passes = |variant| {
         tested.push(variant);
         variant != broken
     };
-    let tuning = Tuning::choose(&variants, time, passes).unwrap();
+    let tuning = Tuning::fastest(&timed, passes).unwrap();
     assert_eq!(tuning.to_string(), "wave32-dot/wave32-dot/wave32-matrix");
+    assert_eq!(tuning.of(StepClass::Prompt, Family::Experts), DOT);
     assert_eq!(tested, [broken, DOT, MATRIX]);
-    assert_eq!(Tuning::parse(&tuning.to_string(), &variants), Some(tuning));
+    assert_eq!(Tuning::restore(&tuning.save(), &variants), Some(tuning));
+    assert_eq!(Tuning::parse(&tuning.to_string(), &variants).unwrap().of(StepClass::Prompt, Family::Experts), MATRIX);
     assert_eq!(Tuning::parse("wave32-matrix", &[DOT]), None);
-    assert_eq!(Tuning::choose(&variants, time, |_| false), None);
+    assert_eq!(Tuning::fastest(&timed, |_| false), None);
+}
+
+#[test]
+fn a_formats_fields_are_its_block() {
+    for dtype in DType::ALL.into_iter().filter(|&dtype| !formats::is_float(dtype)) {
+        let fields = formats::Format::of(dtype).fields.iter();
+        assert_eq!(fields.map(|field| field.len() * field.count(dtype)).sum::<usize>(), dtype.block_bytes(), "{dtype}");
+    }
 }

@@ -21,11 +21,11 @@ fn sliced(rest: impl FnOnce(&mut GraphBuilder, Value, Value) -> Value) -> Graph 
     g.finish(&[output]).unwrap()
 }
 
-/// Beside the embedding and a dense block's four: norm, matmul, convolution, recurrence, gate and matmul.
+/// Beside the embedding, the first norm and a dense block's two: matmul, convolution, recurrence, gate and matmul.
 #[test]
-fn a_recurrent_block_has_6_dispatches() {
+fn a_recurrent_block_has_5_dispatches() {
     for mixer in [Mixer::DeltaRule, Mixer::Scan] {
-        assert_eq!(list(&Workload { mixer, ..Workload::TYPICAL }.graph(), &[(9, 1)], DOT).len(), 1 + 4 + 6);
+        assert_eq!(list(&Workload { mixer, ..Workload::TYPICAL }.graph(), &[(9, 1)], DOT).len(), 2 + 2 + 5);
     }
 }
 

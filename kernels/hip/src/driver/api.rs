@@ -40,6 +40,9 @@ pub(crate) const OUT_OF_MEMORY: Status = Status(2);
 pub(crate) const NO_DEVICE: Status = Status(100);
 pub(crate) const INVALID_DEVICE: Status = Status(101);
 pub(crate) const NOT_READY: Status = Status(600);
+/// After these the card's work cannot go on: it is gone or shut down, its memory or a kernel has failed, or it timed out.
+pub(crate) const FATAL: [Status; 8] =
+    [Status(4), NO_DEVICE, Status(214), Status(700), Status(702), Status(709), Status(710), Status(719)];
 pub(crate) const IS_INTEGRATED: Attribute = Attribute(16);
 pub(crate) const TO_DEVICE: Direction = Direction(1);
 pub(crate) const TO_HOST: Direction = Direction(2);

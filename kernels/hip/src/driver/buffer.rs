@@ -5,31 +5,17 @@ use std::{
     sync::{Arc, atomic::Ordering},
 };
 
-use baton_gpu::Extent;
+use baton_gpu::{Extent, Location};
 use baton_ir::{BackendError, Bytes};
 
-use super::{
-    Gpu,
-    api::{OUT_OF_MEMORY, Status},
-};
+use super::{Gpu, api::OUT_OF_MEMORY};
 
 /// Some bytes of a [`Buffer`].
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Range {
-    address: usize,
+pub struct Range {
+    pub(super) address: usize,
     len: usize,
-}
-
-impl Range {
-    /// For looking at launches that will not run.
-    #[cfg(test)]
-    pub fn made_up(len: usize) -> Range {
-        Range { address: 0, len }
-    }
-
-    pub fn address(self) -> usize {
-        self.address
-    }
+    pub(super) location: Location,
 }
 
 impl Extent for Range {
@@ -37,79 +23,73 @@ impl Extent for Range {
         self.len
     }
 
+    fn address(self) -> u64 {
+        self.address as u64
+    }
+
     fn part(self, offset: usize, len: usize) -> Range {
         assert!(offset + len <= self.len, "{len} bytes from {offset} are outside {self:?}");
-        Range { address: self.address + offset, len }
+        Range { address: self.address + offset, len, ..self }
     }
 }
 
-pub(crate) struct Buffer {
+pub struct Buffer {
     gpu: Arc<Gpu>,
     whole: Range,
 }
 
 impl Buffer {
-    pub fn new(gpu: &Arc<Gpu>, len: usize) -> Result<Buffer, BackendError> {
-        let mut at = ptr::null_mut();
-        // SAFETY: it writes one pointer.
-        allocated(gpu, unsafe { (gpu.api()?.hipMalloc)(&mut at, len.max(1)) }, len)?;
-        gpu.held.fetch_add(len as u64, Ordering::Relaxed);
-        Ok(Buffer { gpu: gpu.clone(), whole: Range { address: at as usize, len } })
+    pub(crate) fn new(gpu: &Arc<Gpu>, len: usize, location: Location) -> Result<Buffer, BackendError> {
+        let (api, mut at) = (gpu.api()?, ptr::null_mut());
+        // SAFETY: each writes one pointer.
+        let status = unsafe {
+            match location {
+                Location::Card => (api.hipMalloc)(&mut at, len.max(1)),
+                Location::Host => (api.hipHostMalloc)(&mut at, len.max(1), 0),
+            }
+        };
+        if status == OUT_OF_MEMORY {
+            return Err(BackendError::OutOfMemory(Bytes(len as u64)));
+        }
+        gpu.ensure(status, "allocate memory")?;
+        let buffer = Buffer { gpu: gpu.clone(), whole: Range { address: at as usize, len, location } };
+        gpu.held.fetch_add(buffer.on_card(), Ordering::Relaxed);
+        Ok(buffer)
     }
 
-    pub fn whole(&self) -> Range {
+    fn on_card(&self) -> u64 {
+        if self.whole.location == Location::Card { self.whole.len as u64 } else { 0 }
+    }
+
+    fn reaches(&self, range: Range) -> bool {
+        let Range { address, len, location } = self.whole;
+        location == Location::Host && address <= range.address && range.address + range.len <= address + len
+    }
+}
+
+impl baton_gpu::Buffer<Range> for Buffer {
+    fn whole(&self) -> Range {
         self.whole
+    }
+
+    fn bytes(&self, range: Range) -> Option<&[u8]> {
+        // SAFETY: they are pages that the driver mapped, and live as long as `self`.
+        self.reaches(range).then(|| unsafe { slice::from_raw_parts(range.address as _, range.len) })
+    }
+
+    fn bytes_mut(&mut self, range: Range) -> Option<&mut [u8]> {
+        // SAFETY: the same, and `self` is borrowed alone.
+        self.reaches(range).then(|| unsafe { slice::from_raw_parts_mut(range.address as _, range.len) })
     }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
         if let Ok(api) = self.gpu.api() {
+            let free = if self.whole.location == Location::Card { api.hipFree } else { api.hipHostFree };
             // SAFETY: it is ours, and the runtime waits for the work that uses it.
-            unsafe { (api.hipFree)(self.whole.address as _) };
+            unsafe { free(self.whole.address as _) };
         }
-        self.gpu.held.fetch_sub(self.whole.len as u64, Ordering::Relaxed);
-    }
-}
-
-/// Whoever starts a copy with it waits for the stream before touching it again.
-pub(crate) struct Pinned {
-    gpu: Arc<Gpu>,
-    address: usize,
-    len: usize,
-}
-
-impl Pinned {
-    pub fn new(gpu: &Arc<Gpu>, len: usize) -> Result<Pinned, BackendError> {
-        let mut at = ptr::null_mut();
-        // SAFETY: it writes one pointer.
-        allocated(gpu, unsafe { (gpu.api()?.hipHostMalloc)(&mut at, len.max(1), 0) }, len)?;
-        Ok(Pinned { gpu: gpu.clone(), address: at as usize, len })
-    }
-
-    pub fn bytes(&self) -> &[u8] {
-        // SAFETY: they are pages that the driver mapped, and live as long as `self`.
-        unsafe { slice::from_raw_parts(self.address as _, self.len) }
-    }
-
-    pub fn bytes_mut(&mut self) -> &mut [u8] {
-        // SAFETY: the same, and `self` is borrowed alone.
-        unsafe { slice::from_raw_parts_mut(self.address as _, self.len) }
-    }
-}
-
-impl Drop for Pinned {
-    fn drop(&mut self) {
-        if let Ok(api) = self.gpu.api() {
-            // SAFETY: it is ours, and the runtime waits for the copies that use it.
-            unsafe { (api.hipHostFree)(self.address as _) };
-        }
-    }
-}
-
-fn allocated(gpu: &Gpu, status: Status, len: usize) -> Result<(), BackendError> {
-    match status {
-        OUT_OF_MEMORY => Err(BackendError::OutOfMemory(Bytes(len as u64))),
-        _ => gpu.ensure(status, "allocate memory"),
+        self.gpu.held.fetch_sub(self.on_card(), Ordering::Relaxed);
     }
 }

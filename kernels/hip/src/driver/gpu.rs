@@ -48,12 +48,12 @@ impl Gpu {
         self.adapter.runtime.check(status, action)
     }
 
-    fn check(&self) -> Result<(), BackendError> {
+    pub fn check(&self) -> Result<(), BackendError> {
         self.loss.get().map_or(Ok(()), |cause| Err(self.lose(cause.clone())))
     }
 
     /// Gives the device up for good.
-    pub(super) fn lose(&self, cause: String) -> BackendError {
+    pub fn lose(&self, cause: String) -> BackendError {
         baton_gpu::lost(&self.adapter, self.loss.get_or_init(|| cause))
     }
 }

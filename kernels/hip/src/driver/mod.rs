@@ -10,17 +10,18 @@ mod gpu;
 mod hip_sys_check;
 mod hiprtc;
 mod module;
+mod queue;
 mod runtime;
 mod stream;
 
 #[cfg(test)]
 pub(crate) use adapter::adapters_of;
 pub use adapter::{Adapter, adapters};
-pub(crate) use buffer::{Buffer, Pinned, Range};
+pub(crate) use buffer::{Buffer, Range};
 pub(crate) use gpu::Gpu;
 pub(crate) use hiprtc::Compiler;
-pub(crate) use module::{Call, Module};
+pub(crate) use module::Module;
+pub(crate) use queue::Queue;
 #[cfg(test)]
 pub(crate) use runtime::Runtime;
 pub use runtime::{LIBRARY_VARIABLE, Version};
-pub(crate) use stream::{Recording, Stream};

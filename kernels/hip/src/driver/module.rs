@@ -1,30 +1,19 @@
-//! A loaded code object, and calls of its kernels.
+//! A loaded code object, and its kernels.
 
 use std::{ffi::CString, sync::Arc};
 
-use baton_gpu::Slice;
 use baton_ir::BackendError;
 
 use super::{
     Gpu,
     api::{Function, ModuleHandle},
 };
-use crate::launch::Launch;
 
 pub(crate) struct Module {
     gpu: Arc<Gpu>,
     handle: ModuleHandle,
     /// The runtime may read it again when a kernel is first used.
     _object: Vec<u8>,
-}
-
-/// Some of a launch's workgroups, ready for a stream.
-pub(crate) struct Call {
-    pub(super) function: Function,
-    pub(super) lanes: u32,
-    pub(super) arguments: Vec<u8>,
-    pub(super) first: [u32; 3],
-    pub(super) count: [u32; 3],
 }
 
 impl Module {
@@ -36,12 +25,15 @@ impl Module {
         Ok(Module { gpu: gpu.clone(), handle, _object: object })
     }
 
-    pub fn call(&self, launch: &Launch, Slice { first, count, .. }: Slice) -> Result<Call, BackendError> {
-        let (name, mut function) = (CString::new(&*launch.kernel).expect("a name has no NUL"), Function::default());
+    pub fn has(&self, name: &str) -> bool {
+        self.function(name).is_ok()
+    }
+
+    pub fn function(&self, name: &str) -> Result<Function, BackendError> {
+        let (terminated, mut function) = (CString::new(name).expect("a name has no NUL"), Function::default());
         // SAFETY: the module is loaded, and the name ends in NUL.
-        let status = unsafe { (self.gpu.api()?.hipModuleGetFunction)(&mut function, self.handle, name.as_ptr()) };
-        self.gpu.ensure(status, &format!("find the kernel {}", launch.kernel))?;
-        Ok(Call { function, lanes: launch.lanes as u32, arguments: launch.arguments.bytes(), first, count })
+        let status = unsafe { (self.gpu.api()?.hipModuleGetFunction)(&mut function, self.handle, terminated.as_ptr()) };
+        self.gpu.ensure(status, &format!("find the kernel {name}")).map(|()| function)
     }
 }
 

@@ -2,19 +2,14 @@
 
 use std::time::Duration;
 
-use baton_gpu::{Extent, Repeating, Workload, profile};
-use baton_ir::{Backend, BackendError, Bytes, Capacity, PAGE_TOKENS, Program, WeightSource};
+use baton_gpu::{Repeating, Replayer, Workload, profile};
+use baton_ir::{Backend, BackendError, Bytes, PAGE_TOKENS, Program};
 
 use super::{adapter, case, open};
-use crate::{
-    Code, Error, Hip,
-    driver::{Recording, Stream},
-    program::Replayer,
-    timing,
-};
+use crate::{Code, Driver, Error, Hip};
 
 /// A tiny layer with a cache of this size.
-fn load(hip: &Hip, cache: Bytes) -> Result<Replayer, BackendError> {
+fn load(hip: &Hip, cache: Bytes) -> Result<Replayer<Driver>, BackendError> {
     let (graph, mut capacity) = (Workload::TINY.graph(), Workload::TINY.capacity(1));
     capacity.pages[0] = cache.0 as usize / (PAGE_TOKENS * graph.states[0].token_bytes());
     Replayer::load(hip, &graph, &capacity, &Repeating(&graph))
@@ -48,7 +43,7 @@ fn a_16_gb_card_whose_allocations_always_succeed_is_not_overfilled() {
 fn a_chip_without_kernels_of_its_own_gets_its_familys() {
     for (arch, words, family) in [("gfx1036", "", "gfx10-3-generic"), ("gfx1201", "no-exact", "gfx12-generic")] {
         let hip = open(arch, &format!("8192,{words}")).unwrap();
-        assert!(hip.with(hip.tuning).device.description.ends_with(&format!("kernels built for {family}")));
+        assert!(hip.with(hip.tuning).device().description.ends_with(&format!("kernels built for {family}")));
         case("matmul q4_k 21x512 with bias").check(&hip).unwrap();
     }
 }
@@ -75,12 +70,17 @@ fn a_lost_device_fails_its_steps_and_loads() {
 
 #[test]
 #[ignore = "needs the stand-in HIP runtime"]
+fn a_status_that_passes_does_not_cost_the_card() {
+    case("Qwen3 model in q8_0 and q8_0").check(&open("gfx1100", "8192,stutters").unwrap()).unwrap();
+}
+
+#[test]
+#[ignore = "needs the stand-in HIP runtime"]
 fn a_device_that_hangs_is_given_up() {
     let hip = open("gfx1100", "8192,hangs").unwrap();
-    let (program, mut stream) = (load(&hip, Bytes::mib(1)).unwrap(), Stream::new(&hip.gpu).unwrap());
-    let launches = program.launches(baton_gpu::Bucket::of(&Workload::TINY.batch(1)));
-    stream.submit(&mut Recording::plain(program.submissions(&launches).unwrap().remove(0))).unwrap();
-    let error = stream.wait_within(Duration::from_millis(20)).unwrap_err().to_string();
+    let mut program = load(&hip, Bytes::mib(1)).unwrap();
+    program.set_patience(Duration::from_millis(20));
+    let error = program.run(&Workload::TINY.batch(1), &[]).unwrap_err().to_string();
     assert!(error.contains("was lost (no answer in"), "{error}");
     assert_eq!(hip.memory().unwrap().free, Bytes(0));
 }
@@ -89,10 +89,9 @@ fn a_device_that_hangs_is_given_up() {
 #[ignore = "needs the stand-in HIP runtime"]
 fn each_large_allocation_is_timed_beside_the_yardstick() {
     let hip = open("gfx1100", "8192").unwrap();
-    let (program, yardstick) = (load(&hip, Bytes::mib(300)).unwrap(), hip.yardstick.as_ref().unwrap().whole());
-    let readings = timing::readings(&mut Stream::new(&hip.gpu).unwrap(), &program.places, yardstick).unwrap();
-    let sizes: Vec<_> = program.places.allocations().map(|whole| Bytes(whole.bytes() as u64)).collect();
-    assert_eq!((sizes.len(), readings.iter().map(|reading| reading.size).collect()), (2, sizes));
+    let mut program = load(&hip, Bytes::mib(300)).unwrap();
+    let readings = program.readings().unwrap();
+    assert_eq!((readings.len(), readings.iter().map(|reading| reading.size).sum()), (2, program.allocated()));
     assert!(readings.iter().all(|reading| !reading.own.is_zero() && !reading.yardstick.is_zero()), "{readings:?}");
 }
 
@@ -100,9 +99,7 @@ fn each_large_allocation_is_timed_beside_the_yardstick() {
 #[ignore = "needs the stand-in HIP runtime"]
 fn each_kernel_can_be_timed() {
     let hip = open("gfx906", "8192").unwrap();
-    let load =
-        |graph: &_, capacity: &Capacity, weights: &dyn WeightSource| Replayer::load(&hip, graph, capacity, weights);
-    let profile = profile::measure(timing::bandwidth(&hip.gpu).unwrap(), true, load).unwrap();
+    let profile = profile::measure(&hip, true).unwrap();
     assert!(profile.bandwidth.is_finite() && profile.kernels.iter().all(|kernel| !kernel.time.is_zero()));
     assert!(profile.kernels.iter().any(|kernel| kernel.name == "matmul iq1_m" && kernel.rows == 1));
 }

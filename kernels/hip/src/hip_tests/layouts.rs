@@ -2,11 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use baton_gpu::{Bucket, Places, Room};
-use baton_ir::{Bytes, Capacity, sizing::Layout};
+use baton_gpu::{Bucket, Launch, Schedule, Tuning, Variant};
+use baton_optable::Case;
 use serde::Deserialize;
 
-use crate::{Code, code, driver::Range, launch};
+use crate::{
+    code,
+    entry::{self, Entry},
+};
 
 /// Of the `NT_AMDGPU_METADATA` note, in MessagePack.
 #[derive(Deserialize)]
@@ -47,15 +50,18 @@ pub(super) fn kernels_of(object: &[u8]) -> BTreeMap<String, Kernel> {
     kernels.into_iter().map(|kernel| (kernel.name.clone(), kernel)).collect()
 }
 
-/// The op table's graphs in steps of every class use every kernel, so none is left unchecked.
+/// So no kernel is left unchecked here, and none that a step can use is left out of the self-test.
 #[test]
-fn every_launch_fits_its_kernel_in_every_code_object() {
+fn the_self_test_launches_every_kernel_of_every_code_object_as_that_wants() {
     let mut of_variant = BTreeMap::new();
     for (target, _) in code::OBJECTS {
         let (kernels, mut used) = (kernels_of(&code::embedded(target).unwrap()), BTreeSet::new());
-        for variant in Code::Exact(target).variants(target) {
-            for (name, lanes, size) in of_variant.entry(variant.to_string()).or_insert_with(|| launches(variant)).iter()
-            {
+        for variant in entry::variants(target, |name| kernels.contains_key(name)) {
+            let all = || {
+                let launches = baton_optable::every_kernel().iter().flat_map(|case| launches(case, variant));
+                launches.map(|each| (Entry::of(&each.kernel), entry::arguments(&each).len())).collect::<BTreeSet<_>>()
+            };
+            for (Entry { name, lanes }, size) in of_variant.entry(variant.to_string()).or_insert_with(all).iter() {
                 let by_value = |offset, size| Argument { offset, size, kind: "by_value".into() };
                 let arguments = vec![by_value(0, *size), by_value(*size, size_of::<[u32; 3]>())];
                 let expected = Kernel { name: name.clone(), arguments, lanes: *lanes, wave: variant.subgroup };
@@ -67,17 +73,9 @@ fn every_launch_fits_its_kernel_in_every_code_object() {
     }
 }
 
-/// Each one's kernel, lanes and bytes of arguments.
-fn launches(variant: baton_gpu::Variant) -> BTreeSet<(String, usize, usize)> {
-    let (layout, mut all) = (Layout { scratch: baton_gpu::SCRATCH_RULE, ..Layout::plain() }, BTreeSet::new());
-    for graph in baton_optable::cases().iter().map(|case| case.graph()) {
-        let capacity = Capacity { rows: 64, selected: 1, context: 1024, pages: vec![1; graph.groups.len()] };
-        let room = Room { free: Bytes::MAX, largest_allocation: usize::MAX, keeps_outputs_apart: false };
-        let places = Places::allocate(graph, &capacity, &layout, room, |len, _| Ok(Range::made_up(len))).unwrap();
-        for (rows, tiles) in [(1, 0), (8, 0), (64, 2)] {
-            let each = launch::launches(graph, &places, Bucket { rows, selected: 1, depth: 1024, tiles }, variant);
-            all.extend(each.into_iter().map(|(_, each)| (each.kernel, each.lanes, each.arguments.bytes().len())));
-        }
-    }
-    all
+pub(super) fn launches(case: &Case, variant: Variant) -> impl Iterator<Item = Launch> {
+    case.steps().flat_map(move |(batch, readback)| {
+        let bucket = Bucket::of(batch, readback);
+        Schedule::dry(case.graph(), case.capacity(), bucket, &Tuning::only(variant), &entry::LIMITS).launches()
+    })
 }

@@ -1,19 +1,18 @@
 //! The kernels against `reference`.
 
-use baton_gpu::{Pacer, Tuning, Variant, Work};
+use baton_gpu::{Driver, Family, StepClass, Tuning, Variant, Work};
 use baton_ir::{Backend, Op};
 use baton_optable::{Case, Failures};
 use baton_reference::Reference;
 
 use super::{case, open};
-use crate::Hip;
 
 /// `includes` says which of the chip's variants run which cases.
 fn check(arch: &str, variants: &[&str], includes: impl Fn(Variant, &Case) -> bool) {
     let hip = open(arch, "8192").unwrap();
     for name in variants {
-        let tuning = Tuning::parse(name, &hip.variants()).expect(name);
-        let variant = tuning.of(baton_gpu::StepClass::Prompt);
+        let tuning = Tuning::parse(name, hip.driver.variants()).expect(name);
+        let variant = tuning.of(StepClass::Prompt, Family::Matmul);
         // A wide variant differs from its narrow twin only in its matmuls.
         let is_new =
             |case: &Case| !variant.wide || has(case, |op| matches!(op, Op::Matmul { .. } | Op::ExpertMatmul { .. }));
@@ -38,7 +37,7 @@ fn wave64_passes_the_op_table() {
 #[test]
 #[ignore = "needs the stand-in HIP runtime"]
 fn wave32_without_dot_instructions_passes_the_op_table() {
-    check("gfx1010", &["wave32-dot"], |_, _| true);
+    check("gfx1010", &["wave32-half"], |_, _| true);
 }
 
 #[test]
@@ -72,7 +71,8 @@ fn a_single_row_keeps_more_than_8_bits() {
 #[ignore = "needs the stand-in HIP runtime"]
 fn plain_launches_and_small_submissions_change_no_bit() {
     let hip = |words| open("gfx1100", &format!("8192,{words}")).unwrap();
-    let paced = Hip { pacer: Pacer::new(Work { bytes: 2e4, operations: 2e5 }), ..hip("") };
+    let paced = hip("");
+    let paced = paced.with(paced.tuning.within(Work { bytes: 2e4, operations: 2e5 }));
     for name in ["Qwen3 model in q8_0 and q8_0", "recurrent ops beside attention"] {
         let expected = case(name).outputs(&hip("")).unwrap();
         for other in [&paced, &hip("no-capture"), &hip("no-replay")] {

@@ -32,6 +32,29 @@ pub(super) fn quick() -> Vec<Case> {
     caches.into_iter().chain([windowed(heads(F16, 1, 2, 32, 32), 5, true, false)]).collect()
 }
 
+/// A prompt, a short one on a context that is long enough to be split, and then single rows and drafts.
+pub(super) fn every_method(cache: DType, dim: usize) -> Case {
+    let mut script = Script::new(&[6]);
+    script.poison_pages();
+    let [a, b] = [0; 2].map(|position| script.begin_at(position));
+    script.step(&[(a, 70), (b, 3)]);
+    let deep = script.begin_with_pages_of(a, 270);
+    script.step(&[(deep, 9)]);
+    script.step(&[(deep, 1)]);
+    script.step(&[(b, 1), (deep, 3)]);
+    single("by every method", heads(cache, 1, if dim > 128 { 2 } else { 5 }, dim, dim), USUAL_SPREAD, script)
+}
+
+pub(super) fn long_prompt() -> Case {
+    let mut script = Script::new(&[8]);
+    script.poison_pages();
+    let first = script.begin_at(0);
+    script.step(&[(first, 96)]);
+    let deep = script.begin_with_pages_of(first, 600);
+    script.step(&[(deep, 70)]);
+    with_sinks_and_growth(script, "of a long prompt")
+}
+
 fn windows() -> Vec<Case> {
     let mut cases = Vec::new();
     for (cache, window) in DType::CACHE.into_iter().zip([32, 128, 77, 33]) {

@@ -9,7 +9,7 @@ use baton_ir::{
     Scoring::{Sigmoid, Softmax},
 };
 
-use super::{matrix, vector};
+use super::{COVERING_TYPES, matrix, vector};
 use crate::{Case, script::Script};
 
 fn top(chosen: usize) -> Routing {
@@ -37,7 +37,7 @@ pub(super) fn thorough() -> Vec<Case> {
         layer(Style::Interleaved, [MXFP4; 2], [96, 96], 6, 4, &[1, 2, 17]),
         layer(Style::Squared, [Q8_0, F16], [64, 58], 7, 1, &[1, 4, 33]),
     ];
-    cases.extend(DType::ALL.map(matmuls));
+    cases.extend(DType::ALL.into_iter().filter(|dtype| !COVERING_TYPES.contains(dtype)).map(matmuls));
     cases
 }
 
@@ -68,7 +68,7 @@ fn poisoned_route() -> Case {
 }
 
 /// An expert's rows are no whole tiles. With 70 rows some experts get several tiles of them, and with 2 some get none.
-fn matmuls(dtype: DType) -> Case {
+pub(super) fn matmuls(dtype: DType) -> Case {
     const EXPERTS: usize = 5;
     const ROWS: usize = 37;
     let cols = 301usize.next_multiple_of(dtype.block_len());

@@ -5,7 +5,7 @@
 use baton_ir::{
     Activation,
     DType::{self, BF16, F16, F32, Q4_0, Q4_1, Q4K, Q5_0, Q5_1, Q5K, Q6K, Q8_0},
-    GraphBuilder, GroupId, Pairing, State, StateKind, Value,
+    GraphBuilder, GroupId, Pairing, Readback, State, StateKind, Value,
 };
 
 use super::{matrix, rowwise::rotary, vector};
@@ -52,6 +52,17 @@ const FAMILIES: [Family; 3] = [Family::Llama, Family::Qwen2, Family::Qwen3];
 
 pub(super) fn quick() -> Vec<Case> {
     vec![whole_model(Model { family: Family::Qwen3, ..SMALL }, 1, short())]
+}
+
+/// Its vocabulary is larger than a card's candidates are, and its steps read back as little as a worker's do.
+pub(super) fn reading_back() -> Case {
+    let table = matrix("table", Q8_0, 1500, SMALL.width);
+    let mut g = GraphBuilder::new(&[StateKind::FullAttention]);
+    let x = g.embed(&table);
+    let x = Layer { g: &mut g, model: SMALL, index: 0 }.apply(x);
+    let selected = g.select_rows(x);
+    let logits = g.matmul(selected, &table, None);
+    Case::new("model that reads back candidates", g, &[x, logits], ragged()).reading_back(Readback::Candidates)
 }
 
 pub(super) fn thorough() -> Vec<Case> {

@@ -14,6 +14,17 @@ pub(super) fn thorough() -> Vec<Case> {
     DType::ALL.into_iter().flat_map(of_type).chain([unlike_types_on_one_input(), chain_of_all_types()]).collect()
 }
 
+/// Its rows are more than the tallest tile has, and no multiple of any. A second matrix is long enough for several turns
+/// of a matvec.
+pub(super) fn in_every_tile(dtype: DType, counts: &[usize]) -> Case {
+    let mut g = GraphBuilder::new(&[]);
+    let results = [(131, 160), (11, 1056)].map(|(rows, cols)| {
+        let x = g.input(whole_blocks(dtype, cols));
+        g.matmul(x, &matrix(&format!("weight {rows}"), dtype, rows, whole_blocks(dtype, cols)), None)
+    });
+    Case::new(format!("matmul {dtype} in every tile"), g, &results, Script::of_rows(counts))
+}
+
 fn of_type(dtype: DType) -> [Case; 10] {
     let awkward = || Script::of_rows(&AWKWARD_ROWS);
     [
@@ -31,7 +42,7 @@ fn of_type(dtype: DType) -> [Case; 10] {
 }
 
 /// Widths are given for floats, and grow to whole blocks for the other types.
-fn whole_blocks(dtype: DType, width: usize) -> usize {
+pub(super) fn whole_blocks(dtype: DType, width: usize) -> usize {
     width.next_multiple_of(dtype.block_len())
 }
 

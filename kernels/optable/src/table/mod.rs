@@ -2,6 +2,7 @@
 
 mod attention;
 mod experts;
+mod fused;
 mod hybrids;
 mod layers;
 mod matmul;
@@ -20,9 +21,41 @@ pub(crate) fn quick() -> Vec<Case> {
     families.iter().flat_map(|cases| cases()).collect()
 }
 
+/// With these, a kernel has used a decoder's results in every way.
+const COVERING_TYPES: [DType; 3] = [DType::F16, DType::Q4K, DType::Q6K];
+
+pub(crate) fn each_kind_of_kernel() -> Vec<Case> {
+    let mut cases = quick();
+    cases.extend(COVERING_TYPES.map(|dtype| matmul::in_every_tile(dtype, &[3, 33, 65])));
+    cases.extend(fused::cases(DType::Q8_0, &[1, 3]));
+    cases.extend([attention::every_method(DType::F16, 64), layers::reading_back()]);
+    cases
+}
+
+pub(crate) fn every_kernel() -> Vec<Case> {
+    const FEW_ROWS: [usize; 8] = [1, 2, 3, 4, 5, 6, 7, 8];
+    let mut cases = quick();
+    for dtype in DType::ALL {
+        cases.push(matmul::in_every_tile(dtype, &[&FEW_ROWS[..], &[9, 33, 65]].concat()));
+        cases.extend(fused::cases(dtype, if dtype == DType::Q4K { &FEW_ROWS } else { &[1, 2, 3] }));
+    }
+    for cache in DType::CACHE {
+        cases.extend([64, 96, 128, 256, 512].map(|dim| attention::every_method(cache, dim)));
+    }
+    cases.extend(COVERING_TYPES.map(experts::matmuls));
+    cases.extend(recurrent::of_real_heads());
+    cases.push(layers::reading_back());
+    cases
+}
+
+pub(crate) fn long_launches() -> Vec<Case> {
+    vec![attention::long_prompt(), matmul::in_every_tile(DType::Q4K, &[8, 65]), experts::matmuls(DType::Q8_0)]
+}
+
 pub(crate) fn whole() -> Vec<Case> {
     let families = [
-        quick,
+        every_kernel,
+        || vec![attention::long_prompt()],
         matmul::thorough,
         rowwise::thorough,
         attention::thorough,

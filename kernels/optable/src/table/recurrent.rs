@@ -19,6 +19,13 @@ pub(super) fn quick() -> Vec<Case> {
     ]
 }
 
+pub(super) fn of_real_heads() -> Vec<Case> {
+    vec![
+        alone("delta_rule on heads of 128", short(), |g| delta_rule(g, [1, 2, 128, 40], Sharing::Consecutive)),
+        alone("scan on states of 256", short(), |g| scan(g, [2, 8, 1, 256])),
+    ]
+}
+
 pub(super) fn thorough() -> Vec<Case> {
     let mut cases = vec![beside_attention()];
     for (width, taps) in [(1, 2), (75, 3), (64, 4), (1031, 4), (32, 8)] {

@@ -3,13 +3,13 @@
 use std::{ffi::CStr, fmt, path::Path, sync::Arc};
 
 use ash::{ext, khr, vk};
-use baton_gpu::{CacheFile, Variant};
+use baton_gpu::{CacheFile, Products, Variant};
 
 use super::instance::Instance;
 use crate::{
     Error,
     budget::{Budget, Heap},
-    shader::Shader,
+    shader::{Abilities, SHADERS},
 };
 
 const AMD: u32 = 0x1002;
@@ -34,6 +34,10 @@ pub struct Adapter {
     pub card: String,
     /// The plainest comes first.
     pub(crate) variants: Vec<Variant>,
+    pub abilities: Abilities,
+    pub(crate) shared_bytes: usize,
+    pub(crate) is_integrated: bool,
+    /// Whether the host can also write its memory in place.
     pub(crate) is_unified: bool,
     drives_display: bool,
     pub(super) has_budget: bool,
@@ -53,7 +57,8 @@ impl Adapter {
     }
 
     pub(crate) fn cache_file(&self, cache_dir: &Path, kind: &str) -> CacheFile {
-        let (device, shaders) = (format!("{} {}", self.card, self.name), Shader::ALL.map(Shader::spirv));
+        let (device, shaders) =
+            (format!("{} {}", self.card, self.name), SHADERS.iter().map(|(_, spirv)| *spirv).collect::<Vec<_>>());
         CacheFile::new(cache_dir.join(CACHE_FOLDER), &device, &self.driver, &shaders, kind)
     }
 
@@ -70,6 +75,9 @@ impl Adapter {
             missing: vec!["Vulkan 1.3"],
             card: format!("old-{:04x}-{:04x}", basics.vendor_id, basics.device_id),
             variants: Vec::new(),
+            abilities: Abilities::default(),
+            shared_bytes: basics.limits.max_compute_shared_memory_size as usize,
+            is_integrated: false,
             is_unified: false,
             drives_display: false,
             has_budget: false,
@@ -110,30 +118,43 @@ impl Adapter {
         self.has_one_subgroup_size = v13.min_subgroup_size == v13.max_subgroup_size;
         self.largest_allocation = v11.max_memory_allocation_size.min(v13.max_buffer_size);
         self.drives_display = !self.is_software && baton_gpu::drives_display(&self.card);
-        let is_integrated = self.is_software || basics.device_type == vk::PhysicalDeviceType::INTEGRATED_GPU;
-        self.is_unified = is_integrated && self.budget().is_mappable();
+        self.is_integrated = self.is_software || basics.device_type == vk::PhysicalDeviceType::INTEGRATED_GPU;
+        self.is_unified = self.is_integrated && self.budget().is_mappable();
 
-        let fragments = if has(khr::cooperative_matrix::NAME) { self.fragments() } else { Vec::new() };
-        self.variants = self.list_variants(&v13, &basics.limits, &fragments);
-        let reductions = vk::SubgroupFeatureFlags::ARITHMETIC | vk::SubgroupFeatureFlags::CLUSTERED;
+        self.abilities = Abilities {
+            has_dot: v13.integer_dot_product4x8_bit_packed_signed_accelerated == vk::TRUE,
+            can_preserve_denormals: v12.shader_denorm_preserve_float16 == vk::TRUE,
+            is_software: self.is_software,
+        };
+        // AMD's own drivers offer matrices on chips without instructions for them. Those came with RDNA 3, as did dot
+        // products of signed with unsigned bytes.
+        let is_amds = [vk::DriverId::AMD_PROPRIETARY, vk::DriverId::AMD_OPEN_SOURCE].contains(&v12.driver_id);
+        let is_pretended = is_amds && v13.integer_dot_product4x8_bit_packed_mixed_signedness_accelerated == vk::FALSE;
+        let fragments = if has(khr::cooperative_matrix::NAME) && !is_pretended { self.fragments() } else { Vec::new() };
+        let (optional, has_halves) = self.features();
+        self.variants = self.list_variants(&v13, has_halves, &fragments);
+        use vk::SubgroupFeatureFlags as Operations;
+        let reductions = Operations::ARITHMETIC | Operations::CLUSTERED | Operations::SHUFFLE;
         let needs = [
             (v11.subgroup_supported_operations.contains(reductions), "subgroup reductions"),
             (!self.variants.is_empty(), "a choice of subgroups of 4 to 64 lanes"),
             (basics.limits.max_compute_work_group_invocations >= MOST_LANES, "workgroups of 256 lanes"),
             (basics.limits.max_compute_shared_memory_size >= LEAST_SHARED_BYTES, "32 KiB of shared memory"),
         ];
-        let needs = needs.into_iter().chain(self.optional_features());
+        let needs = needs.into_iter().chain(optional);
         self.missing = needs.filter(|(has, _)| !has).map(|(_, name)| name).collect();
     }
 
-    /// Those that kernels need and Vulkan 1.3 does not promise.
-    fn optional_features(&self) -> [(bool, &'static str); 2] {
+    /// Those that kernels need and Vulkan 1.3 does not promise, and whether it computes in f16.
+    fn features(&self) -> ([(bool, &'static str); 2], bool) {
         let mut v11 = vk::PhysicalDeviceVulkan11Features::default();
-        let mut chain = vk::PhysicalDeviceFeatures2::default().push_next(&mut v11);
+        let mut v12 = vk::PhysicalDeviceVulkan12Features::default();
+        let mut chain = vk::PhysicalDeviceFeatures2::default().push_next(&mut v11).push_next(&mut v12);
         // SAFETY: the device has Vulkan 1.3.
         unsafe { self.instance.api.get_physical_device_features2(self.handle, &mut chain) };
         let has_int64 = chain.features.shader_int64 == vk::TRUE;
-        [(has_int64, "64-bit integers"), (v11.storage_buffer16_bit_access == vk::TRUE, "16-bit storage")]
+        let needed = [(has_int64, "64-bit integers"), (v11.storage_buffer16_bit_access == vk::TRUE, "16-bit storage")];
+        (needed, v12.shader_float16 == vk::TRUE)
     }
 
     /// The edges of its square cooperative matrices with f16 factors and f32 sums.
@@ -153,7 +174,7 @@ impl Adapter {
     fn list_variants(
         &self,
         v13: &vk::PhysicalDeviceVulkan13Properties,
-        limits: &vk::PhysicalDeviceLimits,
+        has_halves: bool,
         fragments: &[u32],
     ) -> Vec<Variant> {
         let can_choose = v13.required_subgroup_size_stages.contains(vk::ShaderStageFlags::COMPUTE);
@@ -161,15 +182,15 @@ impl Adapter {
             self.has_one_subgroup_size || can_choose && MOST_LANES.div_ceil(size) <= v13.max_compute_workgroup_subgroups
         };
         let sizes = v13.min_subgroup_size..=v13.max_subgroup_size;
-        let shared_bytes = limits.max_compute_shared_memory_size as usize;
         let mut variants = Vec::new();
         for subgroup in SUBGROUPS.into_iter().filter(|size| sizes.contains(size) && is_possible(*size)) {
             // lavapipe offers its matrices of 8 at other subgroup sizes too, and crashes on them.
             let fits =
                 |&edge: &u32| if self.is_software { edge == 8 && subgroup == 8 } else { edge == 16 && subgroup >= 32 };
-            for fragment in [None].into_iter().chain(fragments.iter().copied().find(fits).map(Some)) {
-                variants.extend([false, true].map(|wide| Variant { subgroup, fragment, wide, shared_bytes }));
-            }
+            let matrix = fragments.iter().copied().find(fits).map(|edge| Products::Matrix { edge });
+            let half = (has_halves && !self.abilities.has_dot).then_some(Products::Half);
+            let products = [Some(Products::Dot), half, matrix].into_iter().flatten();
+            variants.extend(products.flat_map(|products| Variant::pair(subgroup, products)));
         }
         variants
     }

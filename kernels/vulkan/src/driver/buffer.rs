@@ -7,12 +7,13 @@ use std::{
 };
 
 use ash::vk;
+use baton_gpu::Extent;
 use baton_ir::{BackendError, Bytes};
 
 use super::Gpu;
 use crate::{budget::Purpose, error::failed};
 
-pub(crate) struct Buffer {
+pub struct Buffer {
     gpu: Arc<Gpu>,
     handle: vk::Buffer,
     memory: vk::DeviceMemory,
@@ -25,18 +26,28 @@ pub(crate) struct Buffer {
 
 // SAFETY: the mapping belongs to the buffer and to no thread.
 unsafe impl Send for Buffer {}
+// SAFETY: a shared borrow only reads it.
+unsafe impl Sync for Buffer {}
 
 /// A part of a buffer, which the buffer must outlive.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Range {
+pub struct Range {
     pub(super) buffer: vk::Buffer,
     pub(super) offset: usize,
-    pub len: usize,
-    pub address: u64,
+    pub(super) len: usize,
+    address: u64,
 }
 
-impl Range {
-    pub fn part(self, offset: usize, len: usize) -> Range {
+impl Extent for Range {
+    fn bytes(self) -> usize {
+        self.len
+    }
+
+    fn address(self) -> u64 {
+        self.address
+    }
+
+    fn part(self, offset: usize, len: usize) -> Range {
         assert!(offset + len <= self.len, "{len} bytes from {offset} are not within {}", self.len);
         Range { offset: self.offset + offset, len, address: self.address + offset as u64, ..self }
     }
@@ -44,7 +55,7 @@ impl Range {
 
 impl Buffer {
     /// Refuses to go past the driver's budget, where an allocation may succeed and land in slow memory.
-    pub fn new(gpu: &Arc<Gpu>, len: usize, purpose: Purpose) -> Result<Buffer, BackendError> {
+    pub(crate) fn new(gpu: &Arc<Gpu>, len: usize, purpose: Purpose) -> Result<Buffer, BackendError> {
         use vk::BufferUsageFlags as Usage;
         let usage = Usage::STORAGE_BUFFER | Usage::SHADER_DEVICE_ADDRESS | Usage::TRANSFER_SRC | Usage::TRANSFER_DST;
         let info = vk::BufferCreateInfo::default().size(len.max(1) as u64).usage(usage);
@@ -85,24 +96,24 @@ impl Buffer {
         Err(BackendError::OutOfMemory(Bytes(self.len as u64)))
     }
 
-    pub fn whole(&self) -> Range {
+    fn start_of(&self, range: Range) -> Option<*mut u8> {
+        self.mapping.filter(|_| range.buffer == self.handle).map(|start| start.as_ptr().wrapping_add(range.offset))
+    }
+}
+
+impl baton_gpu::Buffer<Range> for Buffer {
+    fn whole(&self) -> Range {
         Range { buffer: self.handle, offset: 0, len: self.len, address: self.address }
     }
 
-    /// `None` unless the range is this buffer's and the host can reach it. No running work may write the range.
-    pub fn bytes(&self, range: Range) -> Option<&[u8]> {
+    fn bytes(&self, range: Range) -> Option<&[u8]> {
         // SAFETY: a range lies within its buffer, which is mapped whole for as long as it is borrowed.
         self.start_of(range).map(|start| unsafe { slice::from_raw_parts(start, range.len) })
     }
 
-    /// The same, and no running work may read it either.
-    pub fn bytes_mut(&mut self, range: Range) -> Option<&mut [u8]> {
+    fn bytes_mut(&mut self, range: Range) -> Option<&mut [u8]> {
         // SAFETY: as above, and the borrow is exclusive.
         self.start_of(range).map(|start| unsafe { slice::from_raw_parts_mut(start, range.len) })
-    }
-
-    fn start_of(&self, range: Range) -> Option<*mut u8> {
-        self.mapping.filter(|_| range.buffer == self.handle).map(|start| start.as_ptr().wrapping_add(range.offset))
     }
 }
 

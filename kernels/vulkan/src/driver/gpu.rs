@@ -9,6 +9,7 @@ use std::{
 };
 
 use ash::{ext, khr, vk};
+use baton_gpu::Products;
 use baton_ir::BackendError;
 
 use super::Adapter;
@@ -23,7 +24,7 @@ pub(crate) struct Gpu {
     /// What this device's buffers take of each heap.
     pub(super) held: [AtomicU64; vk::MAX_MEMORY_HEAPS],
     /// Once it is set, work may never end, so nothing that it uses is destroyed.
-    loss: OnceLock<vk::Result>,
+    loss: OnceLock<String>,
 }
 
 impl Gpu {
@@ -59,12 +60,12 @@ impl Gpu {
     }
 
     pub fn check(&self) -> Result<(), BackendError> {
-        self.loss.get().map_or(Ok(()), |&result| Err(self.lose(result)))
+        self.loss.get().map_or(Ok(()), |cause| Err(self.lose(cause.clone())))
     }
 
     /// Gives the device up for good.
-    pub fn lose(&self, result: vk::Result) -> BackendError {
-        baton_gpu::lost(&self.adapter, &format!("{:?}", self.loss.get_or_init(|| result)))
+    pub fn lose(&self, cause: String) -> BackendError {
+        baton_gpu::lost(&self.adapter, self.loss.get_or_init(|| cause))
     }
 
     pub(super) fn is_lost(&self) -> bool {
@@ -77,7 +78,8 @@ impl Gpu {
 }
 
 fn create_device(adapter: &Adapter, queue_family: u32) -> Result<ash::Device, BackendError> {
-    let has_matrices = adapter.variants.iter().any(|variant| variant.fragment.is_some());
+    let has_matrices = adapter.variants.iter().any(|variant| variant.edge().is_some());
+    let has_halves = adapter.variants.iter().any(|variant| variant.products != Products::Dot);
     let extensions = [(adapter.has_budget, ext::memory_budget::NAME), (has_matrices, khr::cooperative_matrix::NAME)];
     let extensions: Vec<_> = extensions.iter().filter(|(has, _)| *has).map(|(_, name)| name.as_ptr()).collect();
     let queues = [vk::DeviceQueueCreateInfo::default().queue_family_index(queue_family).queue_priorities(&[0.5])];
@@ -85,7 +87,8 @@ fn create_device(adapter: &Adapter, queue_family: u32) -> Result<ash::Device, Ba
     let mut v11 = vk::PhysicalDeviceVulkan11Features::default().storage_buffer16_bit_access(true);
     let mut v12 = vk::PhysicalDeviceVulkan12Features::default()
         .buffer_device_address(true)
-        .shader_float16(has_matrices)
+        .timeline_semaphore(true)
+        .shader_float16(has_halves)
         .vulkan_memory_model(has_matrices);
     let mut v13 = vk::PhysicalDeviceVulkan13Features::default()
         .subgroup_size_control(true)

@@ -4,16 +4,16 @@
 
 mod adapter;
 mod buffer;
-mod commands;
 mod gpu;
 mod instance;
 mod pipelines;
+mod queue;
 mod timestamps;
 
 pub use adapter::Adapter;
 pub(crate) use buffer::{Buffer, Range};
-pub(crate) use commands::{CommandBuffer, Commands};
 pub(crate) use gpu::Gpu;
 pub use instance::adapters;
-pub(crate) use pipelines::{Pipeline, Pipelines};
-pub(crate) use timestamps::Timestamps;
+pub(crate) use pipelines::Pipelines;
+pub(crate) use queue::Queue;
+use timestamps::Timestamps;

@@ -8,14 +8,11 @@ use std::{
 };
 
 use ash::vk;
-use baton_gpu::CacheFile;
+use baton_gpu::{CacheFile, Specialised, interface::MOST_ARGUMENT_BYTES};
 use baton_ir::BackendError;
 
 use super::Gpu;
-use crate::{error::failed, shader::Specialised};
-
-/// The push constants that every device has.
-const ARGUMENT_BYTES: u32 = 128;
+use crate::{error::failed, shader::Shader};
 
 /// Lives as long as the [`Pipelines`] that gave it.
 #[derive(Clone, Copy)]
@@ -46,8 +43,9 @@ impl Pipelines {
         let compiled = Mutex::new(Compiled { saved_bytes: saved.len(), ..Compiled::default() });
         let mut made =
             Pipelines { gpu: gpu.clone(), layout: Default::default(), cache: Default::default(), file, compiled };
-        let arguments =
-            [vk::PushConstantRange::default().stage_flags(vk::ShaderStageFlags::COMPUTE).size(ARGUMENT_BYTES)];
+        let arguments = [vk::PushConstantRange::default()
+            .stage_flags(vk::ShaderStageFlags::COMPUTE)
+            .size(MOST_ARGUMENT_BYTES as u32)];
         let layout = vk::PipelineLayoutCreateInfo::default().push_constant_ranges(&arguments);
         let cache = vk::PipelineCacheCreateInfo::default().initial_data(&saved);
         // SAFETY: the descriptions are valid, and the saved data is what this driver once gave.
@@ -86,17 +84,16 @@ impl Pipelines {
 
     fn compile(&self, wanted: &Specialised) -> Result<vk::Pipeline, BackendError> {
         const WORD: u32 = u32::BITS / 8;
-        let (api, code) = (&self.gpu.api, bytemuck::pod_collect_to_vec(wanted.shader.spirv()));
+        let (api, Shader { spirv, constants, .. }) = (&self.gpu.api, Shader::of(wanted, self.gpu.adapter.abilities));
         // SAFETY: the code is valid SPIR-V.
-        let module = unsafe { api.create_shader_module(&vk::ShaderModuleCreateInfo::default().code(&code), None) };
+        let module = unsafe { api.create_shader_module(&vk::ShaderModuleCreateInfo::default().code(&spirv), None) };
         let module = module.map_err(failed("read a shader"))?;
 
-        let constants = wanted.constants();
         let entry = |id| vk::SpecializationMapEntry { constant_id: id, offset: id * WORD, size: WORD as usize };
         let entries: Vec<_> = (0..constants.len() as u32).map(entry).collect();
         let constants = vk::SpecializationInfo::default().map_entries(&entries).data(bytemuck::cast_slice(&constants));
-        let mut subgroup =
-            vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default().required_subgroup_size(wanted.subgroup);
+        let mut subgroup = vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default()
+            .required_subgroup_size(wanted.variant.subgroup);
         let mut stage = vk::PipelineShaderStageCreateInfo::default()
             .flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS)
             .stage(vk::ShaderStageFlags::COMPUTE)

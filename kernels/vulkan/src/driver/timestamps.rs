@@ -10,8 +10,8 @@ use crate::error::failed;
 
 pub(crate) struct Timestamps {
     gpu: Arc<Gpu>,
-    pub(super) pool: vk::QueryPool,
-    pub(super) count: usize,
+    pool: vk::QueryPool,
+    count: usize,
 }
 
 impl Timestamps {
@@ -23,6 +23,16 @@ impl Timestamps {
         // SAFETY: the description is valid.
         let pool = unsafe { gpu.api.create_query_pool(&info, None) }.map_err(failed("make timestamps"))?;
         Ok(Timestamps { gpu: gpu.clone(), pool, count })
+    }
+
+    /// Records the note of when everything before has ended.
+    pub fn note(&self, buffer: vk::CommandBuffer, nth: usize) {
+        assert!(nth < self.count);
+        // SAFETY: the query exists, and is reset before it is written.
+        unsafe {
+            self.gpu.api.cmd_reset_query_pool(buffer, self.pool, nth as u32, 1);
+            self.gpu.api.cmd_write_timestamp(buffer, vk::PipelineStageFlags::BOTTOM_OF_PIPE, self.pool, nth as u32);
+        }
     }
 
     /// The time from each to the next, once all have been written.

@@ -3,15 +3,11 @@
 
 use std::{collections::HashSet, env, path::PathBuf, process::Command};
 
-use baton_gpu::{Bucket, Variant, Workload};
+use baton_gpu::{Bucket, Driver, Function, MatmulKind, Products, Schedule, Specialised, Tuning, Variant, Workload};
 use baton_ir::{Activation, Capacity, DType, Graph, GraphBuilder, Weight};
 
 use super::{adapter, open};
-use crate::{
-    arena::Arena,
-    launch,
-    shader::{Shader, Specialised},
-};
+use crate::shader::{SHADERS, Shader};
 
 /// A folder with Debian's `mesa-vulkan-drivers` and `mesa-drm-shim` unpacked in it.
 const ROOT: &str = "BATON_TEST_RADV";
@@ -26,6 +22,12 @@ const OCCUPANCY: &str = "Subgroups per SIMD:";
 #[ignore = "needs RADV"]
 fn vega20() {
     check("vega20", false, 2);
+}
+
+#[test]
+#[ignore = "needs RADV"]
+fn navi10() {
+    check("navi10", false, 6);
 }
 
 #[test]
@@ -63,20 +65,18 @@ fn check(chip: &str, has_wmma: bool, flash_subgroups: u32) {
         faults.extend((!code.contains(instruction)).then(|| format!("{name}: the instruction is missing")));
     }
     assert!(faults.is_empty(), "on {chip}:\n{}", faults.join("\n"));
-    let is_flash = |name: &str| name.contains("AttentionTiles") || name.contains("AttentionCooperative");
-    let flash = pipelines.iter().filter(|(name, _)| is_flash(name) && name.contains("[128, 128,"));
+    let is_flash = |name: &str| name.contains("Flash {");
+    let flash = pipelines.iter().filter(|(name, _)| is_flash(name) && name.contains("dim: 128"));
     let fewest = flash.map(|(_, code)| figure(code, OCCUPANCY)).min().flatten();
     assert!(fewest >= Some(flash_subgroups), "on {chip}, flash attention has {fewest:?} subgroups a SIMD");
-    for shader in Shader::ALL {
-        let is_expected = has_wmma || !is_cooperative(shader);
-        assert_eq!(pipelines.iter().any(|(name, _)| name.contains(&format!("shader: {shader:?},"))), is_expected);
-    }
     println!("{chip}: {} pipelines", pipelines.len());
-    for shader in Shader::ALL {
-        let own = pipelines.iter().filter(|(name, _)| name.contains(&format!("shader: {shader:?},")));
-        if let Some((least, name)) = own.filter_map(|(name, code)| Some((figure(code, OCCUPANCY)?, name))).min() {
-            println!("  {OCCUPANCY} at least {least}, in {name}");
-        }
+    for (shader, _) in SHADERS {
+        let own = pipelines.iter().filter(|(name, _)| name.contains(&format!(" {shader} ")));
+        let fewest = own.filter_map(|(name, code)| Some((figure(code, OCCUPANCY)?, name))).min();
+        let is_expected =
+            (has_wmma || !shader.ends_with("cooperative")) && (chip == "navi10" || !shader.ends_with("half"));
+        assert_eq!(fewest.is_some(), is_expected, "{shader}");
+        fewest.inspect(|(least, name)| println!("  {OCCUPANCY} at least {least}, in {name}"));
     }
 }
 
@@ -101,31 +101,32 @@ fn listing(chip: &str) -> String {
 /// Names each pipeline, after the instruction that it must have, before RADV prints it.
 fn compile_all() {
     let vulkan = open(&adapter());
-    let mut seen = HashSet::new();
+    let (mut seen, driver) = (HashSet::new(), &vulkan.driver);
     for graph in graphs() {
-        let capacity = Capacity { rows: 64, selected: 1, context: 4096, pages: vec![1] };
-        let arena = Arena::allocate(&vulkan.gpu, &graph, &capacity, &vulkan.device.layout).unwrap();
-        let of_variant = |&variant: &Variant| {
-            let buckets = Bucket::representatives(&capacity);
-            buckets.into_iter().flat_map(|bucket| launch::steps(&graph, &arena, bucket, variant)).collect::<Vec<_>>()
-        };
-        for launch in vulkan.gpu.adapter.variants.iter().flat_map(of_variant).flat_map(|step| step.launches) {
-            if seen.insert(launch.pipeline.clone()) {
-                eprintln!("{MARK}{} {:?}", instruction(&launch.pipeline), launch.pipeline);
-                vulkan.pipelines.get(&launch.pipeline).unwrap();
+        let capacity = Capacity { rows: 128, selected: 1, context: 4096, pages: vec![1] };
+        // Of the matvec's counts, the first and the last take the fewest registers and the most.
+        let buckets = || Bucket::representatives(&capacity).into_iter().filter(|bucket| !(2..8).contains(&bucket.rows));
+        let schedule =
+            |variant, bucket| Schedule::dry(&graph, &capacity, bucket, &Tuning::only(variant), &driver.limits());
+        let of_variant = |&variant: &Variant| buckets().flat_map(move |bucket| schedule(variant, bucket).launches());
+        for kernel in driver.variants().iter().flat_map(of_variant).map(|launch| launch.kernel) {
+            let name = Shader::name(&kernel);
+            if seen.insert((name, kernel.variant.subgroup, kernel.dtype, kernel.is_aligned, kernel.constants.clone())) {
+                eprintln!("{MARK}{} {name} {kernel:?}", instruction(&kernel, driver.gpu.adapter.abilities.has_dot));
+                driver.pipelines.get(&kernel).unwrap();
             }
         }
     }
 }
 
-fn is_cooperative(shader: Shader) -> bool {
-    matches!(shader, Shader::MatmulCooperative | Shader::AttentionCooperative)
-}
-
-fn instruction(pipeline: &Specialised) -> &'static str {
-    match pipeline.shader {
-        Shader::Matvec | Shader::Matmul if pipeline.dtype.block_len() > 1 => "v_dot4",
-        shader if is_cooperative(shader) => "v_wmma_f32_16x16x16_f16",
+fn instruction(kernel: &Specialised, has_dot: bool) -> &'static str {
+    let is_quantised = kernel.dtype.block_len() > 1;
+    match (kernel.function, kernel.variant.products) {
+        (Function::Matmul { kind: MatmulKind::Cooperative, .. } | Function::Flash { .. }, Products::Matrix { .. }) => {
+            "v_wmma_f32_16x16x16_f16"
+        }
+        (Function::Matmul { .. }, Products::Half) if is_quantised => "v_pk_fma",
+        (Function::Matmul { .. }, _) if is_quantised && has_dot => "v_dot4",
         _ => "s_endpgm",
     }
 }

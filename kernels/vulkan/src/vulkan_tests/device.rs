@@ -1,14 +1,13 @@
 //! What goes wrong with cards in the field.
 
-use ash::vk;
-use baton_gpu::{Repeating, StepClass, Workload, tuner};
+use baton_gpu::{Driver, Repeating, Replayer, Workload};
 use baton_ir::{
     Backend, BackendError, Batch, Bytes, Capacity, DType, Graph, GraphBuilder, GroupId, PageCopy, PageId, Routing,
     ScanHeads, Scoring, Span, State, StateKind, Weight,
 };
 
 use super::{adapter, open};
-use crate::{Vulkan, arena::Arena};
+use crate::Vulkan;
 
 /// The table is 7 MiB and the cache 10, and each passes through staging in more than one go.
 #[test]
@@ -83,12 +82,11 @@ fn more_than_the_budget_is_refused_before_anything_is_allocated() {
 #[ignore = "needs a Vulkan device"]
 fn each_allocation_on_a_card_is_timed_beside_the_yardstick() {
     let mut card = adapter();
-    (card.largest_allocation, card.is_unified) = (Bytes::mib(16).0, false);
+    (card.largest_allocation, card.is_integrated, card.is_unified) = (Bytes::mib(16).0, false, false);
     let (vulkan, graph) = (open(&card), Workload::TINY.graph());
     let pages = Bytes::mib(40).0 as usize / (32 * graph.states[0].token_bytes());
     let capacity = Capacity { pages: vec![pages], ..Workload::TINY.capacity(1) };
-    let arena = Arena::allocate(&vulkan.gpu, &graph, &capacity, &vulkan.device.layout).unwrap();
-    let readings = vulkan.yardstick.as_ref().unwrap().read(&vulkan.gpu, &arena).unwrap();
+    let readings = Replayer::load(&vulkan, &graph, &capacity, &Repeating(&graph)).unwrap().readings().unwrap();
     assert!(readings.iter().map(|reading| reading.size).sum::<Bytes>() >= Bytes::mib(40), "{readings:?}");
     assert!(readings.iter().all(|reading| !reading.own.is_zero() && !reading.yardstick.is_zero()), "{readings:?}");
 }
@@ -99,17 +97,9 @@ fn each_allocation_on_a_card_is_timed_beside_the_yardstick() {
 fn a_lost_device_fails_its_steps_and_loads() {
     let vulkan = open(&adapter());
     let mut program = Workload::TINY.warm_up(&vulkan, 1).unwrap();
-    vulkan.gpu.lose(vk::Result::ERROR_DEVICE_LOST);
+    vulkan.driver.lose("ERROR_DEVICE_LOST".into());
     let errors = [program.run(&Workload::TINY.batch(1), &[]).err(), Workload::TINY.warm_up(&vulkan, 1).err()];
     for error in errors.map(|error| error.unwrap().to_string()) {
         assert!(error.contains("was lost (ERROR_DEVICE_LOST)") && error.contains("help: restart"), "{error}");
     }
-}
-
-#[test]
-#[ignore = "needs a Vulkan device"]
-fn a_variant_can_be_timed() {
-    let vulkan = open(&adapter());
-    let time = tuner::time(&vulkan, StepClass::Decode, Workload::TINY).unwrap();
-    assert!(!time.is_zero() && time.as_secs() < 60, "{time:?}");
 }

@@ -10,9 +10,10 @@ mod op_table;
 
 use std::sync::LazyLock;
 
+use baton_gpu::Card;
 use tempfile::TempDir;
 
-use crate::{Adapter, Vulkan, adapters};
+use crate::{Adapter, Driver, Vulkan, adapters};
 
 fn adapter() -> Adapter {
     adapters().unwrap().swap_remove(0)
@@ -21,5 +22,5 @@ fn adapter() -> Adapter {
 /// With its plainest variant, and a cache that starts empty.
 fn open(adapter: &Adapter) -> Vulkan {
     static CACHE: LazyLock<TempDir> = LazyLock::new(|| tempfile::tempdir().unwrap());
-    Vulkan::untuned(adapter, CACHE.path()).unwrap()
+    Card::untuned(Driver::open(adapter, CACHE.path()).unwrap())
 }

@@ -2,7 +2,7 @@
 
 use std::env;
 
-use baton_gpu::{Pacer, Tuning, Variant, Work};
+use baton_gpu::{Products, Tuning, Variant, Work, tuner};
 use baton_ir::{
     Backend,
     DType::{self, F16, F32, MXFP4, Q2K, Q8_0},
@@ -12,7 +12,6 @@ use baton_optable::{Case, Failures};
 use baton_reference::Reference;
 
 use super::{adapter, open};
-use crate::Vulkan;
 
 /// While a kernel is being changed: runs only the cases that have one of these words, joined by `,`, in their names.
 const ONLY: &str = "BATON_TEST_CASES";
@@ -30,9 +29,13 @@ fn is_covering(case: &Case) -> bool {
         && graph.states.iter().all(|state| state.key_dim <= 32 && state.dtype == F16 || state.key_dim == 128)
 }
 
-/// A wide variant differs from its narrow twin only in dense matmuls, so elsewhere it would run the same pipelines.
+/// A wide variant differs from its narrow twin only in the matmuls of long steps, and `half` from `dot` only in those of
+/// quantised weights. Elsewhere they would run the same shaders.
 fn is_new(variant: Variant, case: &Case) -> bool {
-    !variant.wide || case.graph().ops.iter().any(|op| matches!(op, Op::Matmul { .. }))
+    let graph = case.graph();
+    let matrices = || graph.ops.iter().filter_map(Op::multiplier).map(|id| graph.weight(id));
+    (!variant.wide || (matrices().count() > 0 && case.capacity().rows > 32))
+        && (variant.products != Products::Half || matrices().any(|weight| weight.dtype.block_len() > 1))
 }
 
 /// `.ci/vulkan` reads the lines that this prints.
@@ -40,7 +43,7 @@ fn check(part: &str, includes: impl Fn(Variant, &Case) -> bool) {
     let (vulkan, words) = (open(&adapter()), env::var(ONLY).unwrap_or_default());
     let named = || baton_optable::cases().iter().filter(|case| words.split(',').any(|word| case.name().contains(word)));
     assert!(named().count() > 0, "no case has {words} in its name");
-    for &variant in &vulkan.gpu.adapter.variants {
+    for &variant in &vulkan.driver.gpu.adapter.variants {
         let backend = vulkan.with(Tuning::only(variant));
         let cases: Vec<_> = named().filter(|case| is_new(variant, case) && includes(variant, case)).collect();
         let failures: Vec<_> = cases.iter().filter_map(|case| case.check(&backend).err()).collect();
@@ -52,7 +55,7 @@ fn check(part: &str, includes: impl Fn(Variant, &Case) -> bool) {
 }
 
 fn is_plainest(variant: Variant) -> bool {
-    !variant.wide && variant.fragment.is_none()
+    !variant.wide && variant.products == Products::Dot
 }
 
 #[test]
@@ -73,6 +76,16 @@ fn the_further_variants_pass_the_other_cases() {
     check("other cases", |variant, case| !is_plainest(variant) && !is_covering(case));
 }
 
+#[test]
+#[ignore = "needs a Vulkan device"]
+fn every_variant_passes_the_cases_whose_launches_are_cut() {
+    let vulkan = open(&adapter());
+    for &variant in vulkan.driver.gpu.adapter.variants.iter().filter(|variant| variant.wide) {
+        let backend = vulkan.with(Tuning::only(variant).within(tuner::TINY_SUBMISSION));
+        baton_optable::check_cases(baton_optable::long_launches(), &backend).unwrap();
+    }
+}
+
 /// The results are near 1. Activations of 8 bits would move them by about 5e-3, and those of 15 by 4e-5.
 #[test]
 #[ignore = "needs a Vulkan device"]
@@ -91,7 +104,7 @@ fn a_single_row_keeps_more_than_8_bits() {
 fn staging_and_small_submissions_change_no_bit() {
     let (mut card, plain) = (adapter(), open(&adapter()));
     card.is_unified = false;
-    let paced = Vulkan { pacer: Pacer::new(Work { bytes: 2e4, operations: 2e5 }), ..open(&card) };
+    let paced = open(&card).with(plain.tuning.within(Work { bytes: 2e4, operations: 2e5 }));
     let names = [
         "Qwen3 model in q8_0 and q8_0",
         "attention f16 short, 1x2 heads of 32/32",

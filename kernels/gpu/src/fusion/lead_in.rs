@@ -1,0 +1,55 @@
+//! Finds the head norms and rotations just before an attention that can be done on the way to the cache.
+
+use baton_ir::{Op, StateId, Value};
+
+use super::Facts;
+use crate::{CacheWrite, HeadOps, Heads, Norm, View};
+
+pub(crate) struct LeadIn {
+    /// The first op that it covers. The last is the attention's write to its cache.
+    pub first: usize,
+    pub heads: Heads,
+}
+
+impl Facts<'_> {
+    pub fn lead_in(&self, Value(attention): Value, [q, k, v]: [Value; 3], state: StateId) -> LeadIn {
+        let (head_dim, values) = (self.graph.state(state).key_dim, self.view(v));
+        let mut heads = [q, k].map(|x| HeadOps { x: self.view(x), norm: None, rotary: None });
+        let mut first = attention;
+        for op in (0..attention).rev().map(Value).filter(|&op| !self.is_folded(op)) {
+            let Some(wider) = self.absorb(heads, op, head_dim) else { break };
+            // The queries are written while the kernel's other workgroups still read.
+            let overwrites = |x: View| self.slots[x.of.0] == self.slots[q.0];
+            if wider[0].x.of != q && [wider[0].x, wider[1].x, values].into_iter().any(overwrites) {
+                break;
+            }
+            (heads, first) = (wider, op.0);
+        }
+        let [queries, keys] = heads;
+        let queries = (queries.x.of != q).then_some((queries, q));
+        LeadIn { first, heads: Heads { queries, cache: Some(CacheWrite { keys, values, state }) } }
+    }
+
+    /// The same heads from one op further back, if that op serves them alone.
+    fn absorb(&self, mut heads: [HeadOps; 2], op: Value, head_dim: usize) -> Option<[HeadOps; 2]> {
+        let shared_rotary = heads[0].rotary.or(heads[1].rotary);
+        let ops =
+            heads.iter_mut().find(|ops| ops.x == View::whole(op) && ops.norm.is_none() && self.uses[op.0] == 1)?;
+        match self.graph.ops[op.0] {
+            Op::Rotary { x, rotary }
+                if ops.rotary.is_none()
+                    && shared_rotary.is_none_or(|shared| shared == rotary)
+                    && self.graph.rotary(rotary).head_dim == head_dim =>
+            {
+                (ops.x, ops.rotary) = (self.view(x), Some(rotary));
+            }
+            Op::RmsNorm { x, weight, eps }
+                if (self.graph.weight(weight).rows, self.graph.weight(weight).cols) == (1, head_dim) =>
+            {
+                (ops.x, ops.norm) = (self.view(x), Some(Norm { weight, eps }));
+            }
+            _ => return None,
+        }
+        Some(heads)
+    }
+}

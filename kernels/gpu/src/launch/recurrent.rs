@@ -1,0 +1,76 @@
+//! Launches the kernels that carry a state from row to row.
+
+use baton_ir::{DeltaHeads, RecurrenceId, ScanHeads, Sharing, Value, WeightId};
+
+use super::{Function, Launch, Launcher};
+use crate::{
+    Decay, Extent, Rule, View,
+    interface::{self, ConvolveArguments, ConvolveConstants, Pool, RecurArguments, RecurConstants},
+};
+
+const CONVOLVE_LANES: usize = 64;
+const RECUR_LANES: usize = 128;
+/// The elements of a result that one workgroup has.
+const RECUR_ELEMENTS: usize = 32;
+
+impl<R: Extent> Launcher<'_, R> {
+    pub(super) fn convolve(
+        &self,
+        x: View,
+        weight: WeightId,
+        bias: Option<WeightId>,
+        state: RecurrenceId,
+        result: Value,
+    ) -> Launch {
+        let (width, taps) = (self.width(result), self.graph.weight(weight).cols as u32);
+        let arguments = ConvolveArguments {
+            step: self.step,
+            x: self.view(x),
+            weight: self.vector(weight),
+            bias: self.vector(bias),
+            result: self.slot(result),
+            pool: self.recurrence(state),
+            width: width as u32,
+            padding: 0,
+        };
+        let grid = [width.div_ceil(CONVOLVE_LANES), self.bucket.most_tiles(), 1];
+        self.kernel(Function::Convolve, CONVOLVE_LANES).with(ConvolveConstants { taps }).launch(arguments, grid)
+    }
+
+    pub(super) fn recur(&self, x: Value, decay: Decay, rule: Rule, state: RecurrenceId, result: Value) -> Launch {
+        let ([heads, value_dim, key_heads, key_dim], sharing, beta, eps) = match rule {
+            Rule::Delta { beta, heads: DeltaHeads { key_heads, value_heads, key_dim, value_dim, sharing }, eps } => {
+                ([value_heads, value_dim, key_heads, key_dim], sharing, self.view(beta), eps)
+            }
+            Rule::Scan { skip, heads: ScanHeads { heads, head_dim, groups, state_dim } } => {
+                let skip = interface::View { base: self.vector(skip), ..Default::default() };
+                ([heads, head_dim, groups, state_dim], Sharing::Consecutive, skip, 0.0)
+            }
+        };
+        let constants = RecurConstants {
+            is_delta: matches!(rule, Rule::Delta { .. }).into(),
+            heads: heads as u32,
+            key_dim: key_dim as u32,
+            value_dim: value_dim as u32,
+            sharers: if sharing == Sharing::Consecutive { (heads / key_heads) as u32 } else { 1 },
+            key_heads: key_heads as u32,
+            eps,
+        };
+        let arguments = RecurArguments {
+            step: self.step,
+            x: self.slot(x),
+            steps: self.view(decay.step),
+            beta,
+            step_bias: self.vector(decay.bias),
+            rate: self.vector(decay.rate),
+            result: self.slot(result),
+            pool: self.recurrence(state),
+        };
+        let kernel = self.kernel(Function::Recur { dim: key_dim }, RECUR_LANES).along([key_dim, heads * value_dim]);
+        kernel.with(constants).launch(arguments, [value_dim.div_ceil(RECUR_ELEMENTS), heads, self.bucket.most_tiles()])
+    }
+
+    fn recurrence(&self, id: RecurrenceId) -> Pool {
+        self.pool(self.places.recurrence(id), self.graph.recurrence(id).group)
+    }
+}

@@ -1,0 +1,232 @@
+//! A loaded graph. Its commands are recorded when a bucket first occurs, and replayed from then on.
+
+use std::{
+    collections::HashSet,
+    time::{Duration, Instant},
+};
+
+use baton_ir::{BackendError, Batch, Bytes, Candidate, Capacity, Graph, PageId, Program, Readback, Rows, WeightSource};
+
+use crate::{
+    Bucket, Buffer, Card, Command, Dispatch, Driver, Location, Places, Room, Schedule, StepClass, Tuning,
+    driver::Recording, exchange::Exchange, residency, stream::Stream, upload,
+};
+
+/// Recordings take some of the card's memory, for which a plan leaves only the driver's headroom.
+const MOST_BUCKETS: usize = 48;
+
+pub struct Replayer<D: Driver> {
+    /// First, since it must be dropped before all that its work uses.
+    stream: Stream<D>,
+    /// The one that was last used comes first.
+    recorded: Vec<Recorded<D>>,
+    exchange: Exchange<D>,
+    places: Places<D::Range>,
+    _allocations: Vec<D::Buffer>,
+    card: Card<D>,
+    graph: Graph,
+    capacity: Capacity,
+    progress: Progress,
+    /// When the latest step was submitted.
+    submitted: Instant,
+}
+
+struct Recorded<D: Driver> {
+    bucket: Bucket,
+    submissions: Vec<Recording<D>>,
+    /// How long it took last time.
+    time: Duration,
+}
+
+/// Of the latest step.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Progress {
+    Running,
+    /// Only its candidates have been read back.
+    HeldBack,
+    Read,
+}
+
+impl<D: Driver> Replayer<D> {
+    pub fn load(
+        card: &Card<D>,
+        graph: &Graph,
+        capacity: &Capacity,
+        weights: &dyn WeightSource,
+    ) -> Result<Self, BackendError> {
+        let (driver, mut allocations) = (&card.driver, Vec::new());
+        let stream = Stream::new(driver)?;
+        let room = Room { free: driver.memory().free, largest_allocation: driver.limits().largest_allocation };
+        let places = Places::allocate(graph, capacity, &card.device.layout, room, |len| {
+            allocations.push(driver.allocate(len, Location::Card)?);
+            Ok(allocations[allocations.len() - 1].whole())
+        })?;
+        upload::fill(driver, graph, &places, &mut allocations, weights)?;
+        Ok(Replayer {
+            stream,
+            recorded: Vec::new(),
+            exchange: Exchange::new(&**driver, graph, capacity, &places)?,
+            places,
+            _allocations: allocations,
+            card: card.clone(),
+            graph: graph.clone(),
+            capacity: capacity.clone(),
+            progress: Progress::Read,
+            submitted: Instant::now(),
+        })
+    }
+
+    /// Compiles what the graph can need, so that no request waits for a compiler.
+    pub(crate) fn compile(&self) -> Result<(), BackendError> {
+        let schedule = |bucket| self.schedule(bucket, &self.card.tuning);
+        let launches =
+            Bucket::representatives(&self.capacity).into_iter().flat_map(|bucket| schedule(bucket).launches());
+        let mut seen = HashSet::new();
+        self.card.driver.compile(launches.map(|launch| launch.kernel).filter(|kernel| seen.insert(kernel.clone())))
+    }
+
+    pub(crate) fn check_residency(&mut self) {
+        residency::check(&self.card, &mut self.stream, &self.places);
+    }
+
+    /// Each allocation's speed beside that of memory that is surely on the card.
+    pub fn readings(&mut self) -> Result<Vec<residency::Reading>, BackendError> {
+        residency::readings(&self.card, &mut self.stream, &self.places)
+    }
+
+    /// How long a submission may take before the card is given up.
+    pub fn set_patience(&mut self, patience: Duration) {
+        self.stream.patience = patience;
+    }
+
+    /// Runs the first `share` of a step's dispatches, with no two overlapping, and times each by the card's clock. The
+    /// graph has no inputs.
+    pub(crate) fn time(
+        &mut self,
+        batch: &Batch,
+        tuning: &Tuning,
+        share: f64,
+    ) -> Result<Vec<(Dispatch, Duration)>, BackendError> {
+        batch.check(&self.graph, &self.capacity, &[])?;
+        let bucket = Bucket::of(batch, Readback::All);
+        let mut schedule = self.schedule(bucket, tuning);
+        schedule.steps.truncate((schedule.steps.len() as f64 * share).ceil() as usize);
+        self.wait()?;
+        self.exchange.write(&self.graph, batch, bucket, &[]);
+        self.stream.start(self.exchange.uploads(&self.graph, bucket).into_iter())?;
+
+        let mut times = vec![Duration::ZERO; schedule.steps.len()];
+        for slices in schedule.submissions() {
+            let timed =
+                slices.iter().flat_map(|slice| schedule.commands(slice).chain([Command::KernelBarrier, Command::Mark]));
+            let intervals = self.stream.time(&[Command::Mark].into_iter().chain(timed).collect::<Vec<_>>())?;
+            slices.iter().zip(intervals).for_each(|(slice, interval)| times[slice.dispatch] += interval);
+        }
+        Ok(schedule.steps.into_iter().map(|(dispatch, _)| dispatch).zip(times).collect())
+    }
+
+    fn schedule(&self, bucket: Bucket, tuning: &Tuning) -> Schedule {
+        Schedule::new(&self.graph, &self.places, bucket, tuning, &self.card.driver.limits())
+    }
+
+    /// Puts the bucket's recordings first. The stream must be idle, since others may be dropped.
+    fn prepare(&mut self, bucket: Bucket) -> Result<(), BackendError> {
+        if let Some(index) = self.recorded.iter().position(|known| known.bucket == bucket) {
+            self.recorded[..=index].rotate_right(1);
+            return Ok(());
+        }
+        self.recorded.truncate(MOST_BUCKETS - 1);
+        let schedule = self.schedule(bucket, &self.card.tuning);
+        let of_slices = |slices: Vec<_>| slices.iter().flat_map(|slice| schedule.commands(slice)).collect::<Vec<_>>();
+        let mut each: Vec<_> = schedule.submissions().into_iter().map(of_slices).collect();
+        each[0].splice(..0, self.exchange.uploads(&self.graph, bucket).into_iter().chain([Command::FullBarrier]));
+        let last = each.len() - 1;
+        each[last].extend([Command::FullBarrier].into_iter().chain(self.exchange.downloads(&self.graph, bucket)));
+
+        // A prompt's kernels take far longer than their launches.
+        let record = |commands: &Vec<_>| self.stream.record(commands, bucket.class() != StepClass::Prompt);
+        let submissions = each.iter().map(record).collect::<Result<_, _>>()?;
+        self.recorded.insert(0, Recorded { bucket, submissions, time: Duration::ZERO });
+        Ok(())
+    }
+
+    fn copy_pages(&mut self, batch: &Batch) -> Result<(), BackendError> {
+        let copies = batch.copies.iter().filter(|copy| copy.from != copy.to);
+        if copies.clone().next().is_none() {
+            return Ok(());
+        }
+        let (graph, places) = (&self.graph, &self.places);
+        self.stream.start(copies.flat_map(|copy| {
+            let in_pools = places.pools(graph, copy.group).map(|pool| {
+                let [from, to] = [copy.from, copy.to].map(|PageId(page)| pool.units(page as usize, 1));
+                Command::Copy { from, to }
+            });
+            // The next copy may read this one's page.
+            in_pools.chain([Command::FullBarrier])
+        }))
+    }
+
+    fn outputs_have_arrived(&mut self) {
+        if self.recorded[0].bucket.last_rows.is_some() {
+            self.exchange.spread_last_rows(&self.graph);
+        }
+        self.progress = Progress::Read;
+    }
+}
+
+impl<D: Driver> Program for Replayer<D> {
+    fn submit(&mut self, batch: &Batch, inputs: &[&[f32]], readback: Readback) -> Result<(), BackendError> {
+        batch.check(&self.graph, &self.capacity, inputs)?;
+        self.wait()?;
+        if self.submitted.elapsed() > residency::IDLE + self.recorded.first().map_or(Duration::ZERO, |last| last.time) {
+            self.check_residency();
+        }
+        let has_logits = self.graph.outputs.last().is_some_and(|&last| self.graph.shape(last).rows == Rows::Selected);
+        let readback = if readback == Readback::Candidates && !has_logits { Readback::LastRows } else { readback };
+        let bucket = Bucket::of(batch, readback);
+        self.progress = Progress::Read;
+        self.prepare(bucket)?;
+        self.exchange.write(&self.graph, batch, bucket, inputs);
+        self.copy_pages(batch)?;
+        self.submitted = Instant::now();
+        self.progress = Progress::Running;
+        self.recorded[0].submissions.iter_mut().try_for_each(|submission| self.stream.submit(submission))
+    }
+
+    fn wait(&mut self) -> Result<(), BackendError> {
+        if self.progress != Progress::Running {
+            return self.stream.wait();
+        }
+        self.stream.wait_for(self.submitted + self.recorded[0].time)?;
+        self.recorded[0].time = self.submitted.elapsed();
+        match self.recorded[0].bucket.has_candidates {
+            true => self.progress = Progress::HeldBack,
+            false => self.outputs_have_arrived(),
+        }
+        Ok(())
+    }
+
+    fn output(&self, index: usize) -> &[f32] {
+        assert!(self.progress == Progress::Read, "outputs are read before they have been waited for or fetched");
+        self.exchange.output(&self.graph, index)
+    }
+
+    fn candidates(&self, row: usize, found: &mut Vec<Candidate>) -> Option<f32> {
+        (self.progress == Progress::HeldBack).then(|| self.exchange.candidates(row, found))?
+    }
+
+    fn fetch(&mut self) -> Result<(), BackendError> {
+        self.wait()?;
+        if self.progress == Progress::HeldBack {
+            let bucket = Bucket { has_candidates: false, ..self.recorded[0].bucket };
+            self.stream.start(self.exchange.downloads(&self.graph, bucket).into_iter())?;
+            self.stream.wait()?;
+            self.outputs_have_arrived();
+        }
+        Ok(())
+    }
+
+    fn allocated(&self) -> Bytes {
+        self.places.allocated()
+    }
+}

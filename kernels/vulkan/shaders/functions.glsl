@@ -1,0 +1,24 @@
+// The functions of one value or two.
+
+vec4 sigmoid(vec4 x) { return 1.0 / (1.0 + exp(-x)); }
+
+// A driver's own may overflow, and near 0 is a difference of two numbers near 1.
+vec4 exact_tanh(vec4 x) {
+    return mix(2.0 * sigmoid(2.0 * x) - 1.0, x - x * x * x / 3.0, lessThan(abs(x), vec4(0.04)));
+}
+
+// Keeps NaN, which must reach the result.
+vec4 at_most(vec4 x, float limit) { return mix(x, vec4(limit), greaterThan(x, vec4(limit))); }
+
+vec4 apply(uint formula, float figure, float limit, vec4 a, vec4 b) {
+    if (formula == FORMULA_SCALE) return figure * a;
+    if (formula == FORMULA_SOFT_CAP) return figure * exact_tanh(a / figure);
+    if (formula == FORMULA_RELU_SQUARED) return max(a, 0.0) * a;
+    if (formula == FORMULA_ADD) return a + b;
+    if (formula == FORMULA_SILU) return a * sigmoid(a) * b;
+    if (formula == FORMULA_GELU) return a * sigmoid(1.5957691216 * (a + 0.044715 * a * a * a)) * b;
+    if (formula == FORMULA_SIGMOID) return sigmoid(a) * b;
+    if (formula != FORMULA_CLAMPED_SWISH) return a;
+    vec4 gate = at_most(a, limit);
+    return gate * sigmoid(figure * gate) * (1.0 - at_most(-at_most(b, limit), limit));
+}

@@ -1,0 +1,61 @@
+// Generated from kernels/gpu/src/interface and formats.rs, which explain each name. Do not edit.
+
+const uint GROUP = 32;
+const uint PACKED_ROWS = 32;
+const uint MOST_FIELDS = 5;
+const uint PAGE_TOKENS = 32;
+const uint TILE_ROWS = 64;
+const uint MOST_EXPERTS = 1024;
+const uint MOST_CHOSEN = 32;
+const uint SQUARES_OFFSET = 5270528;
+const uint LOG_TOTALS_OFFSET = 4221952;
+const uint CANDIDATES_A_SHARE = 8;
+const uint CANDIDATE_SHARES = 128;
+
+const uint FORM_FLOATS = 0;
+const uint FORM_BYTES = 1;
+const uint FORM_BYTE_PAIRS = 2;
+const uint FORM_GROUP_HALVES = 3;
+const uint FORM_ROW_HALVES = 4;
+const uint FORMULA_COPY = 0;
+const uint FORMULA_NORM = 1;
+const uint FORMULA_SELECT = 2;
+const uint FORMULA_COMBINE = 3;
+const uint FORMULA_SCALE = 4;
+const uint FORMULA_SOFT_CAP = 5;
+const uint FORMULA_RELU_SQUARED = 6;
+const uint FORMULA_ADD = 7;
+const uint FORMULA_SILU = 8;
+const uint FORMULA_GELU = 9;
+const uint FORMULA_SIGMOID = 10;
+const uint FORMULA_CLAMPED_SWISH = 11;
+const uint TOKENS_COUNTED = 0;
+const uint TOKENS_ROUTED = 1;
+const uint TOKENS_GROUPED = 2;
+const uint MODE_PLAIN = 0;
+const uint MODE_SINGLE = 1;
+const uint MODE_GATED = 2;
+const uint MODE_COMBINED = 3;
+
+struct View {
+    Address base;
+    uint stride;
+    uint period;
+    uint len;
+    uint padding;
+};
+
+struct Output {
+    Address residual;
+    Address result;
+    Address norm;
+    Address scaled;
+    Address prepared;
+    Address squares;
+};
+
+struct Pool {
+    Address parts[4];
+    uint pages_in_part;
+    uint group;
+};
