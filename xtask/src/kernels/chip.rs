@@ -26,6 +26,11 @@ impl Chip {
         }
     }
 
+    /// The sizes of its waves. HIP uses the first.
+    pub fn subgroups(self) -> &'static [u32] {
+        if self == Chip::Vega20 { &[64] } else { &[32, 64] }
+    }
+
     pub fn has_integer_dot(self) -> bool {
         self != Chip::Navi10
     }

@@ -23,7 +23,7 @@ pub struct CodeObject {
     bytes: Vec<u8>,
     symbols: String,
     metadata: String,
-    listing: String,
+    file: NamedTempFile,
 }
 
 impl CodeObject {
@@ -37,7 +37,7 @@ impl CodeObject {
             bytes: fs::read(file.path())?,
             symbols: tool("llvm-nm-22", &["--dynamic"])?,
             metadata: tool("llvm-readelf-22", &["--notes"])?,
-            listing: tool("llvm-objdump-22", &["--disassemble", "--symbolize-operands", "--no-leading-addr"])?,
+            file,
         })
     }
 
@@ -47,9 +47,10 @@ impl CodeObject {
 
     pub fn kernel(&self, name: &str, weights: Option<u32>) -> Result<Kernel> {
         let missing = || format!("the code object for {} has no {name}; run `cargo xtask hip`", self.chip.target());
-        let (_, rest) = self.listing.split_once(&format!("\n<{name}>:\n")).with_context(missing)?;
-        let next_kernel = rest.match_indices("\n\n<").find(|(at, _)| !rest[*at..].starts_with("\n\n<L"));
-        Kernel::read(name.into(), &rest[..next_kernel.map_or(rest.len(), |(at, _)| at)], self.resources(name)?, weights)
+        ensure!(self.names().any(|known| known == name), missing());
+        let mut objdump = Command::new("llvm-objdump-22");
+        objdump.arg(format!("--disassemble-symbols={name}")).arg(self.file.path());
+        Kernel::read(format!("HIP {name}"), &output_of(&mut objdump)?, self.resources(name)?, weights)
     }
 
     /// The hardware goes by the descriptor, which may set aside more registers than the metadata counts.

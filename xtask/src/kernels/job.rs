@@ -2,14 +2,14 @@
 
 use std::fmt;
 
+use baton_gpu::hot::TYPES;
 use baton_ir::DType;
 
-/// The block formats that most models are stored in.
-pub const FORMATS: [DType; 6] = [DType::Q4K, DType::Q6K, DType::Q8_0, DType::Q5K, DType::MXFP4, DType::IQ4XS];
-pub const MATVEC_ROWS: [u32; 4] = [1, 2, 4, 8];
+/// Those for which llama.cpp's matvec is compiled.
+const MATVEC_ROWS: [u32; 4] = [1, 2, 4, 8];
 
 /// All are those of an 8B model: 4,096 columns, and heads of 128 in groups of four over an f16 cache.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Job {
     Matvec { dtype: DType, rows: u32 },
     Matmul(DType),
@@ -19,8 +19,8 @@ pub enum Job {
 
 impl Job {
     pub fn all() -> impl Iterator<Item = Job> {
-        let matvecs = FORMATS.into_iter().flat_map(|dtype| MATVEC_ROWS.map(|rows| Job::Matvec { dtype, rows }));
-        matvecs.chain(FORMATS.map(Job::Matmul)).chain([Job::PromptAttention, Job::DecodeAttention])
+        let matvecs = TYPES.into_iter().flat_map(|dtype| MATVEC_ROWS.map(|rows| Job::Matvec { dtype, rows }));
+        matvecs.chain(TYPES.map(Job::Matmul)).chain([Job::PromptAttention, Job::DecodeAttention])
     }
 }
 

@@ -1,6 +1,9 @@
-//! Reads AMD machine code as RADV and `llvm-objdump --symbolize-operands` print it, for gfx9 to gfx12.
+//! Reads AMD machine code as RADV and `llvm-objdump` print it, for gfx9 to gfx12.
 
-use std::{collections::HashMap, ops::Range};
+use std::{
+    collections::{BTreeSet, HashMap},
+    ops::Range,
+};
 
 use anyhow::{Context, Result};
 
@@ -39,57 +42,74 @@ pub struct Instruction {
 }
 
 /// Instructions that run one after another.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Block {
     pub instructions: Vec<Instruction>,
     pub successors: Vec<usize>,
 }
 
+/// An instruction's text.
+#[derive(Clone, Copy)]
+struct Line<'a> {
+    mnemonic: &'a str,
+    operands: &'a str,
+    /// In the code, by the encoding in its comment.
+    words: isize,
+}
+
 /// The blocks of one kernel, its entry first.
 pub fn blocks(listing: &str) -> Result<Vec<Block>> {
-    let mut blocks = vec![Block::default()];
-    let mut by_label = HashMap::new();
-    // RADV gives a very long jump as a count of words, so its instructions' words are counted.
-    let mut by_word = HashMap::new();
-    let mut word = 0;
-    let mut last_words = 0;
-    let mut jumps = Vec::new();
+    let (lines, labels) = lines(listing)?;
+    let targets = jump_targets(&lines, &labels)?;
+    let ends_flow = |line: &Line| matches!(line.mnemonic, "s_branch" | "s_endpgm");
+    let after_ends = (0..lines.len()).filter(|at| targets.contains_key(at) || ends_flow(&lines[*at])).map(|at| at + 1);
+    let starts: BTreeSet<_> = after_ends.chain(targets.values().copied()).chain([0, lines.len()]).collect();
+    let starts = Vec::from_iter(starts);
+    let block = |(nth, range): (usize, &[usize])| {
+        let (start, end) = (range[0], range[1]);
+        let read =
+            |line: &Line| instruction(line.mnemonic, line.operands).with_context(|| format!("in {}", line.mnemonic));
+        let next = (!ends_flow(&lines[end - 1])).then_some(nth + 1);
+        let jump = targets.get(&(end - 1)).map(|target| starts.partition_point(|start| start < target));
+        let successors = next.into_iter().chain(jump).filter(|&block| block + 1 < starts.len()).collect();
+        Ok(Block { instructions: lines[start..end].iter().map(read).collect::<Result<_>>()?, successors })
+    };
+    starts.windows(2).enumerate().map(block).collect()
+}
+
+/// With the place among them that each label names.
+fn lines(listing: &str) -> Result<(Vec<Line<'_>>, HashMap<&str, usize>)> {
+    let mut lines: Vec<Line> = Vec::new();
+    let mut labels = HashMap::new();
     for line in listing.lines() {
-        let current = blocks.len() - 1;
-        let text = line.split([';', '/']).next().unwrap_or_default().trim();
-        let (mnemonic, operands) = text.split_once(' ').unwrap_or((text, ""));
-        let block = &mut blocks[current];
-        if let Some(times) = text.strip_prefix("(then repeated ").and_then(|rest| rest.strip_suffix(" times)")) {
-            let repeated = block.instructions.last().context("nothing is there to be repeated")?.clone();
-            block.instructions.extend(vec![repeated; times.parse()?]);
-            word += times.parse::<isize>()? * last_words;
-            continue;
-        }
-        last_words = line.split_once(';').map_or(0, |(_, encoding)| encoding.split_whitespace().count() as isize);
-        word += last_words;
+        let (text, comment) = line.split_once([';', '/']).unwrap_or((line, ""));
+        let text = text.trim();
         if !line.starts_with('\t') {
-            let Some(label) = text.strip_suffix(':') else { continue };
-            by_label.insert(label.trim_matches(['<', '>']), current + 1);
-            block.successors.push(current + 1);
-        } else if mnemonic == "s_branch" || mnemonic.starts_with("s_cbranch") {
-            jumps.push((current, operands, word));
-            block.successors.extend((mnemonic != "s_branch").then_some(current + 1));
-        } else if mnemonic != "s_endpgm" {
-            let read = instruction(mnemonic, operands).with_context(|| format!("could not read `{text}`"))?;
-            block.instructions.push(read);
-            continue;
+            labels.extend(text.strip_suffix(':').map(|label| (label.trim_matches(['<', '>']), lines.len())));
+        } else if let Some(times) = text.strip_prefix("(then repeated ").and_then(|rest| rest.strip_suffix(" times)")) {
+            lines.extend(vec![*lines.last().context("nothing is there to be repeated")?; times.parse()?]);
+        } else {
+            let (mnemonic, operands) = text.split_once(' ').unwrap_or((text, ""));
+            let is_word = |text: &&str| text.len() == 8 && u32::from_str_radix(text, 16).is_ok();
+            lines.push(Line { mnemonic, operands, words: comment.split(' ').filter(is_word).count() as isize });
         }
-        by_word.insert(word, current + 1);
-        blocks.push(Block::default());
     }
-    for (from, target, next_word) in jumps {
-        let to = match target.parse::<u16>() {
-            Ok(words) => by_word.get(&(next_word + isize::from(words.cast_signed()))),
-            Err(_) => by_label.get(target),
+    Ok((lines, labels))
+}
+
+/// By the place of each jump, the place that it goes to. It names a label, or counts words from its own end.
+fn jump_targets(lines: &[Line], labels: &HashMap<&str, usize>) -> Result<HashMap<usize, usize>> {
+    let mut first_words = vec![0];
+    lines.iter().enumerate().for_each(|(at, line)| first_words.push(first_words[at] + line.words));
+    let target = |(at, line): (usize, &Line)| {
+        let place = match line.operands.parse::<u16>() {
+            Ok(words) => first_words.binary_search(&(first_words[at + 1] + isize::from(words.cast_signed()))).ok(),
+            Err(_) => labels.get(line.operands).copied(),
         };
-        blocks[from].successors.push(*to.with_context(|| format!("a jump to {target} meets no block"))?);
-    }
-    Ok(blocks)
+        Ok((at, place.with_context(|| format!("a jump to {} meets no instruction", line.operands))?))
+    };
+    let is_jump = |line: &Line| line.mnemonic == "s_branch" || line.mnemonic.starts_with("s_cbranch");
+    lines.iter().enumerate().filter(|(_, line)| is_jump(line)).map(target).collect()
 }
 
 fn instruction(mnemonic: &str, operands: &str) -> Result<Instruction> {
@@ -187,7 +207,8 @@ mod tests {
 
     #[test]
     fn a_jump_by_words_finds_its_block() {
-        let code = "\tv_nop ; 0\nBB1:\n\tv_add_f32 v0, 0x12, v0 ; 0 0\n\ts_cbranch_scc0 65533 ; 0\n\ts_endpgm ; 0\n";
+        let code = "\tv_nop // 00000008BF00: 7E000000\n\tv_add_f32 v0, 0x12, v0 // 00000008BF04: 060000FF 00000012\n\
+            \ts_cbranch_scc0 65533 // 00000008BF0C: BFA1FFFD <kernel+0x4>\n\ts_endpgm // 00000008BF10: BFB00000\n";
         assert_eq!(blocks(code).unwrap()[1].successors, [2, 1]);
     }
 

@@ -1,6 +1,8 @@
 //! Prints kernels as a Markdown table, aligned so that it reads in a terminal too.
 
-use super::{chip::Chip, kernel::Kernel};
+use baton_ir::DType;
+
+use super::{chip::Chip, job::Job, kernel::Kernel, listing::Product};
 
 const HEADINGS: [&str; 12] = [
     "job",
@@ -10,20 +12,53 @@ const HEADINGS: [&str; 12] = [
     "shared bytes",
     "spilled",
     "ALU a turn",
-    "ALU for each",
+    "ALU for its work",
     "loads",
     "before a wait",
     "ahead",
     "full waits",
 ];
 
+/// The jobs that the docs show.
+const NOTABLE: [Job; 9] = [
+    Job::Matvec { dtype: DType::Q4K, rows: 1 },
+    Job::Matvec { dtype: DType::Q4K, rows: 4 },
+    Job::Matvec { dtype: DType::Q6K, rows: 1 },
+    Job::Matvec { dtype: DType::Q8_0, rows: 1 },
+    Job::Matvec { dtype: DType::MXFP4, rows: 1 },
+    Job::Matmul(DType::Q4K),
+    Job::Matmul(DType::Q6K),
+    Job::Matmul(DType::Q8_0),
+    Job::PromptAttention,
+];
+
 /// Each kernel comes with its job.
-pub fn render<'a>(chip: Chip, kernels: impl IntoIterator<Item = (String, &'a Kernel)>) -> String {
-    let mut rows = vec![HEADINGS.map(String::from), HEADINGS.map(|_| "---".into())];
-    rows.extend(kernels.into_iter().map(|(job, kernel)| cells(chip, job, kernel)));
-    let widths: [usize; HEADINGS.len()] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or_default());
-    let line = |row: &[String; HEADINGS.len()]| {
+pub fn full<'a>(chip: Chip, kernels: impl IntoIterator<Item = (String, &'a Kernel)>) -> String {
+    markdown(HEADINGS, kernels.into_iter().map(|(job, kernel)| cells(chip, job, kernel)))
+}
+
+/// HIP's kernels, Vulkan's and llama.cpp's, side by side. Of several for a job, that with the fewest cycles is shown.
+pub fn summary(chip: Chip, engines: [&[(Job, Kernel)]; 3]) -> String {
+    let row = |job: Job| {
+        let [hip, vulkan, llama] = engines.map(|kernels| {
+            let own = kernels.iter().filter(|(other, _)| *other == job).map(|(_, kernel)| kernel);
+            let best = own.min_by(|a, b| a.cycles_per_wmma(chip).total_cmp(&b.cycles_per_wmma(chip)));
+            best.map_or(String::new(), |kernel @ Kernel { resources, counts, .. }| {
+                let int8 = if counts.product == Product::Int8Wmma { " (int8)" } else { "" };
+                let waves = format!("{} x {}", resources.waves, resources.wave);
+                format!("{:.1}{int8}, {}, {waves}", kernel.alu_per_unit(), counts.full_waits)
+            })
+        });
+        [job.to_string(), hip, vulkan, llama]
+    };
+    markdown([&format!("{chip}: ALU, full waits, waves"), "HIP", "Vulkan", "llama.cpp"], NOTABLE.map(row))
+}
+
+fn markdown<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = [headings.map(String::from), headings.map(|_| "---".into())].into_iter().chain(rows).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or_default();
+    let widths: [usize; N] = std::array::from_fn(width);
+    let line = |row: &[String; N]| {
         row.iter().zip(widths).map(|(cell, width)| format!("| {cell:width$} ")).collect::<String>() + "|\n"
     };
     rows.iter().map(line).collect()
@@ -31,7 +66,7 @@ pub fn render<'a>(chip: Chip, kernels: impl IntoIterator<Item = (String, &'a Ker
 
 fn cells(chip: Chip, job: String, kernel: &Kernel) -> [String; HEADINGS.len()] {
     let Kernel { name, resources, counts, .. } = kernel;
-    let share = format!("{:.2} a {}", kernel.alu_per_unit(), kernel.unit());
+    let share = format!("{:.2} per {}", kernel.alu_per_unit(), kernel.unit());
     [
         job,
         name.clone(),
