@@ -12,6 +12,7 @@
 //   clean          new memory is zero
 //   wrong=NAME     kernels whose names start so leave out their first workgroup
 //   crashes=NAME   they end the process
+//   rates=A/B/...  it computes nothing, and takes as long as a card with the six figures of rates.h
 //
 // As in HIP before 7.12, a kernel that is captured while another thread captures is lost, and queries fail meanwhile.
 // Work runs only when it is waited for, and new memory begins and ends with NaN. Whatever is misused ends the process.
@@ -28,6 +29,7 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <sstream>
 #include <string>
 #include <thread>
@@ -35,6 +37,7 @@
 #include <vector>
 
 #include "kernel.h"
+#include "rates.h"
 
 namespace {
 
@@ -47,6 +50,7 @@ struct Device {
     // Calls that start work, and bytes copied to the host.
     size_t submits = 0, read_back = 0;
     unsigned queries = 0;
+    std::optional<Rates> rates;
 
     bool is(const char* word) const { return words.find(word) != std::string::npos; }
 
@@ -72,6 +76,10 @@ struct Stream {
     Device* device;
     Work queued = {}, *captured = nullptr;
     bool has_launched = false;
+    // With rates: when the work that has run so far would have ended.
+    Clock::time_point due = {};
+
+    void spend(double seconds) { due += std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds)); }
 };
 
 struct Event {
@@ -81,10 +89,14 @@ struct Event {
 };
 
 constexpr size_t PAGE = 4096;
+// With rates: a card that holds no more than its cache reads so many times as fast, and larger copies are left out.
+constexpr size_t CACHE = 256 << 20, CACHE_SPEED = 4, LARGEST_COPY = 1 << 20;
 std::mutex tables;
 std::map<char*, Allocation> allocations;
 std::deque<Device> devices;
 thread_local Device* current;
+// The one whose work is being run. A graph runs on another stream than it was captured on.
+thread_local Stream* running;
 std::atomic<int> captures;
 
 int add_device(const std::string& text) {
@@ -93,6 +105,12 @@ int add_device(const std::string& text) {
     std::string mib;
     getline(getline(getline(getline(fields, device.arch, ','), device.address, ','), mib, ','), device.words);
     device.total = std::stoull(mib) << 20;
+    if (size_t at = device.words.find("rates="); at != std::string::npos) {
+        Rates& rates = device.rates.emplace();
+        int read = std::sscanf(&device.words[at], "rates=%lf/%lf/%lf/%lf/%lf/%lf", &rates.bytes, &rates.operations,
+                               &rates.attention_bytes, &rates.attention_operations, &rates.bus_bytes, &rates.submit);
+        require(read == 6, "rates=", "takes six figures");
+    }
     std::lock_guard lock(tables);
     devices.push_back(device);
     return devices.size() - 1;
@@ -141,6 +159,10 @@ bool holds(const void* at, size_t len, Device* device) {
 Status enqueue(Stream* stream, std::function<void()> work, bool is_submit = true) {
     require(stream->device == current, "a stream", "is used while another device is current");
     stream->device->submits += is_submit && !stream->captured;
+    if (auto& rates = stream->device->rates; rates && stream->queued.empty()) {
+        stream->due = Clock::now();
+        stream->spend(rates->submit);
+    }
     (stream->captured ? *stream->captured : stream->queued).push_back(std::move(work));
     return SUCCESS;
 }
@@ -214,7 +236,8 @@ EXPORT Status hipMemcpyAsync(void* to, const void* from, size_t len, int directi
         bool is_within = holds(from, len, direction == 1 ? nullptr : device) &&
                          holds(to, len, direction == 2 ? nullptr : device);
         require(is_within, "a copy", "is not between the kinds of memory that it names");
-        std::memcpy(to, from, len);
+        if (device->rates) running->spend(len / (direction == 3 ? device->rates->bytes : device->rates->bus_bytes));
+        if (!device->rates || len <= LARGEST_COPY) std::memcpy(to, from, len);
         if (direction == 2) device->read_back += len;
     });
 }
@@ -231,7 +254,7 @@ EXPORT Status hipEventDestroy(Event* event) { return destroy(event); }
 
 EXPORT Status hipEventRecord(Event* event, Stream* stream) {
     *event = {stream};
-    return enqueue(stream, [=] { event->time = Clock::now(); }, false);
+    return enqueue(stream, [=] { event->time = stream->device->rates ? running->due : Clock::now(); }, false);
 }
 
 EXPORT Status hipEventQuery(Event* event) {
@@ -239,8 +262,9 @@ EXPORT Status hipEventQuery(Event* event) {
     if (captures > 0 || (stream.device->is("stutters") && ++stream.device->queries % 3 == 0)) return CAPTURE_UNSUPPORTED;
     if (!std::exchange(event->was_asked, true) || (stream.has_launched && stream.device->is("hangs"))) return NOT_READY;
     if (stream.has_launched && stream.device->is("faults")) return ILLEGAL_ADDRESS;
+    running = &stream;
     for (auto& work : std::exchange(stream.queued, {})) work();
-    return SUCCESS;
+    return Clock::now() < stream.due ? NOT_READY : SUCCESS;
 }
 
 EXPORT Status hipEventElapsedTime(float* milliseconds, Event* start, Event* end) {
@@ -284,6 +308,12 @@ EXPORT Status hipModuleLaunchKernel(const Kernel* kernel, unsigned x, unsigned y
     }
     return enqueue(stream, [=, device = current, arguments = std::vector(given[0], given[0] + kernel->argument_bytes)] {
         require(!device->names("crashes=", kernel->name), kernel->name, "has crashed, as it was told to");
+        if (device->rates) {
+            // Where a grid is launched in slices, the first pays for all.
+            double memory_speed = device->used <= CACHE ? CACHE_SPEED : 1;
+            if (first == std::array{0u, 0u, 0u}) running->spend(device->rates->seconds(kernel->name, arguments.data(), memory_speed));
+            return;
+        }
         kernel->run(arguments.data(), first.data(), count.data(), device->names("wrong=", kernel->name));
     });
 }

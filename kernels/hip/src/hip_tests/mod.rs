@@ -9,6 +9,7 @@ mod layouts;
 mod op_table;
 mod real_runtime;
 mod self_test;
+mod speed;
 mod steps;
 
 use std::{
