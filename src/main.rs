@@ -1,6 +1,7 @@
 //! The `baton` command: arguments, wiring and terminal output.
 
 mod address;
+mod allocator;
 mod cluster;
 mod commands;
 mod descriptors;

@@ -29,11 +29,12 @@ def script(text: str) -> dict[str, Any]:
     bias = dict.fromkeys(map(str, range(VOCABULARY)), -100)
     tokens = [ord(character) - ord("!") + 3 for character in text] + [END_TOKEN]
     bias |= {str(token): 100 - 190 // len(tokens) * place for place, token in enumerate(tokens)}
-    penalties = {"presence_penalty": 100, "frequency_penalty": 100, "repeat_last_n": len(text)}
-    return {"temperature": 0, "logit_bias": bias, **penalties}
+    return {"temperature": 0, "logit_bias": bias, "presence_penalty": 100, "frequency_penalty": 100}
 
 
 THINKS_THEN_ANSWERS = script("a</think>b")
+# For the APIs whose penalties count a window: one that holds only the tabs that end the prompt.
+THINKS_IN_A_WINDOW = THINKS_THEN_ANSWERS | {"repeat_last_n": 10}
 
 
 def failure(kind: type[E], action: Callable[[], object]) -> E:

@@ -3,7 +3,7 @@
 from typing import Any
 
 import anthropic
-from tiny_model import ARGUMENTS, CONTEXT, HELLO, MODEL, PARAMETERS, THINKS_THEN_ANSWERS, TOO_LONG, URL, Sky, failure
+from tiny_model import ARGUMENTS, CONTEXT, HELLO, MODEL, PARAMETERS, THINKS_IN_A_WINDOW, TOO_LONG, URL, Sky, failure
 
 client = anthropic.Anthropic(base_url=URL, api_key="unused", max_retries=0, _strict_response_validation=True)
 USUAL: dict[str, Any] = {"model": MODEL, "max_tokens": 2000}
@@ -11,8 +11,8 @@ USUAL: dict[str, Any] = {"model": MODEL, "max_tokens": 2000}
 
 def messages() -> None:
     request: dict[str, Any] = {"model": MODEL, "messages": HELLO, "thinking": {"type": "adaptive"}}
-    whole = client.messages.create(max_tokens=100, extra_body=THINKS_THEN_ANSWERS, **request)
-    with client.messages.stream(max_tokens=100, extra_body=THINKS_THEN_ANSWERS, **request) as stream:
+    whole = client.messages.create(max_tokens=100, extra_body=THINKS_IN_A_WINDOW, **request)
+    with client.messages.stream(max_tokens=100, extra_body=THINKS_IN_A_WINDOW, **request) as stream:
         assert list(stream.text_stream) == ["b"]
         streamed = stream.get_final_message()
     counted = client.messages.count_tokens(**request).input_tokens

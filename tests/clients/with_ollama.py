@@ -1,16 +1,16 @@
 """Uses a Baton server through the `ollama` package."""
 
 import ollama
-from tiny_model import CONTEXT, HELLO, MODEL, THINKS_THEN_ANSWERS, TOO_LONG, URL, Sky, failure, script
+from tiny_model import CONTEXT, HELLO, MODEL, THINKS_IN_A_WINDOW, TOO_LONG, URL, Sky, failure, script
 
 client = ollama.Client(host=URL)
 
 
 def chat() -> None:
-    whole = client.chat(MODEL, HELLO, think=True, logprobs=True, options=THINKS_THEN_ANSWERS)
+    whole = client.chat(MODEL, HELLO, think=True, logprobs=True, options=THINKS_IN_A_WINDOW)
     assert (whole.message.thinking, whole.message.content, whole.done_reason) == ("a", "b", "stop")
     assert "".join(token.token for token in whole.logprobs) == "a</think>b"
-    lines = list(client.chat(MODEL, HELLO, stream=True, options=THINKS_THEN_ANSWERS))
+    lines = list(client.chat(MODEL, HELLO, stream=True, options=THINKS_IN_A_WINDOW))
     assert [(line.message.thinking, line.message.content) for line in lines] == [("a", ""), (None, "b"), (None, "")]
     assert lines[-1].eval_count == 11
     Sky.model_validate_json(client.chat(MODEL, HELLO, think=False, format=Sky.model_json_schema()).message.content)
@@ -37,8 +37,8 @@ def chat_with_tools() -> None:
 
 
 def generate() -> None:
-    first = client.generate(MODEL, "Hello", options=THINKS_THEN_ANSWERS)
-    second = client.generate(MODEL, "Go on", context=first.context, options=THINKS_THEN_ANSWERS)
+    first = client.generate(MODEL, "Hello", options=THINKS_IN_A_WINDOW)
+    second = client.generate(MODEL, "Go on", context=first.context, options=THINKS_IN_A_WINDOW)
     assert (first.thinking, first.response) == (second.thinking, second.response) == ("a", "b")
     assert second.context[: len(first.context)] == first.context
     assert client.embed(MODEL, ["Hello"]).embeddings[0] == client.embeddings(MODEL, "Hello").embedding

@@ -14,6 +14,7 @@ use tokio::{net::TcpListener, sync::watch, time::timeout};
 
 use super::invite;
 use crate::{
+    allocator,
     cluster::{Coordinator, Office},
     ollama_env::OllamaEnv,
     signals::Termination,
@@ -29,6 +30,7 @@ const FINDING: Duration = Duration::from_secs(5);
 const LAST_WORDS: Duration = Duration::from_secs(2);
 
 pub async fn run(mut arguments: Arguments) -> Result<()> {
+    allocator::return_large_blocks();
     let mut ollama = OllamaEnv::read();
     let (config, etcd) = (arguments::config(&arguments, &mut ollama)?, arguments.etcd.config()?);
     let ollama_host = ollama.host(arguments.http.is_some())?;

@@ -84,6 +84,7 @@ fn a_request_past_a_limit_is_refused_and_one_below_it_is_served() {
     sent(with(format!("\"\\\"{}\"", "[".repeat(4 << 20))), 200);
     refused(with(nested(100_000)), 400, &["nests", "100"]);
     refused(with(format!("[{}0]", "0,".repeat(2_000_000))), 400, &["2000000 values"]);
+    refused(with(format!("[{}0]", "0,".repeat(1_500_000))), 413, &["384 MiB"]);
     refused(with(" ".repeat(64 << 20)), 413, &["64 MiB"]);
     let messages = vec![json!({"role": "user", "content": ""}); 16_385];
     refused(served.post("/api/chat", json!({"model": "qwen3", "messages": messages})), 400, &["16384 messages"]);

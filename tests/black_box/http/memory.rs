@@ -33,10 +33,15 @@ fn huge_prompts_are_refused_with_a_lower_bound_within_the_budget() {
         refused(served.post(Api::Chat.path(), Api::Chat.request(&word, json!({}))), 400, &["at least"]);
         refused(served.post("/v1/completions", json!({"model": MODEL, "prompt": word})), 400, &["at least"]);
 
-        let body = Api::Chat.request(&"Some prose. ".repeat(830_000), json!({})).to_string();
-        let ask = || served.post(Api::Chat.path(), &body).send().map(|response| response.status().as_u16());
+        // A template may leave out an assistant's text, so that is rendered before it is measured.
+        let bodies = ["user", "assistant"].map(|role| {
+            let messages =
+                json!([{"role": role, "content": "Some prose. ".repeat(830_000)}, {"role": "user", "content": "?"}]);
+            json!({"model": MODEL, "messages": messages}).to_string()
+        });
+        let ask = |body: &String| served.post(Api::Chat.path(), body).send().map(|response| response.status().as_u16());
         let statuses: Vec<_> = thread::scope(|scope| {
-            let threads: Vec<_> = (0..40).map(|_| scope.spawn(ask)).collect();
+            let threads: Vec<_> = bodies.iter().cycle().take(40).map(|body| scope.spawn(|| ask(body))).collect();
             // A refusal may close the connection before the whole body is sent.
             threads.into_iter().filter_map(|thread| thread.join().unwrap().ok()).collect()
         });

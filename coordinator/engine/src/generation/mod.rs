@@ -83,16 +83,19 @@ impl Generation {
             draw.grammar = model.grammars()?.compile(&request.format, template).map_err(Error::invalid)?;
         }
         let stop = if request.stop.is_empty() { &model.entry.settings.stop } else { &request.stop };
-        let parser = || {
-            let parser = match template {
-                Some((template, chat, prompt)) => template.parser(chat, prompt, stop),
-                None => ReplyParser::plain(stop),
-            };
-            parser.streaming_calls(request.streams_calls).checked_by(checks.clone())
+        let parsers = match template {
+            Some((template, chat, prompt)) => template.parsers(request.choices, chat, prompt, stop),
+            None => (0..request.choices).map(|_| ReplyParser::plain(stop)).collect(),
+        };
+        let stream = |parser: ReplyParser| {
+            Some(Stream {
+                updates: None,
+                parser: parser.streaming_calls(request.streams_calls).checked_by(checks.clone()),
+            })
         };
         let mut generation = Generation {
             tokenizer: model.tokenizer()?.clone(),
-            choices: (0..request.choices).map(|_| Some(Stream { updates: None, parser: parser() })).collect(),
+            choices: parsers.into_iter().map(stream).collect(),
             turn: 0,
             pending: VecDeque::new(),
             failure: None,

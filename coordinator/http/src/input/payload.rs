@@ -90,10 +90,12 @@ impl<S: Sync> FromRequest<S> for Payload {
         let client = request.extensions().get().copied().unwrap_or_default();
         let bytes = read(request.into_body(), limits, &mut claim).await?;
         let is_small = bytes.len() <= SMALL_BODY;
-        let working_bytes = WORKING_COPIES * bytes.len();
-        claim.grow(working_bytes)?;
         let payload = move || {
-            parse(bytes, &mut claim).map(|value| Payload { value, client, share: Share { claim, working_bytes } })
+            let length = bytes.len();
+            let value = parse(bytes, &mut claim)?;
+            let working_bytes = WORKING_COPIES * (length + VALUE_BYTES * copied_values(&value));
+            claim.grow(working_bytes)?;
+            Ok(Payload { value, client, share: Share { claim, working_bytes } })
         };
         if is_small { payload() } else { spawn_blocking(payload).await? }
     }
@@ -120,6 +122,25 @@ async fn read(mut body: Body, limits: Limits, claim: &mut Claim) -> Result<Vec<u
             bytes.extend_from_slice(data);
         }
     }
+}
+
+/// How many values may be copied as they are, as a tool's schema is. Lists of tokens are not.
+fn copied_values(body: &Value) -> usize {
+    fn count(value: &Value) -> usize {
+        1 + match value {
+            Value::Array(items) => items.iter().map(count).sum(),
+            Value::Object(members) => members.values().map(count).sum(),
+            _ => 0,
+        }
+    }
+    let is_tokens = |list: &Value| list.as_array().is_some_and(|items| items.iter().all(Value::is_number));
+    let parts = |(key, member): (&String, &Value)| match member {
+        Value::Array(items) if ["prompt", "input", "context"].contains(&key.as_str()) => {
+            items.iter().filter(|item| !item.is_number() && !is_tokens(item)).map(count).sum()
+        }
+        _ => count(member),
+    };
+    body.as_object().into_iter().flatten().map(parts).sum()
 }
 
 fn parse(mut bytes: Vec<u8>, claim: &mut Claim) -> Result<Value> {

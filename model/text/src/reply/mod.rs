@@ -46,7 +46,16 @@ pub struct ReplyParser {
 impl Template {
     /// A parser for the reply to `prompt`, which `render` made from `chat`.
     pub fn parser(&self, chat: &Chat, prompt: &Prompt, stop: &[String]) -> ReplyParser {
-        let tools: Arc<[Tool]> = chat.offered_tools().into();
+        self.parser_with(chat.offered_tools().into(), chat, prompt, stop)
+    }
+
+    /// The same for each of several replies, which share one copy of the tools.
+    pub fn parsers(&self, count: usize, chat: &Chat, prompt: &Prompt, stop: &[String]) -> Vec<ReplyParser> {
+        let tools = std::iter::repeat_n(Arc::from(chat.offered_tools()), count);
+        tools.map(|tools| self.parser_with(tools, chat, prompt, stop)).collect()
+    }
+
+    fn parser_with(&self, tools: Arc<[Tool]>, chat: &Chat, prompt: &Prompt, stop: &[String]) -> ReplyParser {
         let reasoning = self.reasoning_syntax();
         let reader: Box<dyn Reader> = match self.call_syntax() {
             CallSyntax::Harmony => Box::new(Harmony::new(prompt.opening, tools.clone())),
