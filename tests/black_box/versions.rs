@@ -3,10 +3,11 @@
 use std::{fs, os::unix::fs::FileExt, path::PathBuf, thread, time::Duration};
 
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use crate::harness::{Home, Server, client, eventually, fixture};
 
-const DAMAGE: [u8; 64 << 10] = [0; 64 << 10];
+static DAMAGE: [u8; 64 << 10] = [0; 64 << 10];
 
 /// The tiny llama, and one with other weights in every layer.
 fn versions() -> [Vec<u8>; 2] {
@@ -150,4 +151,20 @@ fn damage_in_the_store_is_named_and_creating_the_model_again_mends_it() {
         create(&home, &sound);
         assert_eq!(run().success(), text);
     }
+}
+
+#[test]
+fn damage_in_ollamas_store_is_named_and_nothing_is_written_there() {
+    let (home, [sound, _]) = (Home::new(), versions());
+    let digest: String = Sha256::digest(&sound).iter().map(|byte| format!("{byte:02x}")).collect();
+    let folder = "ollama/manifests/registry.ollama.ai/library/m";
+    [folder, "ollama/blobs"].into_iter().try_for_each(|folder| fs::create_dir_all(home.path(folder))).unwrap();
+    let layer = json!({"mediaType": "application/vnd.ollama.image.model", "digest": format!("sha256:{digest}"), "size": sound.len()});
+    home.write(&format!("{folder}/latest"), json!({"layers": [layer]}).to_string());
+    let blob = home.write(&format!("ollama/blobs/sha256-{digest}"), &sound);
+    let run = || home.run(&["run", "m", "Hi", "--max-tokens", "1"]);
+    run().success();
+    fs::File::options().write(true).open(blob).unwrap().write_all_at(&DAMAGE, sound.len() as u64 / 2).unwrap();
+    run().fails(1, &[&digest, "is damaged", "baton pull"]);
+    assert_eq!(["ollama", "ollama/blobs"].map(|folder| fs::read_dir(home.path(folder)).unwrap().count()), [2, 1]);
 }

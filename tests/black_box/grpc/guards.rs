@@ -31,6 +31,27 @@ async fn the_key_guards_all_but_health() {
 }
 
 #[tokio::test]
+async fn keys_and_salts_share_no_cached_prompt() {
+    let home = Home::new();
+    let server =
+        start(&home, &[&fixture("llama.gguf"), "--device", "reference", "--api-key", "one", "--api-key", "two"]);
+    for expected in [0, 64] {
+        for (key, salt) in [("one", ""), ("two", ""), ("one", "salt")] {
+            let client = Client::connect(&server.grpc, Options::default().api_key(key)).await.unwrap();
+            let options = Some(GenerationOptions { cache_salt: salt.into(), ..super::greedy(1) });
+            let request = CompleteRequest {
+                model: "llama".into(),
+                prompt_token_ids: (100..170).collect(),
+                options,
+                ..Default::default()
+            };
+            let pieces = all(client.complete(request)).await.unwrap();
+            assert_eq!(pieces.last().unwrap().usage.unwrap().cached_tokens, expected, "{key} {salt}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn the_service_is_healthy_once_its_model_has_a_worker() {
     let home = Home::new();
     let server = start(&home, &[&fixture("llama.gguf"), "--device", "none"]);
