@@ -21,9 +21,15 @@ fn the_pasted_line_has_a_token_that_expires_and_the_worker_rejoins_without_it() 
     let invite =
         |lifetime| home.run(&["invite", "--cluster-listen", &server.cluster, "--valid-for", lifetime]).success();
     let printed = eventually("the line", || Some(server.process.output()).filter(|line| line.ends_with('\n')));
+    // A worker stores the key a moment after it logs that it has joined.
+    let join = |line: &str| {
+        let (worker, token) = (start(line), line.split_whitespace().last().unwrap());
+        let stored = || fs::read_to_string(attic.path("state/membership.json")).ok();
+        eventually("the stored key", || stored().filter(|membership| membership.contains(token)));
+        worker
+    };
     let brief = invite("0s");
-    let worker = start(&printed);
-    worker.wait_for("joined the coordinator");
+    let worker = join(&printed);
 
     let kept: Value = serde_json::from_slice(&fs::read(home.path("state/lan-key.json")).unwrap()).unwrap();
     let shown = [printed.clone(), server.process.log(), worker.log(), brief.clone()].concat();
@@ -34,11 +40,7 @@ fn the_pasted_line_has_a_token_that_expires_and_the_worker_rejoins_without_it() 
     thread::sleep(Duration::from_secs(1));
     start(&brief).finish().fails(1, &["has expired", "baton invite"]);
     let used = invite("3s");
-    let token = used.split_whitespace().last().unwrap();
-    let membership = attic.path("state/membership.json");
-    let worker = start(&used);
-    eventually("the join", || fs::read_to_string(&membership).unwrap().contains(token).then_some(()));
-    drop(worker);
+    drop(join(&used));
     thread::sleep(Duration::from_secs(4));
     start(&used).wait_for("joined the coordinator");
 }
