@@ -89,7 +89,7 @@ fn model(ModelStatus { name, state, reason, plan, measured, activity, .. }: &Mod
         let layers = format!("{replica}layers {}-{}", stage.layers[0], stage.layers[1].saturating_sub(1));
         let memory = format!("{}, of which {} cache", Bytes(stage.bytes), Bytes(stage.cache_bytes));
         body.row(&[&layers, &format!("{}/{}", stage.worker, stage.device), &memory]);
-        if let Some(ExpertsStatus { device, layers: [first, end], bytes }) = &stage.experts {
+        if let Some(ExpertsStatus { device, layers: [first, end], bytes, .. }) = &stage.experts {
             let layers = format!("  experts of {first}-{}", end.saturating_sub(1));
             body.row(&[&layers, &format!("{}/{device}", stage.worker), &Bytes(*bytes).to_string()]);
         }

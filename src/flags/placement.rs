@@ -2,7 +2,7 @@
 
 use baton_engine::{Drafting, Settings};
 use baton_ir::DType;
-use baton_planner::{Experts, Goal};
+use baton_planner::{Experts, Goal, Streaming};
 use baton_store::ModelSettings;
 use clap::{Args, ValueEnum};
 
@@ -45,6 +45,9 @@ pub struct ShapeFlags {
     /// Where the experts of a card's layers go [default: auto]
     #[arg(long, env = "BATON_EXPERTS", value_name = "WHERE", ignore_case = true)]
     pub experts: Option<ExpertsName>,
+    /// Which steps copy those on the CPU to the card: `auto`, `never`, or those of at least N tokens [default: auto]
+    #[arg(long, env = "BATON_STREAM_EXPERTS", value_name = "WHEN", value_parser = streaming)]
+    pub stream_experts: Option<Streaming>,
     /// What to plan for [default: latency]
     #[arg(long, env = "BATON_GOAL", ignore_case = true)]
     pub goal: Option<GoalName>,
@@ -57,7 +60,7 @@ pub struct ShapeFlags {
     /// The size of the cache that all streams share [default: the context, and up to as much again]
     #[arg(long, env = "BATON_CACHE_TOKENS", value_name = "N", value_parser = count::<MOST_TOKENS>)]
     pub cache_tokens: Option<usize>,
-    /// The most tokens of prompts in one step [default: 256, and up to 2048 on cards with memory to spare]
+    /// The most tokens of prompts in one step [default: 256, and up to 4096 on cards with memory to spare]
     #[arg(long, env = "BATON_BATCH_SIZE", value_name = "N", value_parser = count::<MOST_BATCH_SIZE>)]
     pub batch_size: Option<usize>,
     /// The cache's type: f32, f16, q8_0 or q4_0 [default: f16]
@@ -128,6 +131,7 @@ impl PlacementFlags {
                 Some(ExpertsName::Cpu) => Experts::Cpu,
                 Some(ExpertsName::Gpu) => Experts::Card,
             },
+            streaming: shape.stream_experts.unwrap_or(defaults.streaming),
             drafting: if shape.draft.as_deref().is_some_and(|draft| is_word(draft, "none")) {
                 Drafting::Off
             } else {
@@ -138,6 +142,16 @@ impl PlacementFlags {
             replicas: shape.spawn.is_none() || shape.spread,
             ..defaults
         }
+    }
+}
+
+fn streaming(text: &str) -> Result<Streaming, String> {
+    match text {
+        _ if is_word(text, "auto") => Ok(Streaming::Auto),
+        _ if is_word(text, "never") => Ok(Streaming::Never),
+        _ => count::<MOST_BATCH_SIZE>(text)
+            .map(Streaming::From)
+            .map_err(|_| format!("it must be `auto`, `never` or a number of tokens from 1 to {MOST_BATCH_SIZE}")),
     }
 }
 

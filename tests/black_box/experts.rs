@@ -12,19 +12,65 @@ const MIXTURES: [&str; 8] =
 
 /// Holds every mixture to llama.cpp's logits, with all experts on the CPU beside this device.
 pub fn assert_mixtures_match_beside(home: &Home, device: &str) {
-    let flags = ["--device", &format!("{device},cpu"), "--experts", "cpu"];
     for (model, chunk) in MIXTURES.into_iter().zip(CHUNKS.into_iter().cycle()) {
-        let plan = home.run(&[&["plan", &fixture(&format!("{model}.gguf")), "--json"][..], &flags].concat()).json();
-        let [stage] = &plan["stages"].as_array().unwrap()[..] else { panic!("{plan}") };
-        assert_eq!((&stage["device"], &stage["experts"]["device"]), (&json!(device), &json!("cpu")));
-        let error = error(model, &logits(home, model, None, &[&flags[..], &["--chunk", chunk]].concat()));
-        assert!(error <= tolerance(model, "f16"), "{model}, chunk {chunk}: {error:e}");
+        assert_matches_beside(home, device, model, chunk, None);
+    }
+}
+
+/// The same where the first two steps stream the experts to the device, and the CPU computes those of the third.
+pub fn assert_mixtures_match_when_streamed(home: &Home, device: &str) {
+    MIXTURES.into_iter().for_each(|model| assert_matches_beside(home, device, model, "20", Some(9)));
+}
+
+fn assert_matches_beside(home: &Home, device: &str, model: &str, chunk: &str, streamed_from: Option<usize>) {
+    let when = streamed_from.map_or("never".into(), |rows| rows.to_string());
+    let flags = ["--device", &format!("{device},cpu"), "--experts", "cpu", "--stream-experts", &when];
+    let plan = ["plan", &fixture(&format!("{model}.gguf")), "--json", "--batch-size", chunk];
+    let plan = home.run(&[&plan[..], &flags].concat()).json();
+    let [stage] = &plan["stages"].as_array().unwrap()[..] else { panic!("{plan}") };
+    assert_eq!((&stage["device"], &stage["experts"]["device"]), (&json!(device), &json!("cpu")));
+    assert_eq!(stage["experts"]["streamed_from"], json!(streamed_from));
+    let error = error(model, &logits(home, model, None, &[&flags[..], &["--chunk", chunk]].concat()));
+    assert!(error <= tolerance(model, "f16"), "{model}, chunk {chunk}: {error:e}");
+}
+
+/// Holds a device that has all experts streamed to it to the very bits that it gives with them in its own memory.
+fn assert_streaming_changes_no_bit(home: &Home, device: &str) {
+    for model in ["gpt-oss", "qwen3next"] {
+        let streamed = ["--device", &format!("{device},cpu"), "--experts", "cpu", "--stream-experts", "1"];
+        let [streamed, resident] = [&streamed[..], &["--device", device]]
+            .map(|flags| logits(home, model, None, &[flags, &["--chunk", "20"]].concat()));
+        assert!(
+            streamed.iter().map(|logit| logit.to_bits()).eq(resident.iter().map(|logit| logit.to_bits())),
+            "{model}"
+        );
     }
 }
 
 #[test]
 fn every_mixture_matches_llama_cpp_with_its_experts_on_the_cpu() {
     assert_mixtures_match_beside(&Home::new(), "reference");
+}
+
+#[test]
+fn every_mixture_matches_llama_cpp_with_its_experts_streamed_for_some_steps() {
+    let home = Home::new();
+    assert_mixtures_match_when_streamed(&home, "reference");
+    assert_streaming_changes_no_bit(&home, "reference");
+}
+
+#[test]
+fn the_cpu_takes_a_large_step_of_experts_in_pieces() {
+    let home = Home::new();
+    let ids = Vec::from_iter((0..601).map(|index| (3 + index * index % 250).to_string())).join(",");
+    let logits = |chunk: &str| {
+        let eval = ["eval", &fixture("qwen3moe.gguf"), "--ids", &ids, "--logits", &home.write("logits", "")];
+        let flags = ["--device", "reference,cpu", "--experts", "cpu", "--stream-experts", "never", "--ctx", "601"];
+        home.run(&[&eval[..], &flags, &["--chunk", chunk]].concat()).success();
+        std::fs::read(home.path("logits")).unwrap()
+    };
+    // The pieces of the one are the steps of the other.
+    assert!(logits("601") == logits("201"));
 }
 
 #[test]
@@ -42,9 +88,12 @@ fn a_device_that_is_too_small_leaves_only_some_experts_to_the_cpu() {
 fn a_worker_fetches_a_stage_with_hosted_experts_and_holds_the_bytes_that_were_planned() {
     let home = Home::new();
     let (_worker, address) = home.worker(&["--device", "reference,cpu"]);
-    let flags = ["--workers", &address, "--experts", "cpu", "--ctx", "256"];
-    let status = home.serve(&[&[fixture("gpt-oss.gguf").as_str()][..], &flags].concat()).status();
-    let stage = &status["models"][0]["stages"][0];
-    assert_eq!((&stage["experts"]["layers"], &stage["allocated"]), (&json!([0, 4]), &stage["bytes"]));
-    assert_eq!(status["workers"][0]["devices"][1]["allocated"], stage["experts"]["bytes"]);
+    for (when, streamed_from) in [("never", json!(null)), ("8", json!(8))] {
+        let flags = ["--workers", &address, "--experts", "cpu", "--ctx", "256", "--stream-experts", when];
+        let status = home.serve(&[&[fixture("gpt-oss.gguf").as_str()][..], &flags].concat()).status();
+        let stage = &status["models"][0]["stages"][0];
+        assert_eq!((&stage["experts"]["layers"], &stage["allocated"]), (&json!([0, 4]), &stage["bytes"]));
+        assert_eq!(stage["experts"]["streamed_from"], streamed_from);
+        assert_eq!(status["workers"][0]["devices"][1]["allocated"], stage["experts"]["bytes"]);
+    }
 }

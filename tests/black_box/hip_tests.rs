@@ -1,6 +1,7 @@
 //! The HIP backend, through the binary and on the stand-in runtime. `.ci/hip` runs these.
 
 use crate::{
+    experts::assert_mixtures_match_when_streamed,
     harness::{Home, fixture, needed},
     logits::{CHUNKS, MODELS, assert_all_models_match, error, logits, tolerance},
 };
@@ -47,6 +48,12 @@ fn three_processes_on_hip_vulkan_and_the_cpu_form_a_pipeline() {
         let error = error(model, &logits(&home, model, None, &[&flags[..], &["--chunk", "20"]].concat()));
         assert!(error <= tolerance(model, "f16"), "{model}: {error:e}");
     }
+}
+
+#[test]
+#[ignore = "needs the stand-in HIP runtime"]
+fn every_mixture_matches_llama_cpp_with_its_experts_streamed_to_the_card() {
+    assert_mixtures_match_when_streamed(&home("gfx1100", "wave32-matrix"), "hip:0");
 }
 
 fn layers(model: &str) -> usize {

@@ -3,7 +3,7 @@
 use std::sync::{LazyLock, Mutex, PoisonError};
 
 use crate::{
-    experts::assert_mixtures_match_beside,
+    experts::{assert_mixtures_match_beside, assert_mixtures_match_when_streamed},
     harness::{Home, Process, SMOLLM, fixture},
     logits::{CHUNKS, MODELS, assert_all_models_match, logits},
 };
@@ -65,6 +65,12 @@ fn a_split_over_vulkan_workers_gives_the_same_bits() {
 #[ignore = "needs a Vulkan device"]
 fn every_mixture_matches_llama_cpp_with_its_experts_on_the_cpu_beside_vulkan() {
     with_home(|home| assert_mixtures_match_beside(home, "vulkan:0"));
+}
+
+#[test]
+#[ignore = "needs a Vulkan device"]
+fn every_mixture_matches_llama_cpp_with_its_experts_streamed_to_vulkan() {
+    with_home(|home| assert_mixtures_match_when_streamed(home, "vulkan:0"));
 }
 
 #[test]

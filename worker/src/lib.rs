@@ -9,6 +9,7 @@ mod fences;
 mod job;
 mod join;
 mod links;
+mod offload;
 mod routes;
 mod sampler;
 mod session;

@@ -28,6 +28,7 @@ use crate::{
     join, links, lock,
     routes::Routes,
     session::{Session, SessionId},
+    speed::Upload,
     stage::{Crowd, Shelf},
     state::{Identity, State},
     system,
@@ -76,6 +77,7 @@ pub(crate) struct Shared {
     pub key: Option<ClusterKey>,
     pub maps_files: bool,
     pub devices: Vec<Arc<Device>>,
+    uploads: Vec<Upload>,
     pub cache: Cache,
     pub shelf: Shelf,
     pub crowd: Crowd,
@@ -103,6 +105,7 @@ impl Worker {
         // Nothing else tells apart the unnamed workers of one host.
         let lent = devices.iter().map(|device| device.id.as_str()).collect::<Vec<_>>().join(",");
         let lent = (name == system::host_name()).then_some(lent.as_str());
+        let devices: Vec<_> = devices.into_iter().map(|lent| Arc::new(Device::new(lent, &cache_dir))).collect();
         let shared = Arc::new(Shared {
             identity: state.as_ref().map_or_else(Identity::fleeting, |state| state.identity(&name, lent)),
             name,
@@ -114,7 +117,8 @@ impl Worker {
             instance: system::random_id(),
             key,
             maps_files,
-            devices: devices.into_iter().map(|lent| Arc::new(Device::new(lent, &cache_dir))).collect(),
+            uploads: Upload::among(&devices, &cache_dir),
+            devices,
             cache: Cache::new(&cache_dir, cache_size),
             shelf: Shelf::default(),
             crowd: Crowd::default(),
@@ -244,7 +248,12 @@ impl Shared {
 
     pub fn report(&self, session: SessionId, request: u64) -> Report {
         let pool = system::memory();
-        let devices = self.devices.iter().map(|device| device.report(session, &pool)).collect();
+        let mut devices: Vec<_> = self.devices.iter().map(|device| device.report(session, &pool)).collect();
+        for device in &mut devices {
+            if let Some(speed) = &mut device.speed {
+                speed.upload_bytes_per_second = self.uploads.iter().find_map(|way| way.bytes_per_second(&device.id));
+            }
+        }
         Report { request, availability: (*self.availability.borrow()).into(), devices }
     }
 
@@ -252,7 +261,9 @@ impl Shared {
     pub fn measure(&self) -> Result<(), Fault> {
         let _alone = lock(&self.measuring);
         let is_alone = *self.stage_count.borrow() == 0;
-        self.devices.iter().try_for_each(|device| device.measure(is_alone))
+        self.devices.iter().try_for_each(|device| device.measure(is_alone))?;
+        self.uploads.iter().for_each(|upload| upload.measure(is_alone));
+        Ok(())
     }
 
     pub fn check_ready(&self) -> Result<(), Fault> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use baton_ir::{Bytes, DType};
-use baton_planner::{Experts, Goal, Wish};
+use baton_planner::{Experts, Goal, Streaming, Wish};
 use baton_proto::ClusterKey;
 use baton_store::{Home, KeepAlive, ModelSettings, Store};
 
@@ -52,6 +52,7 @@ pub struct Settings {
     pub split: Option<Vec<usize>>,
     pub spread: bool,
     pub experts: Experts,
+    pub streaming: Streaming,
     /// Whether the goal of throughput may be met by several copies of a model.
     pub replicas: bool,
     /// Jinja source that replaces the models' own.
@@ -82,6 +83,7 @@ impl Default for Settings {
             split: None,
             spread: false,
             experts: Experts::Auto,
+            streaming: Streaming::Auto,
             replicas: true,
             chat_template: None,
             keep_alive: KeepAlive::For(Duration::from_secs(300)),
@@ -110,6 +112,7 @@ impl Settings {
             selected: self.chunk.unwrap_or(self.streams.max(guessed_rows)),
             split: self.split.clone(),
             experts: self.experts,
+            streaming: self.streaming,
             max_replicas: if self.replicas { MOST_REPLICAS } else { 1 },
         }
     }

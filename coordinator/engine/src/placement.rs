@@ -105,10 +105,12 @@ impl Placement {
     pub fn specs(&self, model: &OpenModel) -> Result<Vec<Vec<StageSpec>>> {
         let spec = |stage: &baton_planner::Stage| {
             let Site { member, device, .. } = self.sites[stage.device].clone();
+            let offload = stage.hosted.as_ref().map(|hosted| hosted.offload).unwrap_or_default();
             let graph = model.weights.graph(stage.layers.clone(), self.draft.plan.kv)?;
+            let graph = graph.with_offload(offload).map_err(Error::failed)?;
             let title = format!("{}, layers {}-{}", model.name(), stage.layers.start, stage.layers.end - 1);
-            let hosted = stage.hosted.as_ref().map(|hosted| (self.sites[hosted.device].device.clone(), hosted.blocks));
-            Ok(StageSpec { member, device, hosted, graph: Arc::new(graph), title })
+            let host = stage.hosted.as_ref().map(|hosted| self.sites[hosted.device].device.clone());
+            Ok(StageSpec { member, device, host, graph: Arc::new(graph), title })
         };
         self.draft.plan.replicas.iter().map(|replica| replica.stages.iter().map(spec).collect()).collect()
     }

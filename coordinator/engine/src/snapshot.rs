@@ -77,6 +77,7 @@ pub(crate) fn plan_status(Draft { plan, cluster }: &Draft, loads: &[Loaded]) -> 
             device: cluster.devices[hosted.device].id.clone(),
             layers: [hosted.layers.start, hosted.layers.end],
             bytes: hosted.footprint.total().0,
+            streamed_from: hosted.offload.streamed_from,
         });
         let hosted = experts.as_ref().map_or(0, |experts| experts.bytes);
         StageStatus {

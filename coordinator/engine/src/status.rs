@@ -149,6 +149,8 @@ pub struct ExpertsStatus {
     pub layers: [usize; 2],
     /// As planned, beside the stage's own.
     pub bytes: u64,
+    /// A step of at least this many rows copies them to the stage's device, and computes them there.
+    pub streamed_from: Option<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

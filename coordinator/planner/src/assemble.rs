@@ -21,11 +21,19 @@ pub(crate) struct Assembly<'a> {
 
 impl Assembly<'_> {
     pub fn cost(&self) -> Result<f64, PlanError> {
+        self.joint(|objective, route| objective.cost(objective.load(route)))
+    }
+
+    pub fn turn_seconds(&self) -> Result<f64, PlanError> {
+        self.joint(Objective::turn_seconds)
+    }
+
+    fn joint(&self, seconds: impl Fn(&Objective, &Route) -> f64) -> Result<f64, PlanError> {
         let speeds = self.cluster.planning_speeds();
         let cost = |chain: &Chain| {
             let objective = self.objective(chain);
             let route = self.route(chain, |device| Some(&speeds[device]))?;
-            Ok(route.map_or(f64::INFINITY, |route| objective.cost(objective.load(&route))))
+            Ok(route.map_or(f64::INFINITY, |route| seconds(&objective, &route)))
         };
         Ok(joint_cost(self.chains.iter().map(cost).collect::<Result<Vec<_>, PlanError>>()?))
     }
@@ -52,13 +60,13 @@ impl Assembly<'_> {
     fn stage(&self, piece: &Piece, capacity: &Capacity, objective: &Objective) -> Result<Stage, PlanError> {
         let footprints = footprints(self.graphs, self.cluster, piece, capacity)?;
         let [footprint, on_host] = footprints.map_err(PlanError::Unsupported)?;
-        let (layers, blocks) = (piece.hosted_layers(), self.graphs.blocks(piece.hosted_layers())?);
+        let (layers, offload) = (piece.hosted_layers(), self.graphs.of_piece(piece)?.offload);
         let cost = self.stage_cost(piece, |device| self.cluster.devices[device].measured())?;
         Ok(Stage {
             device: piece.device,
             layers: piece.layers.clone(),
             footprint,
-            hosted: piece.host.map(|host| Hosted { device: host.device, layers, blocks, footprint: on_host }),
+            hosted: piece.host.map(|host| Hosted { device: host.device, layers, offload, footprint: on_host }),
             decode_seconds: cost.as_ref().map(|cost| cost.seconds(objective.shallow_step())),
             prefill_seconds: cost.as_ref().map(|cost| cost.seconds(objective.chunk) / objective.chunk.rows),
             cost,
@@ -71,11 +79,10 @@ impl Assembly<'_> {
         piece: &Piece,
         speed: impl Fn(usize) -> Option<&'s Speed>,
     ) -> Result<Option<StageCost>, PlanError> {
-        let (graph, layers) = (self.graphs.of(piece.layers.clone())?, piece.layers.len());
-        let blocks = self.graphs.blocks(piece.hosted_layers())?;
+        let (graph, layers) = (self.graphs.of_piece(piece)?, piece.layers.len());
         Ok(speed(piece.device).and_then(|own| match piece.host {
-            Some(host) => Some(StageCost::with_host(&graph, layers, own, speed(host.device)?, blocks)),
-            None => Some(StageCost::new(&graph, layers, own)),
+            Some(host) => Some(StageCost::with_host(&graph, layers, own, speed(host.device)?).with_submit(own)),
+            None => Some(StageCost::new(&graph, layers, own).with_submit(own)),
         }))
     }
 
@@ -87,11 +94,8 @@ impl Assembly<'_> {
             let onward = chain.get(index + 1).map(|next| (self.cluster.device_link(piece.device, next.device), width));
             legs.push(Leg { cost, onward });
         }
-        let work_of = |host: Host| {
-            let users = chain.iter().zip(&legs).filter(|(piece, _)| piece.uses(host.device));
-            users.map(|(_, leg)| leg.cost.hosted().unwrap_or(&leg.cost).clone()).collect()
-        };
-        let hosts = chain.iter().filter_map(|piece| piece.host).map(work_of).collect();
+        let users = |host: Host| (0..chain.len()).filter(|&leg| chain[leg].uses(host.device)).collect();
+        let hosts = chain.iter().filter_map(|piece| piece.host).map(users).collect();
         let end = |index: usize| self.cluster.coordinator_link(&self.cluster.devices[chain[index].device].worker);
         Ok(Some(Route { legs, hosts, ends: [end(0), end(chain.len() - 1)] }))
     }

@@ -45,6 +45,9 @@ impl Wish {
 
     /// The chunks in which a chain is taken to read the typical turn's prompt.
     pub(crate) fn turn_chunk(&self, batch_size: usize, chain: &[Piece]) -> usize {
+        if chain.iter().any(Piece::streams_experts) {
+            return batch_size;
+        }
         pipeline_chunk(TURN_PROMPT as usize, chain.len()).max(self.least_batch_size()).min(batch_size)
     }
 }

@@ -51,6 +51,10 @@ pub struct Speed {
     pub attention_ops_per_second: f64,
     /// What a layer costs in a step however small it is.
     pub layer_seconds: f64,
+    /// What a step costs without any layer.
+    pub step_seconds: f64,
+    /// At which experts get from its worker's CPU into its memory, counting their size in a file.
+    pub upload_bytes_per_second: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -75,6 +79,8 @@ impl Speed {
             attention_bytes_per_second: self.attention_bytes_per_second / factor,
             attention_ops_per_second: self.attention_ops_per_second / factor,
             layer_seconds: self.layer_seconds * factor,
+            step_seconds: self.step_seconds * factor,
+            upload_bytes_per_second: self.upload_bytes_per_second.map(|rate| rate / factor),
         }
     }
 
@@ -90,15 +96,18 @@ impl Speed {
             attention_bytes_per_second: f64::INFINITY,
             attention_ops_per_second: f64::INFINITY,
             layer_seconds: 0.0,
+            step_seconds: 0.0,
+            upload_bytes_per_second: None,
         }
     }
 
     fn is_plausible(&self) -> bool {
         let matmul = self.matmul.iter().flat_map(|matmul| [matmul.bytes_per_second, matmul.ops_per_second]);
-        let mut rates = matmul.chain([self.attention_bytes_per_second, self.attention_ops_per_second]);
+        let attention = [self.attention_bytes_per_second, self.attention_ops_per_second];
+        let mut rates = matmul.chain(attention).chain(self.upload_bytes_per_second);
         !self.matmul.is_empty()
             && rates.all(|rate| rate >= 1.0 && rate.is_finite())
-            && (0.0..f64::INFINITY).contains(&self.layer_seconds)
+            && [self.layer_seconds, self.step_seconds].iter().all(|seconds| (0.0..f64::INFINITY).contains(seconds))
     }
 }
 

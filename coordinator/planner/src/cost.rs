@@ -1,16 +1,17 @@
 //! How long a device takes over one step of a graph.
 
-use baton_ir::{Batch, DType, Graph, GroupId, Op, Rows, State, StateKind, Value, Weight};
+use std::ops::Range;
 
-use crate::{MatmulSpeed, Speed, segments::expert_blocks};
+use baton_ir::{Batch, DType, Graph, GroupId, Offload, Op, Rows, State, StateKind, Value, Weight};
+
+use crate::{MatmulSpeed, Speed};
 
 /// For each element of a recurrent state and each row: it decays, gains a product and is read out.
 const RECURRENT_OPS: usize = 6;
 /// An estimate of how long a card takes to stop for a block of experts on the CPU, and to start again.
 const HANDOVER_SECONDS: f64 = 100e-6;
-/// And of the bus between them, which each row crosses twice each way: the experts' own, and the residual.
+/// And of the bus between them, where it was not measured.
 const BUS_BYTES_PER_SECOND: f64 = 6e9;
-const CROSSINGS: usize = 4;
 
 /// The size of a step. Its figures are real numbers because the planner works with average steps.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -66,6 +67,19 @@ pub struct StageCost {
     bus_seconds_per_row: f64,
     /// The CPU's part, where it runs experts for a card.
     hosted: Option<Box<StageCost>>,
+    /// What takes the place of all that in a step that streams those experts.
+    streamed: Option<Box<Streamed>>,
+}
+
+/// The card works on each part of the step while the next block's matrices travel.
+#[derive(Clone, Debug, PartialEq)]
+struct Streamed {
+    from_rows: f64,
+    upload_seconds: f64,
+    /// The card's work up to the last hosted block.
+    meanwhile: StageCost,
+    /// And from there on.
+    afterwards: StageCost,
 }
 
 /// The matmuls of one block type and share on the same rows. They all turn from memory-bound to compute-bound at the same
@@ -115,37 +129,70 @@ impl States {
 
 impl StageCost {
     pub(crate) fn new(graph: &Graph, layers: usize, speed: &Speed) -> StageCost {
+        StageCost::of_ops(graph, 0..graph.ops.len(), layers, speed)
+    }
+
+    /// Of a graph that may have hosted experts.
+    pub(crate) fn with_host(graph: &Graph, layers: usize, speed: &Speed, host: &Speed) -> StageCost {
         let mut cost = StageCost::overhead(graph, layers, speed);
-        graph.nodes().for_each(|(value, op)| cost.add(graph, value, op, speed));
-        cost
-    }
-
-    /// With the first `blocks` blocks of experts on a host.
-    pub(crate) fn with_host(graph: &Graph, layers: usize, speed: &Speed, host: &Speed, blocks: usize) -> StageCost {
-        let (mut cost, mut hosted) =
-            (StageCost::overhead(graph, layers, speed), StageCost::overhead(graph, blocks, host));
-        let mut is_hosted = vec![false; graph.ops.len()];
-        for block in expert_blocks(graph).into_iter().take(blocks) {
-            let row_bytes = graph.shape(Value(block.end - 1)).width * size_of::<f32>();
+        let mut hosted = StageCost::overhead(graph, graph.hosted().len(), host);
+        graph.parts(false).into_iter().for_each(|part| cost.add_ops(graph, part.ops, speed));
+        for block in graph.hosted() {
+            let crossing: usize =
+                block.inputs.iter().chain(&block.outputs).map(|&value| graph.shape(value).width).sum();
             cost.overhead_seconds += HANDOVER_SECONDS;
-            cost.bus_seconds_per_row += (CROSSINGS * row_bytes) as f64 / BUS_BYTES_PER_SECOND;
-            is_hosted[block].fill(true);
+            cost.bus_seconds_per_row += (crossing * size_of::<f32>()) as f64 / BUS_BYTES_PER_SECOND;
+            hosted.add_ops(graph, block.ops.clone(), host);
         }
-        for (value, op) in graph.nodes() {
-            if is_hosted[value.0] { hosted.add(graph, value, op, host) } else { cost.add(graph, value, op, speed) }
-        }
-        StageCost { hosted: Some(Box::new(hosted)), ..cost }
+        let streamed = graph.offload.streamed_from.zip(graph.hosted().last()).map(|(from_rows, last)| {
+            let matrices = graph.hosted().iter().flat_map(|block| &block.matrices);
+            let bytes: f64 = matrices.map(|&id| graph.weight(id).bytes().0 as f64).sum();
+            Box::new(Streamed {
+                from_rows: from_rows as f64,
+                upload_seconds: bytes / speed.upload_bytes_per_second.unwrap_or(BUS_BYTES_PER_SECOND),
+                meanwhile: StageCost::of_ops(graph, 0..last.ops.start, layers, speed),
+                afterwards: StageCost::of_ops(graph, last.ops.start..graph.ops.len(), 0, speed),
+            })
+        });
+        StageCost { hosted: Some(Box::new(hosted)), streamed, ..cost }
     }
 
-    pub(crate) fn hosted(&self) -> Option<&StageCost> {
-        self.hosted.as_deref()
+    /// With what a step costs the device once, however many layers it has. The search adds up layers, and leaves it out.
+    pub(crate) fn with_submit(mut self, speed: &Speed) -> StageCost {
+        self.overhead_seconds += speed.step_seconds;
+        self.streamed.iter_mut().for_each(|streamed| streamed.afterwards.overhead_seconds += speed.step_seconds);
+        self
     }
 
     pub fn seconds(&self, step: Step) -> f64 {
+        if let Some(Streamed { upload_seconds, meanwhile, afterwards, .. }) = self.streamed(step) {
+            return upload_seconds.max(meanwhile.seconds(step)) + afterwards.seconds(step);
+        }
         let matmuls: f64 = self.matmuls.iter().map(|matmuls| matmuls.seconds(step)).sum();
         let states: f64 = self.states.iter().map(|(kind, states)| states.seconds(*kind, step)).sum();
-        let hosted = self.hosted().map_or(0.0, |hosted| hosted.seconds(step));
+        let hosted = self.host_seconds(step).unwrap_or(0.0);
         matmuls + states + hosted + self.overhead_seconds + step.rows * self.bus_seconds_per_row
+    }
+
+    /// How long the step keeps the stage's host busy, if it has one: with computing, or with packing for the card.
+    pub(crate) fn host_seconds(&self, step: Step) -> Option<f64> {
+        let (hosted, pieces) = (self.hosted.as_ref()?, (step.rows / Offload::HOST_ROWS as f64).ceil().max(1.0));
+        let computing = || pieces * hosted.seconds(Step { rows: step.rows / pieces, ..step });
+        Some(self.streamed(step).map_or_else(computing, |streamed| streamed.upload_seconds))
+    }
+
+    fn streamed(&self, step: Step) -> Option<&Streamed> {
+        self.streamed.as_deref().filter(|streamed| step.rows >= streamed.from_rows)
+    }
+
+    fn of_ops(graph: &Graph, ops: Range<usize>, layers: usize, speed: &Speed) -> StageCost {
+        let mut cost = StageCost::overhead(graph, layers, speed);
+        cost.add_ops(graph, ops, speed);
+        cost
+    }
+
+    fn add_ops(&mut self, graph: &Graph, ops: Range<usize>, speed: &Speed) {
+        ops.for_each(|index| self.add(graph, Value(index), &graph.ops[index], speed));
     }
 
     fn overhead(graph: &Graph, layers: usize, speed: &Speed) -> StageCost {
@@ -155,6 +202,7 @@ impl StageCost {
             overhead_seconds: layers as f64 * speed.layer_seconds,
             bus_seconds_per_row: 0.0,
             hosted: None,
+            streamed: None,
         }
     }
 

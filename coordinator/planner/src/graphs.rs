@@ -2,25 +2,22 @@
 
 use std::{cell::RefCell, collections::HashMap, ops::Range, rc::Rc};
 
-use baton_ir::{DType, Graph};
+use baton_ir::{DType, Graph, Offload};
 
-use crate::{
-    Model, PlanError,
-    segments::{expert_blocks, segments},
-};
+use crate::{Model, PlanError, plan::Piece};
 
-type Segments = Rc<Vec<Graph>>;
+type Layers = Range<usize>;
 
 pub(crate) struct Graphs<'a> {
     pub model: Model<'a>,
     pub kv: DType,
-    built: RefCell<HashMap<Range<usize>, Rc<Graph>>>,
-    cut: RefCell<HashMap<(Range<usize>, usize), Segments>>,
+    built: RefCell<HashMap<Layers, Rc<Graph>>>,
+    offloaded: RefCell<HashMap<(Layers, Offload), Rc<Graph>>>,
 }
 
 impl<'a> Graphs<'a> {
     pub fn new(model: &Model<'a>, kv: DType) -> Graphs<'a> {
-        Graphs { model: *model, kv, built: RefCell::default(), cut: RefCell::default() }
+        Graphs { model: *model, kv, built: RefCell::default(), offloaded: RefCell::default() }
     }
 
     pub fn of(&self, layers: Range<usize>) -> Result<Rc<Graph>, PlanError> {
@@ -33,21 +30,33 @@ impl<'a> Graphs<'a> {
     }
 
     pub fn has_experts(&self, layers: Range<usize>) -> Result<bool, PlanError> {
-        Ok(!expert_blocks(&*self.of(layers)?).is_empty())
+        Ok(!self.of(layers)?.expert_blocks().is_empty())
     }
 
     /// The blocks of experts in these layers.
     pub fn blocks(&self, layers: Range<usize>) -> Result<usize, PlanError> {
-        layers.map(|layer| Ok(expert_blocks(&*self.of(layer..layer + 1)?).len())).sum()
+        layers.map(|layer| Ok(self.of(layer..layer + 1)?.expert_blocks().len())).sum()
     }
 
-    /// Their graph, cut around its first `blocks` blocks of experts.
-    pub fn segments(&self, layers: Range<usize>, blocks: usize) -> Result<Segments, PlanError> {
-        if let Some(segments) = self.cut.borrow().get(&(layers.clone(), blocks)) {
-            return Ok(segments.clone());
+    /// The graph that a piece's device loads.
+    pub fn of_piece(&self, piece: &Piece) -> Result<Rc<Graph>, PlanError> {
+        let Some(host) = piece.host else { return self.of(piece.layers.clone()) };
+        let offload = Offload { blocks: self.blocks(piece.hosted_layers())?, streamed_from: host.streamed_from };
+        self.with_offload(piece.layers.clone(), offload)
+    }
+
+    /// Their graph, with all of its experts on a host.
+    pub fn all_hosted(&self, layers: Range<usize>, streamed_from: Option<usize>) -> Result<Rc<Graph>, PlanError> {
+        self.with_offload(layers.clone(), Offload { blocks: self.blocks(layers)?, streamed_from })
+    }
+
+    fn with_offload(&self, layers: Range<usize>, offload: Offload) -> Result<Rc<Graph>, PlanError> {
+        if let Some(graph) = self.offloaded.borrow().get(&(layers.clone(), offload)) {
+            return Ok(graph.clone());
         }
-        let cut = segments(&*self.of(layers.clone())?, blocks).map_err(|error| PlanError::Model(error.to_string()))?;
-        Ok(self.cut.borrow_mut().entry((layers, blocks)).or_insert(Rc::new(cut)).clone())
+        let graph =
+            self.of(layers.clone())?.with_offload(offload).map_err(|error| PlanError::Model(error.to_string()))?;
+        Ok(self.offloaded.borrow_mut().entry((layers, offload)).or_insert(Rc::new(graph)).clone())
     }
 }
 

@@ -27,7 +27,7 @@ mod render;
 mod replanner;
 mod replicas;
 mod search;
-mod segments;
+mod streaming;
 mod wish;
 
 pub use batch_size::{pipeline_chunk, usual_batch_size};
@@ -42,5 +42,4 @@ pub use planning::{plan, recost};
 pub use pools::window_pages;
 pub use render::render;
 pub use replanner::{Proposal, Replanner, Verdict};
-pub use segments::segments;
-pub use wish::{Experts, Goal, Model, Wish};
+pub use wish::{Experts, Goal, Model, Streaming, Wish};

@@ -6,28 +6,24 @@
 use std::{cell::OnceCell, collections::HashMap, ops::Range};
 
 use baton_ir::{
-    Bytes, Capacity, Graph,
+    Bytes, Capacity, Graph, Offload,
     sizing::{self, Buffer, Footprint, Layout, Role},
 };
 
 use crate::{Cluster, PlanError, graphs::Graphs, plan::Piece, profile::Profile};
 
-/// The first segment of each of a stage's devices.
-const CARD: usize = 0;
-const HOST: usize = 1;
-
 /// Why a device cannot run a graph however much memory it has.
 fn obstacle(graph: &Graph, buffers: &[Buffer], layout: &Layout) -> Option<String> {
     buffers.iter().find_map(|buffer| {
         let (what, way_out) = match buffer.role {
-            Role::Matrix(id) if layout.block_bytes(graph.weight(id).dtype).is_none() => {
+            Role::Matrix(id) | Role::Streamed(id) if layout.block_bytes(graph.weight(id).dtype).is_none() => {
                 return Some(format!(
                     "it cannot read {}, the type of {}",
                     graph.weight(id).dtype,
                     graph.weight(id).name
                 ));
             }
-            Role::Matrix(id) | Role::Vector(id) => (graph.weight(id).name.as_str(), ""),
+            Role::Matrix(id) | Role::Streamed(id) | Role::Vector(id) => (graph.weight(id).name.as_str(), ""),
             Role::State(_) => ("a layer's cache", ", unless --ctx or --cache-tokens is lower"),
             Role::Recurrence(_) => ("a layer's recurrent state", ", unless --streams is lower"),
             Role::Slot(_) | Role::Scratch => ("a step's scratch space", ", unless --batch-size is lower"),
@@ -46,13 +42,15 @@ pub(crate) fn footprints(
     capacity: &Capacity,
 ) -> Result<Result<[Footprint; 2], String>, PlanError> {
     let layout = |device: usize| &cluster.devices[device].layout;
-    let Some(host) = piece.host else {
-        let own = footprint([&*graphs.of(piece.layers.clone())?], capacity, layout(piece.device));
-        return Ok(own.map(|own| [own, Footprint::default()]));
-    };
-    let segments = graphs.segments(piece.layers.clone(), graphs.blocks(piece.hosted_layers())?)?;
-    let side = |side, device| footprint(segments.iter().skip(side).step_by(2), capacity, layout(device));
-    Ok(side(CARD, piece.device).and_then(|own| Ok([own, side(HOST, host.device)?])))
+    let graph = graphs.of_piece(piece)?;
+    let hosted = || piece.host.map_or(Ok(Footprint::default()), |host| on_host(&graph, capacity, layout(host.device)));
+    Ok(footprint([&*graph], capacity, layout(piece.device)).and_then(|own| Ok([own, hosted()?])))
+}
+
+/// What a graph's hosted blocks take there.
+fn on_host(graph: &Graph, capacity: &Capacity, layout: &Layout) -> Result<Footprint, String> {
+    let blocks: Vec<Graph> = graph.hosted().iter().map(|block| graph.block_graph(block).0).collect();
+    footprint(&blocks, &Offload::host_capacity(capacity), layout)
 }
 
 /// Of graphs that are loaded one by one.
@@ -89,8 +87,12 @@ struct Sizes {
     clear_until: Vec<usize>,
     /// By outline.
     scratch: Vec<OnceCell<Bytes>>,
-    /// For the card and for the host: all that the layers before each take, if each is cut around its experts.
-    cut_before: [OnceCell<Vec<u128>>; 2],
+    /// The same as `before`, if the experts are on a host.
+    kept_before: OnceCell<Vec<u128>>,
+    /// What those experts take, if this is the host.
+    hosted_before: OnceCell<Vec<u128>>,
+    /// The most that one layer's streamed matrices take.
+    streamed: OnceCell<Bytes>,
 }
 
 impl<'a> Memory<'a> {
@@ -113,35 +115,53 @@ impl<'a> Memory<'a> {
         if layers.end > sizes.clear_until[layers.start] {
             return Bytes::MAX;
         }
-        let scratch = sizes.scratch[self.profile.outline(layers)].get_or_init(|| self.scratch(layers, &sizes.layout));
-        sizes.held(layers) + *scratch
+        sizes.held(layers) + self.scratch(layers, sizes)
     }
 
-    /// What a piece takes on each device. With a host, that is a little too much for the card, whose segments reach
-    /// from one layer into the next.
+    /// What a piece takes on each device. The buffers for streamed experts are taken to be those of the largest layer.
     pub fn amounts(&self, piece: &Piece) -> impl Iterator<Item = (usize, Bytes)> + use<> {
-        let hosted = piece.hosted_layers();
-        let rest = hosted.end..piece.layers.end;
-        let mut own = if rest.is_empty() { Bytes(0) } else { self.bytes(piece.device, &rest) };
-        own += piece.host.map_or(Bytes(0), |_| self.cut_bytes(CARD, piece.device, &hosted));
-        let host = piece.host.map(|host| (host.device, self.cut_bytes(HOST, host.device, &hosted)));
+        let own = if piece.host.is_some() { self.beside_host(piece) } else { self.bytes(piece.device, &piece.layers) };
+        let host = piece.host.map(|host| {
+            let sizes = &self.sizes[self.sizes_of_device[host.device]];
+            let of_layer = |graph: &Graph| Some(on_host(graph, &self.capacity, &sizes.layout).ok()?.total());
+            let before = sizes.hosted_before.get_or_init(|| self.sums_with_host(of_layer));
+            (host.device, saturated(between(before, &piece.hosted_layers())))
+        });
         [(piece.device, own)].into_iter().chain(host)
     }
 
-    fn cut_bytes(&self, side: usize, device: usize, layers: &Range<usize>) -> Bytes {
-        let sizes = &self.sizes[self.sizes_of_device[device]];
-        let of_layer = |layer: usize| {
-            let segments = self.graphs.segments(layer..layer + 1, usize::MAX).ok()?;
-            Some(footprint(segments.iter().skip(side).step_by(2), &self.capacity, &sizes.layout).ok()?.total())
+    fn beside_host(&self, piece: &Piece) -> Bytes {
+        let (sizes, hosted) = (&self.sizes[self.sizes_of_device[piece.device]], piece.hosted_layers());
+        if hosted.end < piece.layers.end && piece.layers.end > sizes.clear_until[hosted.end] {
+            return Bytes::MAX;
+        }
+        let of_layer = |graph: &Graph| {
+            let footprint = footprint([graph], &self.capacity, &sizes.layout).ok()?;
+            Some(footprint.weights + footprint.cache)
         };
-        let before = sizes.cut_before[side].get_or_init(|| {
-            let mut before = vec![0];
-            for layer in 0..self.profile.layers.len() {
-                before.push(before[layer] + u128::from(of_layer(layer).unwrap_or(Bytes::MAX).0));
-            }
-            before
-        });
-        u64::try_from(before[layers.end] - before[layers.start]).map_or(Bytes::MAX, Bytes)
+        let kept = between(sizes.kept_before.get_or_init(|| self.sums_with_host(of_layer)), &hosted);
+        let held = (u128::from(sizes.held(&piece.layers).0) + kept).saturating_sub(between(&sizes.before, &hosted));
+        let sets = if piece.streams_experts() { hosted.len().min(sizing::STREAM_SETS) } else { 0 };
+        let streamed: Bytes = (0..sets).map(|_| *sizes.streamed.get_or_init(|| self.streamed(&sizes.layout))).sum();
+        saturated(held.max(kept)) + streamed + self.scratch(&piece.layers, sizes)
+    }
+
+    /// Running sums over the layers, each with its experts on a host. `None` counts as more than any device has.
+    fn sums_with_host(&self, of_layer: impl Fn(&Graph) -> Option<Bytes>) -> Vec<u128> {
+        let mut before = vec![0];
+        for layer in 0..self.profile.layers.len() {
+            let bytes = self.graphs.all_hosted(layer..layer + 1, None).ok().and_then(|graph| of_layer(&graph));
+            before.push(before[layer] + u128::from(bytes.unwrap_or(Bytes::MAX).0));
+        }
+        before
+    }
+
+    fn streamed(&self, layout: &Layout) -> Bytes {
+        let of_layer = |layer: usize| {
+            let Ok(graph) = self.graphs.all_hosted(layer..layer + 1, Some(1)) else { return Bytes::MAX };
+            self.sum_of(&graph, layout, |role| matches!(role, Role::Streamed(_)))
+        };
+        (0..self.profile.layers.len()).map(of_layer).max().unwrap_or_default()
     }
 
     /// For each start, the furthest end that fits in `room`.
@@ -156,10 +176,28 @@ impl<'a> Memory<'a> {
         (0..self.profile.layers.len()).map(from).collect()
     }
 
-    fn scratch(&self, layers: &Range<usize>, layout: &Layout) -> Bytes {
-        let Ok(graph) = self.graphs.of(layers.clone()) else { return Bytes::MAX };
-        footprint([&*graph], &self.capacity, layout).map_or(Bytes::MAX, |footprint| footprint.scratch)
+    fn scratch(&self, layers: &Range<usize>, sizes: &Sizes) -> Bytes {
+        *sizes.scratch[self.profile.outline(layers)].get_or_init(|| {
+            let Ok(graph) = self.graphs.of(layers.clone()) else { return Bytes::MAX };
+            self.sum_of(&graph, &sizes.layout, |role| matches!(role, Role::Slot(_) | Role::Scratch))
+        })
     }
+
+    /// Of some of a graph's buffers. `Bytes::MAX` if the device cannot have one of them.
+    fn sum_of(&self, graph: &Graph, layout: &Layout, counts: impl Fn(Role) -> bool) -> Bytes {
+        let mut buffers = sizing::buffers(graph, &self.capacity, layout);
+        buffers.retain(|buffer| counts(buffer.role));
+        if obstacle(graph, &buffers, layout).is_some() { Bytes::MAX } else { Footprint::of(&buffers).total() }
+    }
+}
+
+/// What these layers add to a running sum.
+fn between(before: &[u128], layers: &Range<usize>) -> u128 {
+    before[layers.end] - before[layers.start]
+}
+
+fn saturated(bytes: u128) -> Bytes {
+    u64::try_from(bytes).map_or(Bytes::MAX, Bytes)
 }
 
 impl Sizes {
@@ -171,7 +209,9 @@ impl Sizes {
             shared: Vec::new(),
             clear_until: vec![count; count],
             scratch: vec![OnceCell::new(); profile.outline_count],
-            cut_before: Default::default(),
+            kept_before: OnceCell::new(),
+            hosted_before: OnceCell::new(),
+            streamed: OnceCell::new(),
         };
         let mut last_user = HashMap::new();
         for (layer, graph) in profile.layers.iter().enumerate() {
@@ -196,7 +236,6 @@ impl Sizes {
     fn held(&self, layers: &Range<usize>) -> Bytes {
         let within = self.shared.iter().filter(|(users, _)| layers.start <= users.start && users.end <= layers.end);
         let twice: u128 = within.map(|(_, bytes)| u128::from(bytes.0)).sum();
-        let held = (self.before[layers.end] - self.before[layers.start]).saturating_sub(twice);
-        u64::try_from(held).map_or(Bytes::MAX, Bytes)
+        saturated(between(&self.before, layers).saturating_sub(twice))
     }
 }

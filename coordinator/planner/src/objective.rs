@@ -36,8 +36,8 @@ pub(crate) struct Route {
     pub legs: Vec<Leg>,
     /// From the coordinator to the first stage, and from the last back.
     pub ends: [Link; 2],
-    /// For each CPU that hosts experts, all its work, of which it does one part at a time.
-    pub hosts: Vec<Vec<StageCost>>,
+    /// For each CPU that hosts experts, all the legs that need it. It serves one at a time.
+    pub hosts: Vec<Vec<usize>>,
 }
 
 /// A goal for one replica with a given number of stages.
@@ -149,7 +149,12 @@ impl Objective {
     }
 
     pub fn load(&self, route: &Route) -> Load {
-        let paces = route.hosts.iter().map(|parts| parts.iter().map(|cost| self.stage(cost).pace).sum());
+        let cpu_pace = |&leg: &usize| {
+            let cost = &route.legs[leg].cost;
+            let seconds = |step| cost.host_seconds(step).unwrap_or_else(|| cost.seconds(step));
+            self.work(seconds(self.chunk), seconds(self.step)).pace
+        };
+        let paces = route.hosts.iter().map(|legs| legs.iter().map(cpu_pace).sum());
         let path = route.ends.iter().map(|link| self.delay(*link)).sum();
         let ends = Load { path, pace: paces.fold(0.0, f64::max), busy: 0.0 };
         route.legs.iter().fold(ends, |load, leg| {
@@ -169,6 +174,15 @@ impl Objective {
         Rates {
             prefill: self.chunks * self.chunk.rows / prompt.cost(prompt.load(route)),
             decode: 1.0 / reply.cost(reply.load(route)),
+        }
+    }
+
+    /// The time of a stream's whole turn. Under `Throughput` the cost itself leaves the prompt out.
+    pub fn turn_seconds(&self, route: &Route) -> f64 {
+        let cost = self.cost(self.load(route));
+        match self.goal {
+            Goal::Latency => cost,
+            Goal::Throughput => self.chunks * self.chunk.rows / self.rates(route).prefill + self.steps * cost,
         }
     }
 

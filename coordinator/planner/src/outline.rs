@@ -27,6 +27,8 @@ struct NamedPiece {
     layers: Range<usize>,
     /// The layer before which the experts are on the CPU.
     hosted_until: Option<usize>,
+    /// The rows from which a step streams those experts.
+    streamed_from: Option<usize>,
 }
 
 impl Plan {
@@ -39,6 +41,7 @@ impl Plan {
                 device: device.id.clone(),
                 layers: stage.layers.clone(),
                 hosted_until,
+                streamed_from: stage.hosted.as_ref().and_then(|hosted| hosted.offload.streamed_from),
             }
         };
         let chain = |replica: &Replica| replica.stages.iter().map(piece).collect();
@@ -78,7 +81,7 @@ fn rebuild(model: &Model, cluster: &Cluster, wish: &Wish, outline: &Outline) -> 
 
 fn chain(model: &Model, cluster: &Cluster, pieces: &[NamedPiece]) -> Option<Chain> {
     let (mut chain, mut next_layer) = (Chain::new(), 0);
-    for NamedPiece { worker, device, layers, hosted_until } in pieces {
+    for NamedPiece { worker, device, layers, hosted_until, streamed_from } in pieces {
         let device = cluster.devices.iter().position(|known| known.worker == *worker && known.id == *device)?;
         if layers.start != next_layer || layers.is_empty() {
             return None;
@@ -86,7 +89,7 @@ fn chain(model: &Model, cluster: &Cluster, pieces: &[NamedPiece]) -> Option<Chai
         next_layer = layers.end;
         let piece = Piece::new(device, layers.clone());
         chain.push(match *hosted_until {
-            Some(until) => piece.hosted_by(cluster.host_of(device)?, until.min(layers.end)),
+            Some(until) => piece.hosted_by(cluster.host_of(device)?, until.min(layers.end), *streamed_from),
             None => piece,
         });
     }

@@ -1,5 +1,7 @@
 //! Places a model's layers for a given size of cache: by search, or as they must go where there is no choice.
 
+use std::rc::Rc;
+
 use baton_ir::{Bytes, Capacity, DType, StateKind};
 
 use crate::{
@@ -17,9 +19,11 @@ use crate::{
 };
 
 pub(crate) struct Placer<'a> {
-    pub graphs: Graphs<'a>,
+    pub graphs: Rc<Graphs<'a>>,
     pub wish: &'a Wish,
     pub choice: Choice,
+    /// By device, the rows from which it is to stream the experts that its host holds.
+    streamed_from: Vec<Option<usize>>,
 }
 
 pub(crate) enum Choice {
@@ -30,13 +34,22 @@ pub(crate) enum Choice {
 
 impl<'a> Placer<'a> {
     pub fn new(model: &Model<'a>, cluster: &Cluster, wish: &'a Wish, kv: DType) -> Result<Placer<'a>, PlanError> {
-        let graphs = Graphs::new(model, kv);
+        Placer::streaming(Rc::new(Graphs::new(model, kv)), cluster, wish, vec![None; cluster.devices.len()])
+    }
+
+    /// One that plans for cards to stream their hosted experts from these numbers of rows, which are by device.
+    pub fn streaming(
+        graphs: Rc<Graphs<'a>>,
+        cluster: &Cluster,
+        wish: &'a Wish,
+        streamed_from: Vec<Option<usize>>,
+    ) -> Result<Placer<'a>, PlanError> {
         let choice = match &wish.split {
             Some(split) => Choice::Fixed(chain_of(split)),
-            None if cluster.devices.len() == 1 => Choice::Fixed(chain_of(&[model.layers])),
-            None => Choice::Open(Profile::new(&graphs, cluster)?),
+            None if cluster.devices.len() == 1 => Choice::Fixed(chain_of(&[graphs.model.layers])),
+            None => Choice::Open(Profile::new(&graphs, cluster, &streamed_from)?),
         };
-        Ok(Placer { graphs, wish, choice })
+        Ok(Placer { graphs, wish, choice, streamed_from })
     }
 
     pub fn capacity(&self, size: PlanSize) -> Result<Capacity, PlanError> {
@@ -102,7 +115,7 @@ impl<'a> Placer<'a> {
     }
 
     /// The replicas with no more experts on CPUs than need be, if they fit.
-    fn settle(
+    pub fn settle(
         &self,
         cluster: &Cluster,
         mut chains: Vec<Chain>,
@@ -126,7 +139,8 @@ impl<'a> Placer<'a> {
         if (self.wish.experts == Experts::Auto && fits(&plain)?) || self.graphs.blocks(piece.layers.clone())? == 0 {
             return Ok(plain);
         }
-        let hosting = |layers: usize| plain.hosted_by(host, piece.layers.start + layers);
+        let hosting =
+            |layers: usize| plain.hosted_by(host, piece.layers.start + layers, self.streamed_from[piece.device]);
         Ok(hosting(match self.wish.experts {
             Experts::Auto => first_of(piece.layers.len() - 1, |layers| fits(&hosting(layers)))?,
             _ => piece.layers.len(),
@@ -135,7 +149,11 @@ impl<'a> Placer<'a> {
 
     fn hostings(&self, profile: &Profile, cluster: &Cluster) -> Vec<Hosting> {
         let has_hosts = profile.hosted_costs.iter().any(|costs| !costs.is_empty());
-        Hosting::options(cluster, if has_hosts { self.wish.experts } else { Experts::Card })
+        let mut options = Hosting::options(cluster, if has_hosts { self.wish.experts } else { Experts::Card });
+        if self.streamed_from.iter().any(Option::is_some) {
+            options.retain(|hosting| !hosting.is_plain());
+        }
+        options
     }
 
     /// The bytes that a piece takes on its own device, or why it cannot run.
@@ -172,6 +190,7 @@ impl<'a> Placer<'a> {
         Ok(solve(&Problem {
             cluster: &hosting.view(cluster),
             hosting,
+            streamed_from: &self.streamed_from,
             profile,
             memory: &memory,
             wish: self.wish,

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use baton_ir::{Bytes, Capacity, DType, StateKind, sizing::Footprint};
+use baton_ir::{Bytes, Capacity, DType, Offload, StateKind, sizing::Footprint};
 
 use crate::{Goal, StageCost, Step};
 
@@ -33,6 +33,11 @@ impl Plan {
             let rates = replica.predicted?;
             Some(Rates { prefill: sum.prefill + rates.prefill, decode: sum.decode + rates.decode })
         })
+    }
+
+    /// The fewest rows with which a step streams the experts of any stage.
+    pub fn streamed_from(&self) -> Option<usize> {
+        self.stages().filter_map(|stage| stage.hosted.as_ref()?.offload.streamed_from).min()
     }
 
     pub fn stages(&self) -> impl Iterator<Item = &Stage> {
@@ -70,7 +75,7 @@ impl Stage {
     pub fn busiest_device(&self) -> usize {
         let step = Step::decode(1.0, 1.0);
         let host_leads =
-            |cost: &StageCost| cost.hosted().is_some_and(|host| 2.0 * host.seconds(step) > cost.seconds(step));
+            |cost: &StageCost| cost.host_seconds(step).is_some_and(|seconds| 2.0 * seconds > cost.seconds(step));
         self.hosted
             .as_ref()
             .filter(|_| self.cost.as_ref().is_some_and(host_leads))
@@ -89,14 +94,14 @@ impl Stage {
     }
 }
 
-/// The experts of a stage that its worker's CPU holds and runs.
+/// The experts of a stage that its worker's CPU holds.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Hosted {
     pub device: usize,
     /// The stage's first layers.
     pub layers: Range<usize>,
-    /// The blocks of experts in them, for [`segments`](crate::segments).
-    pub blocks: usize,
+    /// For the stage's graph.
+    pub offload: Offload,
     pub footprint: Footprint,
 }
 
@@ -132,11 +137,12 @@ pub(crate) struct Piece {
     pub host: Option<Host>,
 }
 
-/// The device that runs the experts of a piece's layers before `until`.
+/// The device that holds the experts of a piece's layers before `until`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Host {
     pub device: usize,
     pub until: usize,
+    pub streamed_from: Option<usize>,
 }
 
 impl Piece {
@@ -144,12 +150,16 @@ impl Piece {
         Piece { device, layers, host: None }
     }
 
-    pub fn hosted_by(&self, device: usize, until: usize) -> Piece {
-        Piece { host: (until > self.layers.start).then_some(Host { device, until }), ..self.clone() }
+    pub fn hosted_by(&self, device: usize, until: usize, streamed_from: Option<usize>) -> Piece {
+        Piece { host: (until > self.layers.start).then_some(Host { device, until, streamed_from }), ..self.clone() }
     }
 
     pub fn hosted_layers(&self) -> Range<usize> {
         self.layers.start..self.host.map_or(self.layers.start, |host| host.until)
+    }
+
+    pub fn streams_experts(&self) -> bool {
+        self.host.is_some_and(|host| host.streamed_from.is_some())
     }
 
     pub fn uses(&self, device: usize) -> bool {

@@ -3,7 +3,7 @@
 use baton_ir::{DeviceKind, PAGE_TOKENS};
 
 use crate::{
-    Cluster, Experts, Model, Plan, PlanError, Replica, Stage, Wish,
+    Cluster, Experts, Model, Plan, PlanError, Replica, Stage, Streaming, Wish,
     assemble::Assembly,
     batch_size::grow_steps,
     figures::counted,
@@ -14,6 +14,7 @@ use crate::{
     pools::PlanSize,
     refusal::refusal,
     search::ROUNDING,
+    streaming::better_streamed,
 };
 
 const LONGEST_DEFAULT_CONTEXT: usize = 32_768;
@@ -28,11 +29,14 @@ const MOST_TOKENS: usize = 1 << 30;
 /// The best way to run a model on a cluster.
 pub fn plan(model: &Model, cluster: &Cluster, wish: &Wish) -> Result<Plan, PlanError> {
     check(model, cluster, wish)?;
-    let placer = Placer::new(model, cluster, wish, wish.kv)?;
+    let mut placer = Placer::new(model, cluster, wish, wish.kv)?;
     check_hosts(&placer, cluster)?;
     let (mut size, mut chains) = settle_context(&placer, cluster)?;
     if wish.batch_size.is_none() && wish.spare_cache {
         size = grow_steps(&placer, cluster, size, &chains)?;
+    }
+    if let Some(streamed) = better_streamed(&placer, cluster, size, &chains)? {
+        (placer, size, chains) = (streamed.placer, streamed.size, streamed.chains);
     }
     if wish.cache_tokens.is_none() && wish.spare_cache {
         (size, chains) = grow_pool(&placer, cluster, size, chains)?;
@@ -72,7 +76,11 @@ pub fn recost(model: &Model, cluster: &Cluster, wish: &Wish, plan: &Plan) -> Res
     }
     let chain = |replica: &Replica| {
         let piece = |stage: &Stage| {
-            let host = stage.hosted.as_ref().map(|hosted| Host { device: hosted.device, until: hosted.layers.end });
+            let host = stage.hosted.as_ref().map(|hosted| Host {
+                device: hosted.device,
+                until: hosted.layers.end,
+                streamed_from: hosted.offload.streamed_from,
+            });
             Piece { device: stage.device, layers: stage.layers.clone(), host }
         };
         replica.stages.iter().map(piece).collect()
@@ -161,6 +169,7 @@ pub(crate) fn check(model: &Model, cluster: &Cluster, wish: &Wish) -> Result<(),
         ("--cache-tokens", wish.cache_tokens),
         ("--streams", Some(wish.streams)),
         ("--batch-size", wish.batch_size),
+        ("--stream-experts", if let Streaming::From(rows) = wish.streaming { Some(rows) } else { None }),
     ] {
         if let Some(value) = value.filter(|value| !(1..=MOST_TOKENS).contains(value)) {
             return invalid(format!("{what} is {value}, and must be from 1 to {MOST_TOKENS}"));

@@ -27,22 +27,27 @@ pub(crate) struct Profile {
 }
 
 impl Profile {
-    pub fn new(graphs: &Graphs, cluster: &Cluster) -> Result<Profile, PlanError> {
+    /// `streamed_from` is by device.
+    pub fn new(graphs: &Graphs, cluster: &Cluster, streamed_from: &[Option<usize>]) -> Result<Profile, PlanError> {
         let layers = (0..graphs.model.layers).map(|layer| graphs.of(layer..layer + 1));
         let layers = layers.collect::<Result<Vec<_>, _>>()?;
         let costs_on = |speed| layers.iter().map(|graph| StageCost::new(graph, 1, speed)).collect();
         let speeds = cluster.planning_speeds();
-        let blocks = (0..layers.len()).map(|layer| graphs.blocks(layer..layer + 1)).collect::<Result<Vec<_>, _>>()?;
-        let hosted_costs_on = |(device, speed)| {
-            let host = cluster.host_of(device).filter(|_| blocks.iter().any(|&count| count > 0))?;
-            let cost = |(graph, &blocks): (&Rc<Graph>, _)| StageCost::with_host(graph, 1, speed, &speeds[host], blocks);
-            Some(layers.iter().zip(&blocks).map(cost).collect())
+        let has_experts = graphs.blocks(0..layers.len())? > 0;
+        let hosted_costs_on = |device: usize| {
+            let Some(host) = cluster.host_of(device).filter(|_| has_experts) else { return Ok(Vec::new()) };
+            let cost = |layer: usize| {
+                let graph = graphs.all_hosted(layer..layer + 1, streamed_from[device])?;
+                Ok(StageCost::with_host(&graph, 1, &speeds[device], &speeds[host]))
+            };
+            (0..layers.len()).map(cost).collect()
         };
+        let hosted_costs = (0..speeds.len()).map(hosted_costs_on).collect::<Result<_, PlanError>>()?;
         let (outlines, outline_count) = outlines(&layers);
         Ok(Profile {
             widths: layers.iter().map(|graph| output_width(graph)).collect(),
             costs: speeds.iter().map(costs_on).collect(),
-            hosted_costs: speeds.iter().enumerate().map(hosted_costs_on).map(Option::unwrap_or_default).collect(),
+            hosted_costs,
             layers,
             outlines,
             outline_count,

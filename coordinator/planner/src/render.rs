@@ -70,9 +70,10 @@ fn headings(stage: &Stage, cluster: &Cluster) -> impl Iterator<Item = Vec<String
         vec![device.label(), device.description.clone(), what, time.unwrap_or_default()]
     };
     let time = stage.decode_seconds.map(|seconds| format!("{} a step", duration(seconds)));
-    let hosted = stage.hosted.as_ref();
-    let hosted =
-        hosted.map(|hosted| heading(hosted.device, format!("experts of {}", layer_range(&hosted.layers)), None));
+    let hosted = stage.hosted.as_ref().map(|hosted| {
+        let streamed = hosted.offload.streamed_from.map(|rows| format!("streamed from {rows} rows"));
+        heading(hosted.device, format!("experts of {}", layer_range(&hosted.layers)), streamed)
+    });
     [heading(stage.device, layer_range(&stage.layers), time)].into_iter().chain(hosted)
 }
 

@@ -43,6 +43,17 @@ pub enum Experts {
     Card,
 }
 
+/// Which steps have the experts in system memory copied to the card, and computed there.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Streaming {
+    /// Those that the measured speeds make faster so, if that repays the card's memory.
+    #[default]
+    Auto,
+    Never,
+    /// Those of at least this many rows.
+    From(usize),
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Wish {
     pub goal: Goal,
@@ -64,6 +75,7 @@ pub struct Wish {
     pub split: Option<Vec<usize>>,
     pub max_replicas: usize,
     pub experts: Experts,
+    pub streaming: Streaming,
 }
 
 impl Default for Wish {
@@ -81,6 +93,7 @@ impl Default for Wish {
             split: None,
             max_replicas: 1,
             experts: Experts::Auto,
+            streaming: Streaming::Auto,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! A program's memory: the buffers that sizing lists, side by side in one arena, with the weights read in.
 
-use std::{io, ops::Range};
+use std::{cell::Cell, io, ops::Range};
 
 use baton_ir::{
     BackendError, Bytes, Capacity, DType, Graph, Recurrence, RecurrenceId, StateId, Value, WeightId, WeightSource,
@@ -112,6 +112,25 @@ impl Buffers {
                 self.read(source, id, rows).map_err(failed)
             })
         })
+    }
+
+    /// Shows `visit` rows of a filled matrix as the file had them.
+    pub fn read_back(&self, id: WeightId, rows: Range<usize>, visit: &mut dyn FnMut(&[u8])) -> io::Result<()> {
+        thread_local! {
+            /// Kept between reads, so that it stays in the core's cache.
+            static UNPACKED: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+        }
+        let weight = self.find(Role::Matrix(id)).map(|_| self.graph.weight(id));
+        let row_bytes = weight.filter(|weight| rows.end <= weight.rows).ok_or(io::ErrorKind::InvalidInput)?.row_bytes();
+        let (matrix, mut unpacked) = (self.matrix(id), UNPACKED.take());
+        unpacked.resize(rows.len() * row_bytes, 0);
+        for (row, out) in rows.zip(unpacked.chunks_exact_mut(row_bytes)) {
+            // SAFETY: the weight has this row, and nothing writes a matrix once `fill` has returned.
+            unsafe { matrix.expert(row / matrix.rows).unpack_row(row % matrix.rows, out) };
+        }
+        visit(&unpacked);
+        UNPACKED.set(unpacked);
+        Ok(())
     }
 
     /// The rows are all one expert's.

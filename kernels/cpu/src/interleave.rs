@@ -6,7 +6,7 @@
 use baton_ir::DType;
 
 /// How rows of one type are cut into fields.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Interleave {
     /// Rows in a panel.
     pub lanes: usize,
@@ -47,6 +47,22 @@ impl Interleave {
     unsafe fn copy<const PACK: bool>(&self, row: *mut u8, len: usize, lane: usize, panel: *mut u8) {
         let weave = Weave::<PACK> { row, panel, lane, lanes: self.lanes };
         let block_bytes = if self.dtype.block_len() == 1 { len } else { self.dtype.block_bytes() };
+        // A small block takes little longer than the choices among its fields, so the common ones are compiled apart.
+        let small =
+            |scale_bytes| Interleave { scale_bytes: [scale_bytes, 0], field_bytes: 4, bit_field: None, ..*self };
+        // SAFETY: the caller's promise.
+        unsafe {
+            match block_bytes {
+                17 if *self == small(1) => small(1).blocks(&weave, len, 17),
+                18 if *self == small(2) => small(2).blocks(&weave, len, 18),
+                34 if *self == small(2) => small(2).blocks(&weave, len, 34),
+                _ => self.blocks(&weave, len, block_bytes),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn blocks<const PACK: bool>(&self, weave: &Weave<PACK>, len: usize, block_bytes: usize) {
         let (fields_start, fields_end) = (self.scale_bytes[0], block_bytes - self.scale_bytes[1]);
         for block in (0..len).step_by(block_bytes) {
             // SAFETY: every offset is within `len`, and the caller vouches for both sides up to there.

@@ -98,6 +98,9 @@ impl Backend for Cpu {
         capacity: &Capacity,
         weights: &dyn WeightSource,
     ) -> Result<Box<dyn Program>, BackendError> {
+        if !graph.hosted().is_empty() {
+            return Err(BackendError::no_host());
+        }
         let mut buffers = Buffers::allocate(graph, capacity, self.kernels.lanes())?;
         buffers.fill(weights, self.threads)?;
         Ok(Box::new(CpuProgram::new(self.kernels.clone(), self.team.clone(), buffers, capacity.clone())))

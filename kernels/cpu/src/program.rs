@@ -1,11 +1,16 @@
 //! A loaded graph, and what one step does.
 
 use std::{
+    io,
+    ops::Range,
     slice,
     sync::{Arc, Mutex, PoisonError},
 };
 
-use baton_ir::{BackendError, Batch, Bytes, Capacity, Program, Readback, RecurrenceId, Rows, Span, StateId};
+use baton_ir::{
+    BackendError, Batch, Bytes, Capacity, HeldWeights, Program, Readback, RecurrenceId, Rows, Span, StateId, WeightId,
+    WeightSource,
+};
 
 use crate::{
     attention::{self, Tile, pages::Pages},
@@ -198,7 +203,23 @@ impl Program for CpuProgram {
         unsafe { slice::from_raw_parts(matrix.start.at(0), count * matrix.width) }
     }
 
+    fn held_weights(&self) -> Option<&dyn HeldWeights> {
+        Some(self)
+    }
+
     fn allocated(&self) -> Bytes {
         self.buffers.size()
+    }
+}
+
+impl WeightSource for CpuProgram {
+    fn read(&self, weight: WeightId, rows: Range<usize>, visit: &mut dyn FnMut(&[u8])) -> io::Result<()> {
+        self.buffers.read_back(weight, rows, visit)
+    }
+}
+
+impl HeldWeights for CpuProgram {
+    fn in_parallel(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
+        self.team.lock().unwrap_or_else(PoisonError::into_inner).pool.run(tasks, &|index, _| task(index));
     }
 }

@@ -2,12 +2,15 @@
 //!
 //! These are no unit tests, because those would have every kernel compiled a second time.
 
-use std::thread;
+use std::{
+    sync::atomic::{AtomicUsize, Ordering},
+    thread,
+};
 
 use baton_cpu::{Cpu, Path};
 use baton_ir::{
     Backend, BackendError, Batch, Capacity, DType, DeltaHeads, Graph, GraphBuilder, GroupId, PAGE_TOKENS, PageId,
-    Program, Readback, Routing, ScanHeads, Scoring, Sharing, Span, State, StateKind, Value, Weight,
+    Program, Readback, Routing, ScanHeads, Scoring, Sharing, Span, State, StateKind, Value, Weight, WeightId,
 };
 use baton_optable::random_weight;
 
@@ -277,4 +280,31 @@ fn a_load_that_cannot_succeed_says_why() {
     model.1[0].pop();
     assert!(matches!(model.load(&cpu, 1), Err(BackendError::Weight { name, .. }) if name == "projection"));
     assert!(Cpu::with_path(0, Path::Portable).is_err_and(|error| error.to_string().contains("--threads")));
+}
+
+#[test]
+fn experts_are_read_back_as_the_file_had_them_in_every_type_and_from_any_thread() {
+    const EXPERTS: usize = 3;
+    // No whole number of panels.
+    const ROWS: usize = 37;
+    let capacity = Capacity { rows: 1, selected: 0, context: 1, pages: vec![1] };
+    for (cpu, dtype) in paths(2).iter().flat_map(|cpu| DType::ALL.map(|dtype| (cpu, dtype))) {
+        let experts = weight("experts", dtype, EXPERTS * ROWS, WIDTH);
+        let Model(graph, weights) = Model::new(StateKind::FullAttention, |g, x| {
+            let logits = project(g, x, EXPERTS);
+            let route =
+                g.route(logits, None, Routing { chosen: 1, scoring: Scoring::Softmax, normalise: true, scale: 1.0 });
+            g.expert_matmul(x, route, &experts, None)
+        });
+        let program = cpu.load(&graph, &capacity, &(&graph, &weights[..])).unwrap();
+        let (held, id) = (program.held_weights().unwrap(), WeightId(1));
+        let matches = AtomicUsize::new(0);
+        held.in_parallel(ROWS, &|task| {
+            let expected = weights[id.0].chunks(EXPERTS * experts.row_bytes()).nth(task).unwrap();
+            let mut count = |bytes: &[u8]| _ = matches.fetch_add(usize::from(bytes == expected), Ordering::Relaxed);
+            held.read(id, task * EXPERTS..(task + 1) * EXPERTS, &mut count).unwrap();
+        });
+        assert_eq!(matches.into_inner(), ROWS, "{dtype}");
+        assert!(held.read(id, 0..experts.rows + 1, &mut |_| {}).is_err());
+    }
 }

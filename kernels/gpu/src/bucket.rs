@@ -100,6 +100,11 @@ impl Bucket {
         buckets
     }
 
+    /// As it is for a part of a step that later parts go on from.
+    pub(crate) fn with_all_rows(self) -> Bucket {
+        Bucket { last_rows: None, has_candidates: false, ..self }
+    }
+
     /// What is left of it past the last state.
     pub(crate) fn tail(&self) -> Bucket {
         Bucket { rows: self.last_rows.unwrap_or(self.rows), ..*self }

@@ -28,6 +28,10 @@ pub trait Driver: Display + Send + Sync + 'static {
     fn allocate(&self, len: usize, location: Location) -> Result<Self::Buffer, BackendError>;
 
     fn queue(&self) -> Result<Self::Queue, BackendError>;
+    /// One whose copies don't wait for the kernels of the others, if those share a queue of the card's.
+    fn copy_queue(&self) -> Result<Self::Queue, BackendError> {
+        self.queue()
+    }
     /// Does whatever would otherwise delay the first launch of each.
     fn compile(&self, kernels: impl Iterator<Item = Specialised>) -> Result<(), BackendError>;
 

@@ -2,7 +2,9 @@
 //!
 //! The copies are as long as the bucket's largest step needs, so they are recorded and submitted with its kernels.
 
-use baton_ir::{BackendError, Batch, Candidate, Capacity, Graph, Rows, Value};
+use std::collections::HashMap;
+
+use baton_ir::{BackendError, Batch, Candidate, Capacity, Graph, Part, Rows, Value};
 
 use crate::{Bucket, Buffer, Command, Driver, Extent, Location, Places, StepTable, candidates, scratch};
 
@@ -10,8 +12,9 @@ pub(crate) struct Exchange<D: Driver> {
     table: StepTable,
     step_table: Port<D>,
     last_rows_table: Port<D>,
-    inputs: Vec<Port<D>>,
-    outputs: Vec<Port<D>>,
+    /// By slot, for every value that any part takes or gives.
+    values: HashMap<usize, Port<D>>,
+    slot_of_value: Vec<usize>,
     candidates: Port<D>,
     /// Of the latest step.
     rows: usize,
@@ -53,7 +56,17 @@ impl<D: Driver> Exchange<D> {
         capacity: &Capacity,
         places: &Places<D::Range>,
     ) -> Result<Self, BackendError> {
-        let of_value = |value| Port::new(driver, places.slot(value));
+        // A step that the host helps with has fewer rows than one that streams.
+        let handed_rows = graph.offload.streamed_from.map_or(capacity.rows, |rows| rows.min(capacity.rows));
+        let handed = graph.hosted().iter().flat_map(|block| block.inputs.iter().chain(&block.outputs));
+        let handed = handed.map(|&value| (value, handed_rows * graph.shape(value).width * size_of::<f32>()));
+        let ends = graph.inputs().chain(graph.outputs.iter().copied()).map(|value| (value, places.slot(value).bytes()));
+        // Values of one slot have one size, and the whole graph's come last and need the most.
+        let ranges: HashMap<_, _> = handed
+            .chain(ends)
+            .map(|(value, len)| (places.slots.of_value[value.0], places.slot(value).part(0, len)))
+            .collect();
+        let values = ranges.into_iter().map(|(slot, on_card)| Ok((slot, Port::new(driver, on_card)?)));
         let in_scratch = |offset, len| Port::new(driver, places.scratch(offset).part(0, len));
         let offsets = places.scratch_offsets;
         let candidate_bytes = capacity.selected.min(candidates::MOST_ROWS) * candidates::ROW_BYTES;
@@ -61,44 +74,51 @@ impl<D: Driver> Exchange<D> {
             table: StepTable::default(),
             step_table: Port::new(driver, places.scratch(offsets.step_table))?,
             last_rows_table: in_scratch(offsets.last_rows_table, offsets.step_table - offsets.last_rows_table)?,
-            inputs: graph.inputs().map(of_value).collect::<Result<_, _>>()?,
-            outputs: graph.outputs.iter().copied().map(of_value).collect::<Result<_, _>>()?,
+            values: values.collect::<Result<_, BackendError>>()?,
+            slot_of_value: places.slots.of_value.clone(),
             candidates: in_scratch(scratch::PARTIALS, candidate_bytes)?,
             rows: 0,
             selected: 0,
         })
     }
 
-    pub fn write(&mut self, graph: &Graph, batch: &Batch, bucket: Bucket, inputs: &[&[f32]]) {
-        self.rows = batch.rows();
-        self.selected = batch.selected();
-        self.step_table.fill(bytemuck::cast_slice(self.table.describe(batch, graph.groups.len())));
+    pub fn write(&mut self, graph: &Graph, part: &Part, batch: &Batch, bucket: Bucket, inputs: &[&[f32]]) {
+        if part.is_first {
+            self.rows = batch.rows();
+            self.selected = batch.selected();
+            self.step_table.fill(bytemuck::cast_slice(self.table.describe(batch, graph.groups.len())));
+        }
         if bucket.last_rows.is_some() {
             self.last_rows_table.fill(bytemuck::cast_slice(self.table.describe_last_rows(batch)));
         }
-        self.inputs.iter_mut().zip(inputs).for_each(|(port, input)| port.fill(bytemuck::cast_slice(input)));
+        for (value, input) in part.inputs.iter().zip(inputs) {
+            let port = self.values.get_mut(&self.slot_of_value[value.0]).expect("every part's inputs have ports");
+            port.fill(bytemuck::cast_slice(input));
+        }
     }
 
-    pub fn uploads<'a>(&self, graph: &Graph, bucket: Bucket) -> Vec<Command<'a, D::Range>> {
+    pub fn uploads<'a>(&self, graph: &Graph, part: &Part, bucket: Bucket) -> Vec<Command<'a, D::Range>> {
         let pages = StepTable::page_bytes(bucket.most_tiles(), graph.groups.len(), bucket.depth);
-        let mut ends = vec![self.step_table.ends(StepTable::entry_bytes(bucket.rows) + pages)];
-        ends.extend(bucket.last_rows.map(|rows| self.last_rows_table.ends(StepTable::entry_bytes(rows))));
-        ends.extend(self.inputs.iter().zip(graph.inputs()).map(|(port, input)| port.ends(bytes(graph, input, bucket))));
-        ends.into_iter().map(|[from, to]| Command::Copy { from, to }).collect()
+        let table = part.is_first.then(|| self.step_table.ends(StepTable::entry_bytes(bucket.rows) + pages));
+        let last_rows = bucket.last_rows.map(|rows| self.last_rows_table.ends(StepTable::entry_bytes(rows)));
+        let inputs = part.inputs.iter().map(|&input| self.port(input).ends(bytes(graph, input, bucket)));
+        table.into_iter().chain(last_rows).chain(inputs).map(|[from, to]| Command::Copy { from, to }).collect()
     }
 
-    pub fn downloads<'a>(&self, graph: &Graph, bucket: Bucket) -> Vec<Command<'a, D::Range>> {
-        let of_output = |(port, &output): (&Port<D>, _)| port.ends(bytes(graph, output, bucket.tail()));
+    pub fn downloads<'a>(&self, graph: &Graph, part: &Part, bucket: Bucket) -> Vec<Command<'a, D::Range>> {
+        let of_output = |&output: &Value| self.port(output).ends(bytes(graph, output, bucket.tail()));
         let ends = match bucket.has_candidates {
             true => vec![self.candidates.ends(bucket.selected * candidates::ROW_BYTES)],
-            false => self.outputs.iter().zip(&graph.outputs).map(of_output).collect(),
+            false => part.outputs.iter().map(of_output).collect(),
         };
         ends.into_iter().map(|[to, from]| Command::Copy { from, to }).collect()
     }
 
     /// Once the outputs of a step that dropped rows have arrived, puts the rows that it kept back in their places.
     pub fn spread_last_rows(&mut self, graph: &Graph) {
-        for (port, shape) in self.outputs.iter_mut().zip(graph.outputs.iter().map(|&output| graph.shape(output))) {
+        for (slot, port) in &mut self.values {
+            let output = graph.outputs.iter().find(|output| self.slot_of_value[output.0] == *slot);
+            let Some(shape) = output.map(|&output| graph.shape(output)) else { continue };
             let len = shape.width * size_of::<f32>();
             for (row, origin) in self.table.origins().enumerate().rev().filter(|_| shape.rows == Rows::All) {
                 port.bytes_mut().copy_within(row * len..(row + 1) * len, origin * len);
@@ -106,10 +126,15 @@ impl<D: Driver> Exchange<D> {
         }
     }
 
-    pub fn output(&self, graph: &Graph, index: usize) -> &[f32] {
-        let shape = graph.shape(graph.outputs[index]);
+    /// An output of the latest part.
+    pub fn output(&self, graph: &Graph, value: Value) -> &[f32] {
+        let shape = graph.shape(value);
         let rows = if shape.rows == Rows::All { self.rows } else { self.selected };
-        bytemuck::cast_slice(&self.outputs[index].bytes()[..rows * shape.width * size_of::<f32>()])
+        bytemuck::cast_slice(&self.port(value).bytes()[..rows * shape.width * size_of::<f32>()])
+    }
+
+    fn port(&self, value: Value) -> &Port<D> {
+        &self.values[&self.slot_of_value[value.0]]
     }
 
     pub fn candidates(&self, row: usize, found: &mut Vec<Candidate>) -> Option<f32> {

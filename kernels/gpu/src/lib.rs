@@ -12,6 +12,7 @@ mod codebooks;
 mod dispatch;
 mod driver;
 mod exchange;
+mod expert_stream;
 mod experts;
 mod formats;
 mod fusion;

@@ -3,7 +3,7 @@
 //! A matrix or a state that is larger than one allocation may be is cut into parts of whole tiles, experts or pages.
 
 use baton_ir::{
-    BackendError, Bytes, Capacity, Graph, GroupId, PAGE_TOKENS, RecurrenceId, StateId, Value, WeightId,
+    BackendError, Bytes, Capacity, Graph, GroupId, PAGE_TOKENS, RecurrenceId, Routing, StateId, Value, WeightId,
     sizing::{self, Footprint, Layout, Role, Slots},
 };
 
@@ -111,13 +111,17 @@ impl<R: Extent> Places<R> {
             scratch: Parted::NONE,
         };
         placed.into_iter().for_each(|(role, parted, places)| all.assign(role, parted, &places));
+        let holders = all.matrices.clone();
+        for (matrix, holder) in sizing::stream_buffers(graph, layout) {
+            all.matrices[matrix.0] = in_turn(graph, matrix, &holders[holder.0], limit);
+        }
         Ok(all)
     }
 
     fn assign(&mut self, role: Role, mut parted: Parted<R>, places: &[Place]) {
         parted.parts = places.iter().map(|at| self.blocks[at.block].part(at.offset, at.len)).collect();
         match role {
-            Role::Matrix(id) => self.matrices[id.0] = parted,
+            Role::Matrix(id) | Role::Streamed(id) => self.matrices[id.0] = parted,
             Role::Vector(id) => self.vectors[id.0] = parted,
             Role::State(_) => self.states.push(parted),
             Role::Recurrence(_) => self.recurrences.push(parted),
@@ -178,12 +182,19 @@ fn cut<R>(graph: &Graph, role: Role, bytes: Bytes, limit: usize) -> Result<(Part
             let rows = if experts > 1 { weight.rows / experts } else { 1 };
             (weight.row_bytes(), rows.next_multiple_of(TILE_ROWS), usize::MAX)
         }
+        Role::Streamed(id) => {
+            let rows = streamed_experts_in_part(graph, limit) * packed_rows(graph, id);
+            (graph.weight(id).row_bytes(), rows, usize::MAX)
+        }
         Role::Recurrence(id) => (graph.recurrence(id).len * size_of::<f32>(), 1, MOST_PARTS),
         Role::State(id) => (PAGE_TOKENS * graph.state(id).token_bytes(), 1, MOST_PARTS),
         _ => (1, 1, 1),
     };
-    let units_in_part =
-        if len <= limit { len.div_ceil(unit_bytes).max(1) } else { limit / unit_bytes / granule * granule };
+    let units_in_part = match role {
+        Role::Streamed(_) => granule,
+        _ if len <= limit => len.div_ceil(unit_bytes).max(1),
+        _ => limit / unit_bytes / granule * granule,
+    };
     let part = units_in_part * unit_bytes;
     if part == 0 || len.div_ceil(part) > most_parts {
         return Err(BackendError::Unsupported(format!(
@@ -194,6 +205,27 @@ fn cut<R>(graph: &Graph, role: Role, bytes: Bytes, limit: usize) -> Result<(Part
     }
     let lens = (0..len.max(1)).step_by(part).map(|start| part.min(len - start)).collect();
     Ok((Parted { parts: Vec::new(), units_in_part, unit_bytes }, lens))
+}
+
+/// Of one expert.
+fn packed_rows(graph: &Graph, id: WeightId) -> usize {
+    (graph.weight(id).rows / graph.experts(id)).next_multiple_of(TILE_ROWS)
+}
+
+/// It is the same for all streamed matrices, so that each fits the parts of a larger one.
+fn streamed_experts_in_part(graph: &Graph, limit: usize) -> usize {
+    let fitting =
+        |&id: &WeightId| (limit / (packed_rows(graph, id) * graph.weight(id).row_bytes())).min(Routing::MOST_EXPERTS);
+    graph.hosted().iter().flat_map(|block| &block.matrices).map(fitting).min().unwrap_or(0)
+}
+
+/// A streamed matrix, at the start of each part of the buffer that it takes its turn in.
+fn in_turn<R: Extent>(graph: &Graph, id: WeightId, buffer: &Parted<R>, limit: usize) -> Parted<R> {
+    let (rows, unit_bytes) = (packed_rows(graph, id), graph.weight(id).row_bytes());
+    let (experts, in_part) = (graph.experts(id), streamed_experts_in_part(graph, limit));
+    let part = |(first, whole): (usize, &R)| whole.part(0, in_part.min(experts - first) * rows * unit_bytes);
+    let parts = (0..experts).step_by(in_part).zip(&buffer.parts).map(part).collect();
+    Parted { parts, units_in_part: in_part.min(experts) * rows, unit_bytes }
 }
 
 struct Place {

@@ -1,15 +1,20 @@
-//! A loaded graph. Its commands are recorded when a bucket first occurs, and replayed from then on.
+//! A loaded graph. The commands of each of its parts are recorded when a bucket first occurs, and replayed from then on.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
+    mem,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
-use baton_ir::{BackendError, Batch, Bytes, Candidate, Capacity, Graph, PageId, Program, Readback, Rows, WeightSource};
+use baton_ir::{
+    BackendError, Batch, Bytes, Candidate, Capacity, Graph, HeldWeights, PageId, Part, Program, Readback, Rows,
+    WeightSource,
+};
 
 use crate::{
     Bucket, Buffer, Card, Command, Dispatch, Driver, Location, Places, Room, Schedule, StepClass, Tuning,
-    driver::Recording, exchange::Exchange, residency, stream::Stream, upload,
+    driver::Recording, exchange::Exchange, expert_stream::ExpertStream, residency, stream::Stream, upload,
 };
 
 /// Recordings take some of the card's memory, for which a plan leaves only the driver's headroom.
@@ -18,8 +23,15 @@ const MOST_BUCKETS: usize = 48;
 pub struct Replayer<D: Driver> {
     /// First, since it must be dropped before all that its work uses.
     stream: Stream<D>,
-    /// The one that was last used comes first.
+    /// Likewise.
+    experts: Option<ExpertStream<D>>,
+    /// The recordings of the latest part. The one that was last used comes first.
     recorded: Vec<Recorded<D>>,
+    part: Part,
+    /// The recordings of the graph's other parts, if it has hosted experts.
+    other_parts: HashMap<Part, Vec<Recorded<D>>>,
+    /// Its only part, if it has none.
+    whole: Option<Arc<Part>>,
     exchange: Exchange<D>,
     places: Places<D::Range>,
     _allocations: Vec<D::Buffer>,
@@ -64,7 +76,11 @@ impl<D: Driver> Replayer<D> {
         upload::fill(driver, graph, &places, &mut allocations, weights)?;
         Ok(Replayer {
             stream,
+            experts: ExpertStream::new(driver, graph, &places)?,
             recorded: Vec::new(),
+            part: graph.parts(false).swap_remove(0),
+            whole: Part::whole(graph).ok().map(Arc::new),
+            other_parts: HashMap::new(),
             exchange: Exchange::new(&**driver, graph, capacity, &places)?,
             places,
             _allocations: allocations,
@@ -78,9 +94,17 @@ impl<D: Driver> Replayer<D> {
 
     /// Compiles what the graph can need, so that no request waits for a compiler.
     pub(crate) fn compile(&self) -> Result<(), BackendError> {
-        let schedule = |bucket| self.schedule(bucket, &self.card.tuning);
-        let launches =
-            Bucket::representatives(&self.capacity).into_iter().flat_map(|bucket| schedule(bucket).launches());
+        let of_part = |(part, is_streamed): (Part, bool)| {
+            let (graph, from) = (self.graph.excerpt(&part), self.graph.offload.streamed_from.unwrap_or(usize::MAX));
+            let occurs = move |bucket: &Bucket| {
+                if is_streamed { bucket.rows >= from } else { bucket.rows / 2 < from }
+            };
+            let buckets = Bucket::representatives(&self.capacity).into_iter().filter(occurs);
+            let buckets = buckets.map(move |bucket| if part.is_last { bucket } else { bucket.with_all_rows() });
+            buckets.flat_map(move |bucket| self.schedule(&graph, bucket, &self.card.tuning).launches())
+        };
+        let parts = |is_streamed| self.graph.parts(is_streamed).into_iter().map(move |part| (part, is_streamed));
+        let launches = parts(false).chain(parts(true)).flat_map(of_part);
         let mut seen = HashSet::new();
         self.card.driver.compile(launches.map(|launch| launch.kernel).filter(|kernel| seen.insert(kernel.clone())))
     }
@@ -109,11 +133,12 @@ impl<D: Driver> Replayer<D> {
     ) -> Result<Vec<(Dispatch, Duration)>, BackendError> {
         batch.check(&self.graph, &self.capacity, &[])?;
         let bucket = Bucket::of(batch, Readback::All);
-        let mut schedule = self.schedule(bucket, tuning);
+        let whole = Part::whole(&self.graph)?;
+        let mut schedule = self.schedule(&self.graph, bucket, tuning);
         schedule.steps.truncate((schedule.steps.len() as f64 * share).ceil() as usize);
         self.wait()?;
-        self.exchange.write(&self.graph, batch, bucket, &[]);
-        self.stream.start(self.exchange.uploads(&self.graph, bucket).into_iter())?;
+        self.exchange.write(&self.graph, &whole, batch, bucket, &[]);
+        self.stream.start(self.exchange.uploads(&self.graph, &whole, bucket).into_iter())?;
 
         let mut times = vec![Duration::ZERO; schedule.steps.len()];
         for slices in schedule.submissions() {
@@ -125,23 +150,28 @@ impl<D: Driver> Replayer<D> {
         Ok(schedule.steps.into_iter().map(|(dispatch, _)| dispatch).zip(times).collect())
     }
 
-    fn schedule(&self, bucket: Bucket, tuning: &Tuning) -> Schedule {
-        Schedule::new(&self.graph, &self.places, bucket, tuning, &self.card.driver.limits())
+    /// `graph` is the loaded one, or an excerpt of it.
+    fn schedule(&self, graph: &Graph, bucket: Bucket, tuning: &Tuning) -> Schedule {
+        Schedule::new(graph, &self.places, bucket, tuning, &self.card.driver.limits())
     }
 
-    /// Puts the bucket's recordings first. The stream must be idle, since others may be dropped.
-    fn prepare(&mut self, bucket: Bucket) -> Result<(), BackendError> {
+    /// Puts the part's recordings for the bucket first. The stream must be idle, since others may be dropped.
+    fn prepare(&mut self, part: &Part, bucket: Bucket) -> Result<(), BackendError> {
+        if *part != self.part {
+            let (part, recorded) = self.other_parts.remove_entry(part).unwrap_or_else(|| (part.clone(), Vec::new()));
+            self.other_parts.insert(mem::replace(&mut self.part, part), mem::replace(&mut self.recorded, recorded));
+        }
         if let Some(index) = self.recorded.iter().position(|known| known.bucket == bucket) {
             self.recorded[..=index].rotate_right(1);
             return Ok(());
         }
         self.recorded.truncate(MOST_BUCKETS - 1);
-        let schedule = self.schedule(bucket, &self.card.tuning);
+        let schedule = self.schedule(&self.graph.excerpt(part), bucket, &self.card.tuning);
         let of_slices = |slices: Vec<_>| slices.iter().flat_map(|slice| schedule.commands(slice)).collect::<Vec<_>>();
         let mut each: Vec<_> = schedule.submissions().into_iter().map(of_slices).collect();
-        each[0].splice(..0, self.exchange.uploads(&self.graph, bucket).into_iter().chain([Command::FullBarrier]));
+        each[0].splice(..0, self.exchange.uploads(&self.graph, part, bucket).into_iter().chain([Command::FullBarrier]));
         let last = each.len() - 1;
-        each[last].extend([Command::FullBarrier].into_iter().chain(self.exchange.downloads(&self.graph, bucket)));
+        each[last].extend([Command::FullBarrier].into_iter().chain(self.exchange.downloads(&self.graph, part, bucket)));
 
         // A prompt's kernels take far longer than their launches.
         let record = |commands: &Vec<_>| self.stream.record(commands, bucket.class() != StepClass::Prompt);
@@ -176,21 +206,39 @@ impl<D: Driver> Replayer<D> {
 
 impl<D: Driver> Program for Replayer<D> {
     fn submit(&mut self, batch: &Batch, inputs: &[&[f32]], readback: Readback) -> Result<(), BackendError> {
-        batch.check(&self.graph, &self.capacity, inputs)?;
+        let whole = self.whole.clone().ok_or_else(BackendError::no_host)?;
+        self.submit_part(batch, &whole, inputs, readback)
+    }
+
+    fn submit_part(
+        &mut self,
+        batch: &Batch,
+        part: &Part,
+        inputs: &[&[f32]],
+        readback: Readback,
+    ) -> Result<(), BackendError> {
+        batch.check_part(&self.graph, &self.capacity, part, inputs)?;
         self.wait()?;
         if self.submitted.elapsed() > residency::IDLE + self.recorded.first().map_or(Duration::ZERO, |last| last.time) {
             self.check_residency();
         }
         let has_logits = self.graph.outputs.last().is_some_and(|&last| self.graph.shape(last).rows == Rows::Selected);
         let readback = if readback == Readback::Candidates && !has_logits { Readback::LastRows } else { readback };
-        let bucket = Bucket::of(batch, readback);
+        let bucket = Bucket::of(batch, if part.is_last { readback } else { Readback::All });
         self.progress = Progress::Read;
-        self.prepare(bucket)?;
-        self.exchange.write(&self.graph, batch, bucket, inputs);
-        self.copy_pages(batch)?;
+        self.prepare(part, bucket)?;
+        self.exchange.write(&self.graph, part, batch, bucket, inputs);
+        if part.is_first {
+            self.copy_pages(batch)?;
+        }
         self.submitted = Instant::now();
         self.progress = Progress::Running;
         self.recorded[0].submissions.iter_mut().try_for_each(|submission| self.stream.submit(submission))
+    }
+
+    fn stream(&mut self, block: usize, weights: &dyn HeldWeights) -> Result<(), BackendError> {
+        let experts = self.experts.as_mut().ok_or_else(BackendError::no_host)?;
+        experts.send(&self.graph, &self.places, &self.graph.hosted()[block].matrices, weights)
     }
 
     fn wait(&mut self) -> Result<(), BackendError> {
@@ -208,7 +256,7 @@ impl<D: Driver> Program for Replayer<D> {
 
     fn output(&self, index: usize) -> &[f32] {
         assert!(self.progress == Progress::Read, "outputs are read before they have been waited for or fetched");
-        self.exchange.output(&self.graph, index)
+        self.exchange.output(&self.graph, self.part.outputs[index])
     }
 
     fn candidates(&self, row: usize, found: &mut Vec<Candidate>) -> Option<f32> {
@@ -219,7 +267,7 @@ impl<D: Driver> Program for Replayer<D> {
         self.wait()?;
         if self.progress == Progress::HeldBack {
             let bucket = Bucket { has_candidates: false, ..self.recorded[0].bucket };
-            self.stream.start(self.exchange.downloads(&self.graph, bucket).into_iter())?;
+            self.stream.start(self.exchange.downloads(&self.graph, &self.part, bucket).into_iter())?;
             self.stream.wait()?;
             self.outputs_have_arrived();
         }

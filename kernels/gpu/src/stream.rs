@@ -29,7 +29,16 @@ pub(crate) struct Stream<D: Driver> {
 impl<D: Driver> Stream<D> {
     pub fn new(driver: &Arc<D>) -> Result<Stream<D>, BackendError> {
         driver.check()?;
-        let queue = driver.queue()?;
+        Stream::on(driver, driver.queue()?)
+    }
+
+    /// One whose work runs beside that of the others, where the card can do so.
+    pub fn for_copies(driver: &Arc<D>) -> Result<Stream<D>, BackendError> {
+        driver.check()?;
+        Stream::on(driver, driver.copy_queue()?)
+    }
+
+    fn on(driver: &Arc<D>, queue: D::Queue) -> Result<Stream<D>, BackendError> {
         Ok(Stream { driver: driver.clone(), spare: queue.recording()?, queue, running: 0, patience: PATIENCE })
     }
 

@@ -14,7 +14,7 @@ use crate::{
 /// How much of a weight is asked for at a time.
 const READ_BYTES: usize = 4 << 20;
 
-trait Writable<R: Extent> {
+pub(crate) trait Writable<R: Extent> {
     /// Memory whose contents end up in `to`.
     fn reach(&mut self, to: R) -> Result<&mut [u8], BackendError>;
 
@@ -39,12 +39,9 @@ pub(crate) fn fill<D: Driver>(
     // A staging buffer takes any tile, or any vector as f32.
     let of_weight = |id| (TILE_ROWS * graph.weight(id).row_bytes()).max(places.vector(id).map_or(0, Extent::bytes));
     let len = 2 * (0..graph.weights.len()).map(WeightId).map(of_weight).fold(READ_BYTES, usize::max);
-    let side =
-        || Ok::<_, BackendError>(Side { stream: Stream::new(driver)?, buffer: driver.allocate(len, Location::Host)? });
-    let mut staging = Staging { filling: side()?, other: side()?, filled: 0, copies: Vec::new() };
+    let mut staging = Staging::new(driver, len)?;
     write_all(graph, places, source, &mut staging)?;
-    staging.swap()?;
-    staging.other.stream.wait()
+    staging.finish()
 }
 
 fn write_all<R: Extent>(
@@ -58,7 +55,8 @@ fn write_all<R: Extent>(
         let to = places.scratch(scratch::frequencies(RotaryId(nth)));
         memory.put(to, bytemuck::cast_slice(&rotary.frequencies))?;
     }
-    (0..graph.weights.len()).try_for_each(|id| fill_weight(graph, places, WeightId(id), source, memory))
+    let mut resident = (0..graph.weights.len()).map(WeightId).filter(|&id| graph.is_resident(id));
+    resident.try_for_each(|id| fill_weight(graph, places, id, source, memory))
 }
 
 fn fill_weight<R: Extent>(
@@ -108,7 +106,7 @@ impl<R: Extent, B: Buffer<R>> Writable<R> for Mapped<'_, B> {
 }
 
 /// The card copies from one side while the host reads and packs into the other.
-struct Staging<D: Driver> {
+pub(crate) struct Staging<D: Driver> {
     filling: Side<D>,
     other: Side<D>,
     filled: usize,
@@ -121,6 +119,20 @@ struct Side<D: Driver> {
 }
 
 impl<D: Driver> Staging<D> {
+    /// With two sides of `len` bytes, whose copies don't wait for running kernels.
+    pub fn new(driver: &Arc<D>, len: usize) -> Result<Staging<D>, BackendError> {
+        let side = || -> Result<Side<D>, BackendError> {
+            Ok(Side { stream: Stream::for_copies(driver)?, buffer: driver.allocate(len, Location::Host)? })
+        };
+        Ok(Staging { filling: side()?, other: side()?, filled: 0, copies: Vec::new() })
+    }
+
+    /// Returns once all that was written is on the card.
+    pub fn finish(&mut self) -> Result<(), BackendError> {
+        self.swap()?;
+        self.other.stream.wait()
+    }
+
     fn swap(&mut self) -> Result<(), BackendError> {
         self.filling.stream.start(self.copies.iter().map(|&[from, to]| Command::Copy { from, to }))?;
         mem::swap(&mut self.filling, &mut self.other);

@@ -2,7 +2,7 @@
 
 use std::{fmt, io, ops::Range};
 
-use crate::{Batch, BatchError, Bytes, Capacity, Graph, WeightId, sizing::Layout};
+use crate::{Batch, BatchError, Bytes, Capacity, Graph, Part, WeightId, sizing::Layout};
 
 /// The backends, by their names in `--device`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -81,6 +81,12 @@ pub trait WeightSource: Sync {
     fn read(&self, weight: WeightId, rows: Range<usize>, visit: &mut dyn FnMut(&[u8])) -> io::Result<()>;
 }
 
+/// The matrices of a loaded program, to be read back for a card as often as it needs them.
+pub trait HeldWeights: WeightSource {
+    /// Runs `task` once for each of `0..tasks` on the threads of the program's device, and returns when all have ended.
+    fn in_parallel(&self, tasks: usize, task: &(dyn Fn(usize) + Sync));
+}
+
 /// Weights in memory, by id.
 impl WeightSource for (&Graph, &[Vec<u8>]) {
     fn read(&self, weight: WeightId, rows: Range<usize>, visit: &mut dyn FnMut(&[u8])) -> io::Result<()> {
@@ -100,7 +106,8 @@ pub trait Backend: Send + Sync {
         None
     }
 
-    /// Allocates exactly what [`sizing::buffers`](crate::sizing::buffers) lists, and fills in the weights.
+    /// Allocates exactly what [`sizing::buffers`](crate::sizing::buffers) lists, and fills in the weights that
+    /// [are resident](Graph::is_resident).
     fn load(
         &self,
         graph: &Graph,
@@ -133,6 +140,23 @@ pub trait Program: Send {
     ///
     /// A card works while the caller goes on. A backend whose device is the calling thread has finished on return.
     fn submit(&mut self, batch: &Batch, inputs: &[&[f32]], readback: Readback) -> Result<(), BackendError>;
+
+    /// Starts a part of a step of a graph with hosted experts. `inputs` are the part's, and so are the outputs then.
+    /// A step's parts come in order and with the same batch, and each is waited for. `Readback` bears on the last.
+    fn submit_part(&mut self, _: &Batch, _: &Part, _inputs: &[&[f32]], _: Readback) -> Result<(), BackendError> {
+        Err(BackendError::no_host())
+    }
+
+    /// Copies the matrices of a hosted block to its [buffers](crate::sizing::stream_buffers), and returns once they are
+    /// there. A submitted part goes on meanwhile, and must not be one that reads those buffers.
+    fn stream(&mut self, _block: usize, _: &dyn HeldWeights) -> Result<(), BackendError> {
+        Err(BackendError::no_host())
+    }
+
+    /// `None` for a device that cannot be a host.
+    fn held_weights(&self) -> Option<&dyn HeldWeights> {
+        None
+    }
 
     /// Returns once the submitted step has ended, and its outputs can be read.
     fn wait(&mut self) -> Result<(), BackendError> {

@@ -1,6 +1,6 @@
 //! A ragged batch: the rows of one step, from any number of sequences.
 
-use crate::{Graph, GroupId, Op, StateKind};
+use crate::{Graph, GroupId, Op, Part, StateKind, Value};
 
 /// Positions in one page of a state.
 pub const PAGE_TOKENS: usize = 32;
@@ -92,6 +92,27 @@ impl Batch {
 
     /// Holds the batch to everything that a kernel assumes. Every `Program::submit` starts with it.
     pub fn check(&self, graph: &Graph, capacity: &Capacity, inputs: &[&[f32]]) -> Result<(), BatchError> {
+        self.check_with(graph, capacity, graph.inputs(), inputs)
+    }
+
+    /// The same for a part of a step, with that part's inputs.
+    pub fn check_part(
+        &self,
+        graph: &Graph,
+        capacity: &Capacity,
+        part: &Part,
+        inputs: &[&[f32]],
+    ) -> Result<(), BatchError> {
+        self.check_with(graph, capacity, part.inputs.iter().copied(), inputs)
+    }
+
+    fn check_with(
+        &self,
+        graph: &Graph,
+        capacity: &Capacity,
+        fed: impl Iterator<Item = Value>,
+        inputs: &[&[f32]],
+    ) -> Result<(), BatchError> {
         if self.spans.iter().any(|span| span.tokens.is_empty() || span.selected > span.tokens.len()) {
             return Err(BatchError::BadSpan);
         }
@@ -106,7 +127,7 @@ impl Batch {
                 return Err(BatchError::OverCapacity { what, found, limit });
             }
         }
-        if !graph.inputs().map(|input| rows * graph.shape(input).width).eq(inputs.iter().map(|input| input.len())) {
+        if !fed.map(|input| rows * graph.shape(input).width).eq(inputs.iter().map(|input| input.len())) {
             return Err(BatchError::BadInput);
         }
         self.check_tokens(graph)?;

@@ -144,7 +144,7 @@ impl GraphBuilder {
     }
 }
 
-fn intern<T: Clone + PartialEq>(list: &mut Vec<T>, item: &T) -> usize {
+pub(crate) fn intern<T: Clone + PartialEq>(list: &mut Vec<T>, item: &T) -> usize {
     list.iter().position(|known| known == item).unwrap_or_else(|| {
         list.push(item.clone());
         list.len() - 1

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Bytes, DType, GraphError, Op, PAGE_TOKENS, Rotary, Shape, shape};
+use crate::{Bytes, DType, GraphError, HostedBlock, Offload, Op, PAGE_TOKENS, Rotary, Shape, shape};
 
 /// The result of the op with this index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -120,6 +120,7 @@ pub struct GraphParts {
     /// A model's last stage has two: the normed hidden state of every row, and the logits of the selected rows.
     /// Any other stage has one, the next stage's input.
     pub outputs: Vec<Value>,
+    pub offload: Offload,
 }
 
 /// A graph whose every id and shape has been checked, so that a backend may index by them.
@@ -129,12 +130,19 @@ pub struct Graph {
     shapes: Vec<Shape>,
     /// By weight id.
     experts: Vec<usize>,
+    hosted: Vec<HostedBlock>,
 }
 
 impl Graph {
     pub fn new(parts: GraphParts) -> Result<Graph, GraphError> {
         let (shapes, experts) = shape::infer(&parts)?;
-        Ok(Graph { parts, shapes, experts })
+        let graph = Graph { parts, shapes, experts, hosted: Vec::new() };
+        Ok(Graph { hosted: graph.find_hosted().map_err(GraphError)?, ..graph })
+    }
+
+    /// The blocks of experts that its [`Offload`] leaves to a host.
+    pub fn hosted(&self) -> &[HostedBlock] {
+        &self.hosted
     }
 
     pub fn shape(&self, value: Value) -> Shape {

@@ -8,13 +8,14 @@ mod builder;
 mod bytes;
 mod dtype;
 mod graph;
+mod offload;
 mod op;
 mod settings;
 mod shape;
 pub mod sizing;
 
 pub use backend::{
-    Backend, BackendError, Candidate, Device, DeviceKind, DeviceMemory, Program, Readback, WeightSource,
+    Backend, BackendError, Candidate, Device, DeviceKind, DeviceMemory, HeldWeights, Program, Readback, WeightSource,
 };
 pub use batch::{Batch, BatchError, Capacity, PAGE_TOKENS, PageCopy, PageId, Span};
 pub use builder::GraphBuilder;
@@ -23,6 +24,7 @@ pub use dtype::DType;
 pub use graph::{
     Graph, GraphParts, GroupId, Recurrence, RecurrenceId, RotaryId, State, StateId, StateKind, Value, Weight, WeightId,
 };
+pub use offload::{HostedBlock, Offload, Part};
 pub use op::{Op, Reference};
 pub use settings::{
     Activation, Columns, DeltaHeads, Function, Pairing, Rotary, Routing, ScaleGrowth, ScanHeads, Scoring, Sharing,

@@ -2,6 +2,8 @@
 //!
 //! The planner sums the list and a backend allocates it, so planned and allocated bytes cannot part.
 
+use std::collections::HashMap;
+
 use crate::{Bytes, Capacity, DType, Graph, Op, PAGE_TOKENS, RecurrenceId, Rows, StateId, Value, WeightId};
 
 const F32_BYTES: usize = size_of::<f32>();
@@ -9,6 +11,8 @@ const F32_BYTES: usize = size_of::<f32>();
 /// A value's slot is left alone for this many ops after its last use, so that a backend may fuse that many ops
 /// after any other without the fused kernel's output overlapping its inputs.
 pub const FUSION_REACH: usize = 2;
+/// Streamed blocks of experts take so many sets of buffers in turn: one is filled while the other is read.
+pub const STREAM_SETS: usize = 2;
 
 /// How a device stores things, as its backend reports it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,6 +73,8 @@ impl Layout {
 pub enum Role {
     /// What an embed or a matmul reads, packed.
     Matrix(WeightId),
+    /// Room for this matrix of a hosted block, and in turn for the others that [`stream_buffers`] puts there.
+    Streamed(WeightId),
     /// A norm's weight, a bias or the like, as f32.
     Vector(WeightId),
     State(StateId),
@@ -86,8 +92,10 @@ pub struct Buffer {
 
 /// Every buffer that `graph` needs to run batches within `capacity`.
 pub fn buffers(graph: &Graph, capacity: &Capacity, layout: &Layout) -> Vec<Buffer> {
-    let weights = weight_roles(graph).into_iter().map(|(id, role)| match role {
-        Role::Matrix(_) => (role, packed_bytes(graph, id, layout)),
+    let streamed = stream_buffers(graph, layout).into_iter().filter(|(matrix, holder)| matrix == holder);
+    let roles = weight_roles(graph).into_iter().chain(streamed.map(|(id, _)| (id, Role::Streamed(id))));
+    let weights = roles.map(|(id, role)| match role {
+        Role::Matrix(_) | Role::Streamed(_) => (role, packed_bytes(graph, id, layout)),
         _ => (role, product(&[graph.weight(id).elements(), F32_BYTES])),
     });
     let states = graph.states.iter().enumerate().map(|(index, state)| {
@@ -102,6 +110,27 @@ pub fn buffers(graph: &Graph, capacity: &Capacity, layout: &Layout) -> Vec<Buffe
     let scratch = [(Role::Scratch, scratch_bytes(graph, capacity, layout.scratch))];
     let all = weights.chain(states).chain(recurrences).chain(slots).chain(scratch);
     all.map(|(role, bytes)| Buffer { role, bytes: layout.aligned(bytes) }).collect()
+}
+
+/// Each streamed matrix, and the one whose [`Role::Streamed`] buffer it is copied to.
+///
+/// A buffer is named for the largest of its matrices, which all hold the same number of experts.
+pub fn stream_buffers(graph: &Graph, layout: &Layout) -> Vec<(WeightId, WeightId)> {
+    if graph.offload.streamed_from.is_none() {
+        return Vec::new();
+    }
+    let (mut keyed, mut holders) = (Vec::new(), HashMap::new());
+    for (index, block) in graph.hosted().iter().enumerate() {
+        for (nth, &matrix) in block.matrices.iter().enumerate() {
+            let key = (index % STREAM_SETS, nth, graph.experts(matrix));
+            let holder = holders.entry(key).or_insert(matrix);
+            if packed_bytes(graph, matrix, layout) > packed_bytes(graph, *holder, layout) {
+                *holder = matrix;
+            }
+            keyed.push((matrix, key));
+        }
+    }
+    keyed.into_iter().map(|(matrix, key)| (matrix, holders[&key])).collect()
 }
 
 /// A list of buffers, summed by kind.
@@ -119,7 +148,7 @@ impl Footprint {
             match buffer.role {
                 Role::Matrix(_) | Role::Vector(_) => sum.weights += buffer.bytes,
                 Role::State(_) | Role::Recurrence(_) => sum.cache += buffer.bytes,
-                Role::Slot(_) | Role::Scratch => sum.scratch += buffer.bytes,
+                Role::Streamed(_) | Role::Slot(_) | Role::Scratch => sum.scratch += buffer.bytes,
             }
         }
         sum
@@ -141,11 +170,8 @@ pub struct Slots {
 impl Slots {
     /// Only values of one size share, so a stage of like layers needs the same slots however many it has.
     pub fn assign(graph: &Graph, capacity: &Capacity) -> Slots {
-        let mut last_use: Vec<usize> = (0..graph.ops.len()).collect();
-        for (Value(user), op) in graph.nodes() {
-            op.operands().into_iter().for_each(|Value(used)| last_use[used] = user);
-        }
-        graph.outputs.iter().copied().chain(graph.inputs()).for_each(|Value(kept)| last_use[kept] = usize::MAX);
+        let mut last_use = graph.last_uses();
+        graph.inputs().for_each(|Value(kept)| last_use[kept] = usize::MAX);
 
         let mut slots = Slots { of_value: Vec::with_capacity(graph.ops.len()), sizes: Vec::new() };
         let mut busy_until: Vec<usize> = Vec::new();
@@ -174,6 +200,7 @@ fn weight_roles(graph: &Graph) -> Vec<(WeightId, Role)> {
         op.matrix().into_iter().for_each(|id| matrix[id.0] = true);
         op.vectors().into_iter().for_each(|id| vector[id.0] = true);
     }
+    graph.hosted().iter().flat_map(|block| &block.matrices).for_each(|id| matrix[id.0] = false);
     let roles =
         |id: WeightId| [matrix[id.0].then_some((id, Role::Matrix(id))), vector[id.0].then_some((id, Role::Vector(id)))];
     (0..graph.weights.len()).map(WeightId).flat_map(roles).flatten().collect()

@@ -12,6 +12,8 @@ const READ_BYTES: usize = 4 << 20;
 pub(crate) struct Memory {
     /// By weight id, in the file's layout. Empty for a weight that is no matrix.
     pub matrices: Vec<Vec<u8>>,
+    /// By weight id, the entry of `matrices` that has it: its own, unless it is streamed.
+    pub holders: Vec<usize>,
     /// By weight id. Empty for a weight that is no vector.
     pub vectors: Vec<Vec<f32>>,
     pub states: Vec<Vec<u8>>,
@@ -29,6 +31,7 @@ impl Memory {
         let weights = graph.weights.len();
         let mut memory = Memory {
             matrices: vec![vec![]; weights],
+            holders: (0..weights).collect(),
             vectors: vec![vec![]; weights],
             states: vec![],
             recurrences: vec![],
@@ -36,7 +39,7 @@ impl Memory {
         };
         for Buffer { role, bytes } in sizing::buffers(graph, capacity, layout) {
             match role {
-                Role::Matrix(id) => memory.matrices[id.0] = zeroed(bytes)?,
+                Role::Matrix(id) | Role::Streamed(id) => memory.matrices[id.0] = zeroed(bytes)?,
                 Role::Vector(id) => memory.vectors[id.0] = zeroed(bytes)?,
                 Role::State(_) => memory.states.push(zeroed(bytes)?),
                 Role::Recurrence(_) => memory.recurrences.push(zeroed(bytes)?),
@@ -45,7 +48,11 @@ impl Memory {
                 Role::Scratch => {}
             }
         }
-        (0..weights).try_for_each(|id| memory.fill(graph, WeightId(id), source))?;
+        for (matrix, holder) in sizing::stream_buffers(graph, layout) {
+            memory.holders[matrix.0] = holder.0;
+        }
+        let mut resident = (0..weights).map(WeightId).filter(|&id| graph.is_resident(id));
+        resident.try_for_each(|id| memory.fill(graph, id, source))?;
         Ok(memory)
     }
 
@@ -57,8 +64,9 @@ impl Memory {
             + total(&self.slots)
     }
 
-    fn fill(&mut self, graph: &Graph, id: WeightId, source: &dyn WeightSource) -> Result<(), BackendError> {
-        let (weight, matrix, vector) = (graph.weight(id), &mut self.matrices[id.0], &mut self.vectors[id.0]);
+    pub fn fill(&mut self, graph: &Graph, id: WeightId, source: &dyn WeightSource) -> Result<(), BackendError> {
+        let (weight, matrix, vector) =
+            (graph.weight(id), &mut self.matrices[self.holders[id.0]], &mut self.vectors[id.0]);
         let row_bytes = weight.row_bytes();
         let rows_per_read = READ_BYTES.div_ceil(row_bytes);
         for first in (0..weight.rows).step_by(rows_per_read) {

@@ -3,7 +3,8 @@
 use std::{mem, ops::Range};
 
 use baton_ir::{
-    BackendError, Batch, Bytes, Capacity, Graph, Op, Program, Readback, Rows, Value, Weight, WeightId, sizing::Slots,
+    BackendError, Batch, Bytes, Capacity, Graph, HeldWeights, Op, Part, Program, Readback, Rows, Value, Weight,
+    WeightId, sizing::Slots,
 };
 
 use crate::{
@@ -22,6 +23,8 @@ pub(crate) struct Interpreter {
     slot_of_value: Vec<usize>,
     /// How many numbers each value had in the last step.
     len_of_value: Vec<usize>,
+    /// Those of the last part that was run.
+    outputs: Vec<Value>,
 }
 
 impl Interpreter {
@@ -32,6 +35,7 @@ impl Interpreter {
             memory,
             slot_of_value: Slots::assign(graph, capacity).of_value,
             len_of_value: vec![0; graph.ops.len()],
+            outputs: graph.outputs.clone(),
         }
     }
 
@@ -59,11 +63,12 @@ impl Interpreter {
     }
 
     fn compute(&mut self, result: Value, batch: &Batch, out: &mut [f32]) {
-        let (graph, Memory { matrices, vectors, states, recurrences, slots }) = (&self.graph, &mut self.memory);
+        let (graph, Memory { matrices, holders, vectors, states, recurrences, slots }) =
+            (&self.graph, &mut self.memory);
         let value = |value: Value| &slots[self.slot_of_value[value.0]][..self.len_of_value[value.0]];
         let matrix = |id: WeightId| {
             let &Weight { dtype, rows, cols, .. } = graph.weight(id);
-            Matrix { dtype, rows, cols, bytes: &matrices[id.0] }
+            Matrix { dtype, rows, cols, bytes: &matrices[holders[id.0]][..rows * dtype.bytes_for(cols)] }
         };
         let vector = |id: WeightId| vectors[id.0].as_slice();
         let decay = |step, bias, rate| Decay { steps: value(step), bias: vector(bias), rates: vector(rate) };
@@ -120,15 +125,22 @@ impl Interpreter {
 }
 
 impl Program for Interpreter {
-    fn submit(&mut self, batch: &Batch, inputs: &[&[f32]], _: Readback) -> Result<(), BackendError> {
-        batch.check(&self.graph, &self.capacity, inputs)?;
-        self.measure_values(batch);
-        self.copy_pages(batch);
-        for (value, input) in self.graph.inputs().zip(inputs) {
+    fn submit(&mut self, batch: &Batch, inputs: &[&[f32]], readback: Readback) -> Result<(), BackendError> {
+        self.submit_part(batch, &Part::whole(&self.graph)?, inputs, readback)
+    }
+
+    fn submit_part(&mut self, batch: &Batch, part: &Part, inputs: &[&[f32]], _: Readback) -> Result<(), BackendError> {
+        batch.check_part(&self.graph, &self.capacity, part, inputs)?;
+        if part.is_first {
+            self.measure_values(batch);
+            self.copy_pages(batch);
+        }
+        self.outputs.clone_from(&part.outputs);
+        for (&value, input) in part.inputs.iter().zip(inputs) {
             let (slot, filled) = self.place(value);
             self.memory.slots[slot][filled].copy_from_slice(input);
         }
-        for value in (0..self.graph.ops.len()).map(Value) {
+        for value in part.ops.clone().map(Value) {
             // No operand shares the result's slot, so the op can read the other slots while this one is taken out.
             let (slot, filled) = self.place(value);
             let mut out = mem::take(&mut self.memory.slots[slot]);
@@ -138,8 +150,12 @@ impl Program for Interpreter {
         Ok(())
     }
 
+    fn stream(&mut self, block: usize, weights: &dyn HeldWeights) -> Result<(), BackendError> {
+        self.graph.hosted()[block].matrices.iter().try_for_each(|&id| self.memory.fill(&self.graph, id, weights))
+    }
+
     fn output(&self, index: usize) -> &[f32] {
-        let (slot, filled) = self.place(self.graph.outputs[index]);
+        let (slot, filled) = self.place(self.outputs[index]);
         &self.memory.slots[slot][filled]
     }
 

@@ -18,7 +18,7 @@ use baton_gpu::{
 use baton_ir::{BackendError, Bytes, DeviceKind, DeviceMemory};
 use budget::Purpose;
 pub use driver::{Adapter, adapters};
-use driver::{Buffer, Gpu, Pipelines, Queue, Range};
+use driver::{Buffer, Gpu, Lane, Pipelines, Queue, Range};
 pub use error::Error;
 
 pub type Vulkan = Card<Driver>;
@@ -84,7 +84,11 @@ impl baton_gpu::Driver for Driver {
     }
 
     fn queue(&self) -> Result<Queue, BackendError> {
-        Queue::new(&self.gpu, &self.pipelines)
+        Queue::new(&self.gpu, &self.pipelines, Lane::Kernels)
+    }
+
+    fn copy_queue(&self) -> Result<Queue, BackendError> {
+        Queue::new(&self.gpu, &self.pipelines, Lane::Copies)
     }
 
     fn compile(&self, mut kernels: impl Iterator<Item = Specialised>) -> Result<(), BackendError> {

@@ -130,6 +130,10 @@ impl Device {
         Ok(())
     }
 
+    pub fn is_usable(&self) -> bool {
+        self.unusable.is_none()
+    }
+
     pub fn note_orphans(&self, session: SessionId, until: Instant) {
         lock(&self.orphaned).insert(session, until);
     }

@@ -8,6 +8,7 @@ mod card;
 mod file;
 mod probe;
 mod quiet;
+mod upload;
 
 use baton_ir::{
     Activation, Backend, BackendError, Bytes, DType, Graph, GraphBuilder, GroupId, PAGE_TOKENS, Pairing, Rotary, State,
@@ -18,6 +19,7 @@ use card::Card;
 pub use file::Measurement;
 pub(crate) use file::SpeedFile;
 use probe::Probe;
+pub(crate) use upload::Upload;
 
 use crate::system;
 

@@ -18,14 +18,14 @@ const DISTINCT_ROWS: usize = 64;
 const TIMING_BUDGET: Duration = Duration::from_millis(50);
 const FEWEST_CARD_RUNS: usize = 2;
 
-struct MadeUp<'a> {
+pub(super) struct MadeUp<'a> {
     graph: &'a Graph,
     /// The distinct rows for each type and width.
     patterns: Vec<((DType, usize), Vec<u8>)>,
 }
 
 impl MadeUp<'_> {
-    fn new(graph: &Graph) -> MadeUp<'_> {
+    pub fn new(graph: &Graph) -> MadeUp<'_> {
         let mut kinds: Vec<_> = graph.weights.iter().map(|weight| (weight.dtype, weight.cols)).collect();
         kinds.sort_unstable();
         kinds.dedup();

@@ -1,27 +1,23 @@
 //! Turns a `Load` into a stage. Everything that can be refused is refused before a tensor is fetched.
 
+use std::slice;
+
 use baton_ir::{
-    Bytes, Capacity, Graph, Rows,
+    Bytes, Capacity, Graph, Offload, Program, Rows, WeightId,
     sizing::{self, Footprint},
 };
 use baton_proto::cluster::{self, Load, StageId, Wire, next::Route};
 
-use super::{Next, Segment, Stage};
+use super::{Next, Stage};
 use crate::{
     device::Reservation,
     error::Fault,
     job::{Chunks, Job},
+    offload::Offloaded,
     sampler::Sampler,
     system,
     tensors::{self, Gathered, MappedWeights},
 };
-
-/// A segment that was checked and has its room.
-struct Admitted<'a> {
-    graph: Graph,
-    weights: MappedWeights<'a>,
-    reservation: Reservation,
-}
 
 pub(super) fn load(job: &Job, id: StageId, load: &Load, chunks: Chunks) -> Result<(Stage, Gathered), Fault> {
     let capacity = Capacity::try_from(load.capacity.as_ref().ok_or(Fault::bad_request("a load has no capacity"))?)?;
@@ -29,23 +25,33 @@ pub(super) fn load(job: &Job, id: StageId, load: &Load, chunks: Chunks) -> Resul
     if next != Next::Result && load.wire() == Wire::Unspecified {
         return Err(Fault::bad_request("a stage has no known type for its activations"));
     }
-    let admitted = load.segments.iter().map(|segment| admit(job, segment, &capacity)).collect::<Result<Vec<_>, _>>()?;
-    check_chain(&admitted, next)?;
+    let graph = Graph::try_from(load.graph.as_ref().ok_or(Fault::bad_request("a load has no graph"))?)?;
+    check_outputs(&graph, next)?;
+    let weights = MappedWeights::new(job, &graph, &load.tensors)?;
+    let blocks: Vec<Graph> = graph.hosted().iter().map(|block| graph.block_graph(block).0).collect();
+    let own = reserve(job, &load.device, slice::from_ref(&graph), &capacity)?;
+    let on_host = match &load.host {
+        Some(host) if !blocks.is_empty() => Some(reserve(job, host, &blocks, &Offload::host_capacity(&capacity))?),
+        None if blocks.is_empty() => None,
+        _ => return Err(Fault::bad_request("a stage has a host without hosted experts, or those without a host")),
+    };
 
-    let sources = || load.segments.iter().flat_map(|segment| &segment.tensors);
-    let contents = tensors::contents(sources())?;
-    job.begin_progress(tensors::total_size(&contents) + sources().map(|source| Bytes(source.size)).sum());
+    let contents = tensors::contents(&load.tensors)?;
+    job.begin_progress(tensors::total_size(&contents) + blocks.iter().chain([&graph]).map(loaded_weights).sum());
     let gathered = tensors::gather(job, &contents, chunks)?;
 
-    let mut segments = Vec::new();
-    for Admitted { graph, weights, reservation } in admitted {
-        let program = reservation.device.backend.load(&graph, &capacity, &weights)?;
-        segments.push(Segment { graph, program, reservation });
-    }
+    let backend = own.device.backend.as_ref();
+    let program: Box<dyn Program> = match &on_host {
+        Some(host) => Box::new(Offloaded::load(backend, host.device.backend.as_ref(), &graph, &capacity, &weights)?),
+        None => backend.load(&graph, &capacity, &weights)?,
+    };
     job.check_wanted()?;
     gathered.lease.iter().for_each(|lease| lease.mark_loaded());
     system::release_memory();
-    Ok((Stage { id, segments, capacity, wire: load.wire(), next, sampler: Sampler::default() }, gathered))
+    let reservations = [own].into_iter().chain(on_host).collect();
+    let stage =
+        Stage { id, graph, program, reservations, capacity, wire: load.wire(), next, sampler: Sampler::default() };
+    Ok((stage, gathered))
 }
 
 pub(super) fn read_next(next: cluster::Next) -> Result<Next, Fault> {
@@ -58,25 +64,22 @@ pub(super) fn read_next(next: cluster::Next) -> Result<Next, Fault> {
     }
 }
 
-fn admit<'a>(job: &'a Job, segment: &cluster::Segment, capacity: &Capacity) -> Result<Admitted<'a>, Fault> {
-    let graph = Graph::try_from(segment.graph.as_ref().ok_or(Fault::bad_request("a segment has no graph"))?)?;
-    let weights = MappedWeights::new(job, &graph, &segment.tensors)?;
-    let device = job.shared.devices.iter().find(|device| device.id == segment.device);
-    let device = device.ok_or_else(|| Fault::NoSuchDevice(segment.device.clone()))?;
-    let buffers = sizing::buffers(&graph, capacity, &device.backend.device().layout);
-    let reservation = device.reserve(job.session, Footprint::of(&buffers).total())?;
-    Ok(Admitted { graph, weights, reservation })
+/// Room for these graphs on one device.
+fn reserve(job: &Job, id: &str, graphs: &[Graph], capacity: &Capacity) -> Result<Reservation, Fault> {
+    let device = job.shared.devices.iter().find(|device| device.id == id);
+    let device = device.ok_or_else(|| Fault::NoSuchDevice(id.into()))?;
+    let size = |graph| Footprint::of(&sizing::buffers(graph, capacity, &device.backend.device().layout)).total();
+    device.reserve(job.session, graphs.iter().map(size).sum())
 }
 
-fn check_chain(segments: &[Admitted], next: Next) -> Result<(), Fault> {
-    for [Admitted { graph: before, .. }, Admitted { graph: after, .. }] in segments.array_windows() {
-        let outputs = before.outputs.iter().map(|&output| before.shape(output));
-        if !outputs.eq(after.inputs().map(|input| after.shape(input))) {
-            return Err(Fault::bad_request("a segment's outputs are not the next one's inputs"));
-        }
-    }
-    let last = &segments.last().ok_or(Fault::bad_request("a stage has no segment"))?.graph;
-    let mut rows = last.outputs.iter().map(|&output| last.shape(output).rows);
+/// What a backend reads to load the graph.
+fn loaded_weights(graph: &Graph) -> Bytes {
+    let resident = (0..graph.weights.len()).map(WeightId).filter(|&id| graph.is_resident(id));
+    resident.map(|id| graph.weight(id).bytes()).sum()
+}
+
+fn check_outputs(graph: &Graph, next: Next) -> Result<(), Fault> {
+    let mut rows = graph.outputs.iter().map(|&output| graph.shape(output).rows);
     let suits_route = match next {
         Next::Result => rows.eq([Rows::All, Rows::Selected]),
         _ => rows.all(|rows| rows == Rows::All),

@@ -23,13 +23,6 @@ use crate::{
 pub(crate) use pulse::{Crowd, Tally};
 pub(crate) use shelf::{Place, Shelf};
 
-struct Segment {
-    graph: Graph,
-    program: Box<dyn Program>,
-    /// Dropped after the program.
-    reservation: Reservation,
-}
-
 /// Where a stage's output goes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Next {
@@ -41,8 +34,10 @@ enum Next {
 
 struct Stage {
     id: StageId,
-    /// At least one.
-    segments: Vec<Segment>,
+    graph: Graph,
+    program: Box<dyn Program>,
+    /// On its device, and on the host of its experts. They are dropped after the program.
+    reservations: Vec<Reservation>,
     capacity: Capacity,
     wire: Wire,
     next: Next,
@@ -95,9 +90,7 @@ fn obtain(job: &Job, id: StageId, load: &Load, chunks: Chunks) -> Result<(Stage,
 
 fn announce(job: &Job, stage: &Stage, gathered: &Gathered, title: &str, start: Instant) {
     let loaded = Loaded { fetched: gathered.fetched.0, ..stage.loaded(job) };
-    let mut devices: Vec<_> = stage.segments.iter().map(|segment| segment.reservation.device.id.as_str()).collect();
-    devices.sort_unstable();
-    devices.dedup();
+    let devices: Vec<_> = stage.reservations.iter().map(|reservation| reservation.device.id.as_str()).collect();
     let (devices, seconds) = (devices.join(" and "), start.elapsed().as_secs_f64());
     let source = if gathered.fetched + gathered.found > Bytes(0) { format!("; {gathered}") } else { String::new() };
     tracing::info!("loaded {title} in {seconds:.1} s: {} on {devices}{source}", Bytes(loaded.allocated));
@@ -106,12 +99,11 @@ fn announce(job: &Job, stage: &Stage, gathered: &Gathered, title: &str, start: I
 
 impl Stage {
     fn loaded(&self, job: &Job) -> Loaded {
-        let allocated: Bytes = self.segments.iter().map(|segment| segment.program.allocated()).sum();
-        Loaded { request: job.request, allocated: allocated.0, ..Loaded::default() }
+        Loaded { request: job.request, allocated: self.program.allocated().0, ..Loaded::default() }
     }
 
     fn hand_to(&mut self, session: Option<SessionId>) {
-        self.segments.iter_mut().for_each(|segment| segment.reservation.hand_to(session));
+        self.reservations.iter_mut().for_each(|reservation| reservation.hand_to(session));
     }
 
     fn pass_on(&mut self, frame: Frame, routes: &Routes) -> Result<(), Fault> {

@@ -50,6 +50,10 @@ fn recipe(load: &Load) -> Load {
     Load { request: 0, stage: None, title: String::new(), next: is_last.then(Next::default), ..load.clone() }
 }
 
+fn devices(load: &Load) -> impl Iterator<Item = &String> {
+    [&load.device].into_iter().chain(&load.host)
+}
+
 impl Shelf {
     /// Returns until when loads wait for the stages of a session that has just ended.
     pub fn expect_orphans(&self) -> Instant {
@@ -68,8 +72,7 @@ impl Shelf {
             let Item { stage, gathered, .. } = stock.items.swap_remove(index);
             return Some((stage, gathered));
         }
-        let is_needed = |device: &String| load.segments.iter().any(|segment| segment.device == *device);
-        stock.items.retain(|item| !item.recipe.segments.iter().any(|segment| is_needed(&segment.device)));
+        stock.items.retain(|item| devices(&item.recipe).all(|held| devices(load).all(|needed| needed != held)));
         None
     }
 }

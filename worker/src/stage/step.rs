@@ -1,8 +1,8 @@
-//! Runs one frame through a stage's segments.
+//! Runs one frame through a stage.
 
 use std::{borrow::Cow, ops::Range, slice, time::Instant};
 
-use baton_ir::{BackendError, Batch, GroupId, PageCopy, PageId, Readback, Span};
+use baton_ir::{BackendError, Batch, Graph, GroupId, PageCopy, PageId, Program, Readback, Span};
 use baton_proto::{
     cluster::{
         self, Frame, Sampled, Sampling, SpanFailure, SpanResult, StageId, Step, StepResult, Wire, span::Want,
@@ -11,7 +11,7 @@ use baton_proto::{
     floats,
 };
 
-use super::{Next, Segment, Stage, trace};
+use super::{Next, Stage, trace};
 use crate::{
     error::Fault,
     sampler::{Sampler, candidates_may_serve},
@@ -31,8 +31,8 @@ impl Stage {
     pub(super) fn advance(&mut self, mut frame: Frame) -> Result<Frame, Fault> {
         let start = Instant::now();
         let batch = self.compute(&frame, Readback::All)?;
-        let last = last_segment(&self.segments);
-        let outputs: Vec<_> = (0..last.graph.outputs.len()).map(|index| last.output(index)).collect();
+        let outputs: Vec<_> =
+            (0..self.graph.outputs.len()).map(|index| output(&self.graph, self.program.as_ref(), index)).collect();
 
         let mut failed_rows = Vec::new();
         for (span, rows) in (0..).zip(ranges(&batch, |span| span.tokens.len())) {
@@ -71,7 +71,7 @@ impl Stage {
 
     /// `None` unless the card's candidates settle every span.
     fn draw_from_candidates(&mut self, step: &Step) -> Option<Vec<SpanResult>> {
-        let (program, sampler) = (&last_segment(&self.segments).program, &mut self.sampler);
+        let (program, sampler) = (&self.program, &mut self.sampler);
         let (mut first_row, mut found) = (0, Vec::new());
         let of_span = |span: &cluster::Span| {
             let outcome = draw(span, |row, sampling, position| {
@@ -91,9 +91,8 @@ impl Stage {
         batch: &Batch,
         readback: Readback,
     ) -> Result<Vec<SpanResult>, Fault> {
-        self.segments.last_mut().map_or(Ok(()), |last| last.program.fetch())?;
-        let last = last_segment(&self.segments);
-        let (hidden, logits) = (last.output(HIDDEN), last.output(LOGITS));
+        self.program.fetch()?;
+        let [hidden, logits] = [HIDDEN, LOGITS].map(|index| output(&self.graph, self.program.as_ref(), index));
 
         let rows = ranges(batch, |span| span.tokens.len()).zip(ranges(batch, |span| span.selected));
         let mut spans = Vec::with_capacity(step.spans.len());
@@ -118,14 +117,10 @@ impl Stage {
         }
         let batch = read_batch(step, self.next == Next::Result)?;
         let received = read_activations(frame)?;
-        let mut inputs: Vec<&[f32]> = received.iter().map(Vec::as_slice).collect();
-        batch.check(&self.segments[0].graph, &self.capacity, &inputs).map_err(BackendError::from)?;
-        let last = self.segments.len() - 1;
-        for (index, Segment { graph, program, .. }) in self.segments.iter_mut().enumerate() {
-            program.submit(&batch, &inputs, if index < last { Readback::All } else { readback })?;
-            program.wait()?;
-            inputs = (0..graph.outputs.len()).filter(|_| index < last).map(|index| program.output(index)).collect();
-        }
+        let inputs: Vec<&[f32]> = received.iter().map(Vec::as_slice).collect();
+        batch.check(&self.graph, &self.capacity, &inputs).map_err(BackendError::from)?;
+        self.program.submit(&batch, &inputs, readback)?;
+        self.program.wait()?;
         Ok(batch)
     }
 }
@@ -169,14 +164,8 @@ fn draw(span: &cluster::Span, mut sample: impl FnMut(usize, &Sampling, u64) -> O
     }
 }
 
-fn last_segment(segments: &[Segment]) -> &Segment {
-    &segments[segments.len() - 1]
-}
-
-impl Segment {
-    fn output(&self, index: usize) -> Matrix<'_> {
-        Matrix { values: self.program.output(index), width: self.graph.shape(self.graph.outputs[index]).width }
-    }
+fn output<'a>(graph: &Graph, program: &'a dyn Program, index: usize) -> Matrix<'a> {
+    Matrix { values: program.output(index), width: graph.shape(graph.outputs[index]).width }
 }
 
 struct Matrix<'a> {

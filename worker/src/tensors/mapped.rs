@@ -42,7 +42,7 @@ impl<'a> MappedWeights<'a> {
     /// Reads nothing, so it can refuse a bad request before anything is fetched.
     pub fn new(job: &'a Job, graph: &Graph, sources: &[TensorSource]) -> Result<MappedWeights<'a>, Fault> {
         if !graph.weights.iter().map(|weight| weight.bytes().0).eq(sources.iter().map(|source| source.size)) {
-            return Err(Fault::bad_request("a segment's tensors don't have the sizes of its graph's weights"));
+            return Err(Fault::bad_request("a stage's tensors don't have the sizes of its graph's weights"));
         }
         let (mut locations, mut files) = (Vec::new(), HashMap::new());
         for (weight, source) in graph.weights.iter().zip(sources) {

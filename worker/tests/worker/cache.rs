@@ -17,7 +17,7 @@ fn from_file(path: &Path) -> Stage {
     let (mut stage, mut offset) = (MODEL.whole(1), 3);
     fs::write(path, [vec![0; 3], stage.tensors.concat()].concat()).unwrap();
     let version = baton_files::version_of(&fs::metadata(path).unwrap());
-    for source in &mut stage.load.segments[0].tensors {
+    for source in &mut stage.load.tensors {
         let range = FileRange { path: path.to_str().unwrap().into(), offset, version: version.clone() };
         source.place = Some(Place::File(range));
         offset += source.size;
@@ -45,7 +45,7 @@ async fn a_second_worker_with_the_same_cache_fetches_nothing_even_for_another_sp
 async fn a_fetch_spares_the_load_its_transfer() {
     let (rig, stage) = (Rig::new().await, MODEL.whole(1));
     let mut coordinator = rig.attach().await;
-    coordinator.ask(|request| Told::Fetch(Fetch { request, tensors: stage.load.segments[0].tensors.clone() }));
+    coordinator.ask(|request| Told::Fetch(Fetch { request, tensors: stage.load.tensors.clone() }));
     assert_eq!(coordinator.supply(&stage).await, (Heard::Done(Done { request: 1, error: None }), stage.bytes()));
     assert_eq!(coordinator.load(&stage).await.unwrap().fetched, 0);
 }

@@ -78,7 +78,7 @@ async fn a_frame_over_4_mib_crosses_a_session_and_a_link() {
     let mut g = GraphBuilder::new(&[StateKind::FullAttention]);
     let x = g.input(WIDTH);
     let doubled = g.add(x, x);
-    let doubling = [g.finish(&[doubled]).unwrap()];
+    let doubling = g.finish(&[doubled]).unwrap();
 
     let rigs = [Rig::new().await, Rig::new().await];
     let (mut a, mut b) = (rigs[0].attach().await, rigs[1].attach().await);

@@ -6,7 +6,7 @@ use baton_ir::{
     Backend, Batch, Capacity, DType, Graph, GraphBuilder, GroupId, PAGE_TOKENS, PageId, Span, State, StateKind, Weight,
 };
 use baton_optable::random_weight;
-use baton_proto::cluster::{self, Load, Next, Segment, StageId, TensorSource, Wire, next::Route, tensor_source::Place};
+use baton_proto::cluster::{self, Load, Next, StageId, TensorSource, Wire, next::Route, tensor_source::Place};
 use baton_reference::Reference;
 
 pub const DEVICE: &str = "reference";
@@ -72,19 +72,15 @@ impl Model {
         (program.output(0).into(), program.output(1).into())
     }
 
-    /// A stage with one segment for each graph.
-    pub fn stage(self, epoch: u64, index: u32, graphs: &[Graph], route: Route) -> Stage {
-        let mut stage = Stage { load: Load::default(), tensors: Vec::new() };
-        for graph in graphs {
-            let tensors = self.tensors(graph);
-            let source = |bytes: &Vec<u8>| TensorSource {
-                size: bytes.len() as u64,
-                place: Some(Place::Hash(blake3::hash(bytes).as_bytes().to_vec().into())),
-            };
-            let sources = tensors.iter().map(source).collect();
-            stage.load.segments.push(Segment { device: DEVICE.into(), graph: Some(graph.into()), tensors: sources });
-            stage.tensors.extend(tensors);
-        }
+    pub fn stage(self, epoch: u64, index: u32, graph: &Graph, route: Route) -> Stage {
+        let tensors = self.tensors(graph);
+        let source = |bytes: &Vec<u8>| TensorSource {
+            size: bytes.len() as u64,
+            place: Some(Place::Hash(blake3::hash(bytes).as_bytes().to_vec().into())),
+        };
+        let sources = tensors.iter().map(source).collect();
+        let load = Load { device: DEVICE.into(), graph: Some(graph.into()), tensors: sources, ..Load::default() };
+        let mut stage = Stage { load, tensors };
         stage.load.stage = Some(StageId { epoch, index });
         stage.load.capacity = Some(cluster::Capacity::from(&capacity()));
         stage.load.next = Some(Next { route: route.into(), link: LINK });
@@ -93,11 +89,11 @@ impl Model {
     }
 
     pub fn whole(self, epoch: u64) -> Stage {
-        self.stage(epoch, 0, &[graph(WHOLE)], Route::Result)
+        self.stage(epoch, 0, &graph(WHOLE), Route::Result)
     }
 
     pub fn halves(self, epoch: u64, route: Route) -> [Stage; 2] {
-        [self.stage(epoch, 0, &[graph(0..1)], route), self.stage(epoch, 1, &[graph(1..2)], Route::Result)]
+        [self.stage(epoch, 0, &graph(0..1), route), self.stage(epoch, 1, &graph(1..2), Route::Result)]
     }
 }
 

@@ -70,8 +70,6 @@ async fn a_sequence_goes_on_from_a_copied_page_and_draws_as_it_would_have() {
 async fn a_split_within_a_worker_gives_the_unsplit_logits() {
     let rig = Rig::new().await;
     let mut coordinator = rig.attach().await;
-    coordinator.load(&MODEL.stage(1, 0, &[graph(0..1), graph(1..2)], Route::Result)).await.unwrap();
-    coordinator.assert_runs(MODEL, 1).await;
     for stage in MODEL.halves(2, Route::SameWorker) {
         coordinator.load(&stage).await.unwrap();
     }
@@ -133,15 +131,17 @@ async fn a_malformed_frame_fails_its_stage_and_a_stale_one_is_dropped() {
 async fn a_load_that_cannot_run_is_refused_before_anything_is_fetched() {
     let rig = Rig::new().await;
     let mut coordinator = rig.attach().await;
-    let (mut wrong_size, mut wrong_device) = (MODEL.whole(1), MODEL.whole(1));
-    wrong_size.load.segments[0].tensors[1].size += 1;
-    wrong_device.load.segments[0].device = "hip:3".into();
+    let [mut wrong_size, mut wrong_device, mut no_graph, mut idle_host] = [(); 4].map(|()| MODEL.whole(1));
+    no_graph.load.graph = None;
+    idle_host.load.host = Some(idle_host.load.device.clone());
+    wrong_size.load.tensors[1].size += 1;
+    wrong_device.load.device = "hip:3".into();
     for (stage, cause) in [
         (wrong_size, "sizes"),
         (wrong_device, "no device hip:3"),
-        (MODEL.stage(1, 0, &[], Route::Result), "no segment"),
-        (MODEL.stage(1, 0, &[graph(0..1)], Route::Result), "don't suit its route"),
-        (MODEL.stage(1, 0, &[graph(0..1), graph(0..2)], Route::Result), "next one's inputs"),
+        (no_graph, "no graph"),
+        (MODEL.stage(1, 0, &graph(0..1), Route::Result), "don't suit its route"),
+        (idle_host, "a host without hosted experts"),
     ] {
         let found = coordinator.load(&stage).await.unwrap_err();
         assert!(found.contains(cause), "{found}");

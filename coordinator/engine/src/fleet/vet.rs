@@ -65,6 +65,7 @@ fn is_sound(speed: &Speed) -> bool {
     let matmuls = speed.matmul.iter().flat_map(|matmul| [matmul.bytes_per_second, matmul.ops_per_second]);
     let mut rates = matmuls.chain([speed.attention_bytes_per_second, speed.attention_ops_per_second]);
     speed.matmul.len() <= MOST_SPEEDS
+        && speed.upload_bytes_per_second.is_none_or(is_rate)
         && rates.all(is_rate)
         && [speed.layer_seconds, speed.step_seconds].into_iter().all(is_time)
 }

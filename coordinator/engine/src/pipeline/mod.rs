@@ -1,7 +1,6 @@
 //! A pipeline: one replica's stages, loaded on their workers and joined up.
 
 pub(crate) mod hashes;
-mod segments;
 mod supply;
 
 use std::{path::Path, sync::Arc, time::Duration};
@@ -30,8 +29,8 @@ pub(crate) struct StageSpec {
     pub member: Arc<Member>,
     pub device: String,
     pub graph: Arc<Graph>,
-    /// The device that runs the first so many blocks of its experts.
-    pub hosted: Option<(String, usize)>,
+    /// The device that holds the experts which the graph offloads.
+    pub host: Option<String>,
     /// For the worker's log.
     pub title: String,
 }
@@ -78,6 +77,8 @@ impl Pipeline {
             let load = Load {
                 stage: Some(StageId { epoch: self.epoch.0, index: index as u32 }),
                 title: stage.title.clone(),
+                device: stage.device.clone(),
+                host: stage.host.clone(),
                 capacity: Some(capacity.into()),
                 wire: wire.into(),
                 next: Some(*next),
@@ -180,8 +181,8 @@ impl Tensors<'_> {
     /// Completes `load` with the stage's graph and tensors, and sees it through.
     async fn load(&self, stage: &StageSpec, load: Load) -> Result<Loaded> {
         let supply = self.supply(stage).await?;
-        let segments = stage.segments(&supply.sources)?;
-        let load = |request| to_worker::Kind::Load(Load { request, segments, ..load });
+        let load = Load { graph: Some(stage.graph.as_ref().into()), tensors: supply.sources.clone(), ..load };
+        let load = |request| to_worker::Kind::Load(Load { request, ..load });
         let gauge = self.meter.gauge(Phase::Loading, stage.graph.weights.iter().map(|w| w.bytes().0).sum());
         let answer = supply.serve(stage.member.begin(LOAD_PATIENCE, load), |done, total| gauge.set(done, total)).await;
         match answer.map_err(|error| supply.changed_file().unwrap_or(error))? {

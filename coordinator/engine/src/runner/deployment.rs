@@ -42,7 +42,7 @@ impl Deployment {
 
     /// The numbers of the stages that `next` has too.
     pub fn unchanged_in(&self, next: &Placement) -> Vec<u32> {
-        let work = |stage: &Stage| (stage.layers.clone(), stage.hosted.as_ref().map(|hosted| hosted.blocks));
+        let work = |stage: &Stage| (stage.layers.clone(), stage.hosted.as_ref().map(|hosted| hosted.offload));
         let is_unchanged = |(stage, site): &(&Stage, &Site)| {
             next.draft.plan.capacity == self.placement.draft.plan.capacity
                 && next.stages().any(|(other, there)| there.is(site) && work(other) == work(stage))

@@ -13,23 +13,27 @@ const FEWEST_ROWS: usize = 32;
 #[derive(Clone, Copy, Debug)]
 pub struct Chunks {
     most_rows: usize,
+    /// The rows from which a step streams experts to a card.
+    streamed_from: Option<usize>,
     /// Whether they always have the most rows, however that fills the pipeline and whatever runs beside them.
     pub(super) are_fixed: bool,
 }
 
 impl Chunks {
     pub fn of(plan: &Plan, are_fixed: bool) -> Chunks {
-        Chunks { most_rows: plan.batch_size, are_fixed }
+        Chunks { most_rows: plan.batch_size, streamed_from: plan.streamed_from(), are_fixed }
     }
 
     #[cfg(test)]
     pub fn up_to(most_rows: usize) -> Chunks {
-        Chunks { most_rows, are_fixed: false }
+        Chunks { most_rows, streamed_from: None, are_fixed: false }
     }
 
     /// For prompts of `total` rows.
     pub(super) fn rows(self, total: usize, stages: usize) -> usize {
-        if self.are_fixed { self.most_rows } else { pipeline_chunk(total, stages).min(self.most_rows) }
+        // A step that streams takes about as long with any number of rows, so more steps would only take longer.
+        let is_streamed = self.streamed_from.is_some_and(|from| total >= from);
+        if self.are_fixed || is_streamed { self.most_rows } else { pipeline_chunk(total, stages).min(self.most_rows) }
     }
 }
 
@@ -76,6 +80,12 @@ mod tests {
         pace.observe(256, Duration::from_secs(1));
         pace.observe(4096, Duration::from_secs(1));
         assert_eq!(pace.rows_beside_streams(1), 64);
+    }
+
+    #[test]
+    fn a_pipeline_does_not_cut_up_a_prompt_that_is_long_enough_to_stream_experts() {
+        let chunks = Chunks { streamed_from: Some(800), ..Chunks::up_to(4096) };
+        assert_eq!([768, 800, 10_000].map(|total| chunks.rows(total, 2)), [96, 4096, 4096]);
     }
 
     #[test]

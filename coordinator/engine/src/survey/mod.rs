@@ -5,7 +5,7 @@ mod variants;
 use std::{collections::BTreeSet, sync::Arc};
 
 use baton_ir::{Bytes, DType, DeviceKind, Op};
-use baton_planner::{Cluster, Link, MatmulSpeed, Pool, Speed, Wish};
+use baton_planner::{Cluster, Link, MatmulSpeed, Pool, Speed, Streaming, Wish};
 use baton_proto::{LinkSpeed, cluster};
 use baton_store::ModelSettings;
 use baton_weights::Model;
@@ -38,13 +38,18 @@ impl Survey {
     pub async fn take(parts: &Parts, model: &Model, own: &ModelSettings, predict: bool) -> Survey {
         let settings = &parts.config.settings;
         let devices: usize = parts.fleet.members().iter().map(|member| member.report().devices.len()).sum();
-        let measure = predict || parts.config.role == Role::Server || (devices > 1 && settings.split.is_none());
+        // A model whose graph can't be built is the planner's to report.
+        let whole = model.graph(0..model.info().layers, DType::F32);
+        // A split leaves open whether experts are streamed.
+        let may_stream = settings.streaming == Streaming::Auto
+            && whole.as_ref().is_ok_and(|graph| !graph.expert_blocks().is_empty())
+            && parts.fleet.members().iter().any(|member| has_card_and_cpu(&member.report()));
+        let has_choice = (devices > 1 && settings.split.is_none()) || may_stream;
+        let measure = predict || parts.config.role == Role::Server || has_choice;
         let members = parts.fleet.refresh(measure).await;
 
         let mut survey =
             Survey { cluster: Cluster::new(Vec::new(), Vec::new()), sites: Vec::new(), absent: Vec::new() };
-        // A model whose graph can't be built is the planner's to report.
-        let whole = model.graph(0..model.info().layers, DType::F32);
         let ops: BTreeSet<&str> = whole.iter().flat_map(|graph| &graph.ops).map(Op::name).collect();
         for member in &members {
             match hindrance(member, &ops) {
@@ -188,6 +193,11 @@ impl Survey {
     }
 }
 
+fn has_card_and_cpu(report: &cluster::Report) -> bool {
+    let has = |kind: DeviceKind| report.devices.iter().any(|device| device.backend == kind.name());
+    has(DeviceKind::Cpu) && (has(DeviceKind::Hip) || has(DeviceKind::Vulkan))
+}
+
 /// Why a worker can take no stage of a model that has these ops.
 fn hindrance(member: &Member, ops: &BTreeSet<&str>) -> Option<String> {
     if !member.is_ready() {
@@ -249,5 +259,7 @@ fn speed(measured: &cluster::Speed) -> Speed {
         attention_bytes_per_second: measured.attention_bytes_per_second,
         attention_ops_per_second: measured.attention_ops_per_second,
         layer_seconds: measured.layer_seconds,
+        step_seconds: measured.step_seconds,
+        upload_bytes_per_second: measured.upload_bytes_per_second,
     }
 }

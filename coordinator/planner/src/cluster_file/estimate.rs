@@ -8,6 +8,9 @@ use crate::{MatmulSpeed, Speed};
 const RESERVE_PARTS: u64 = 32;
 /// Attention's share of the matmul rate.
 const ATTENTION_SHARE: f64 = 0.5;
+/// Experts are taken to cross a card's bus at this share of its peak, or else as they would PCIe 3.0 x16.
+const BUS_SHARE: f64 = 0.75;
+const USUAL_BUS_BYTES_PER_SECOND: f64 = 16e9;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Class {
@@ -32,8 +35,8 @@ pub(super) fn usable(memory: Bytes) -> Bytes {
     Bytes(memory.0 - memory.0 / RESERVE_PARTS)
 }
 
-/// From peak bandwidth and peak f16 rate.
-pub(super) fn speed(class: Class, bytes_per_second: f64, tflops: Option<f64>) -> Speed {
+/// From peak bandwidth, peak f16 rate and the peak of a card's bus.
+pub(super) fn speed(class: Class, bytes_per_second: f64, tflops: Option<f64>, bus: Option<f64>) -> Speed {
     let (bandwidth_share, rate_share) = match class {
         Class::Cpu | Class::Card => (0.70, 0.40),
         Class::Apu => (0.80, 0.40),
@@ -48,5 +51,7 @@ pub(super) fn speed(class: Class, bytes_per_second: f64, tflops: Option<f64>) ->
         attention_bytes_per_second: bytes_per_second,
         attention_ops_per_second: ATTENTION_SHARE * ops_per_second,
         layer_seconds,
+        step_seconds: 0.0,
+        upload_bytes_per_second: (class != Class::Cpu).then(|| BUS_SHARE * bus.unwrap_or(USUAL_BUS_BYTES_PER_SECOND)),
     }
 }

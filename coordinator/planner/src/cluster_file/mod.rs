@@ -54,7 +54,7 @@ impl ClusterFile {
         }
         let root = DeTable::parse(&text).map_err(|error| text::syntax_error(&text, &error))?;
         let root = Fields::root(&text, root.get_ref(), &["network", "device", "link"])?;
-        let keys = ["worker", "name", "card", "backend", "memory", "bandwidth", "tflops"];
+        let keys = ["worker", "name", "card", "backend", "memory", "bandwidth", "tflops", "bus"];
         let mut cluster = devices(&root.tables("device", &keys)?)?;
         match root.tables("network", &["latency", "bandwidth"])?.as_slice() {
             [] => {}
@@ -107,7 +107,7 @@ fn devices(tables: &[Fields]) -> Parsed<Cluster> {
             pool,
             limit,
             layout: Layout::plain(),
-            speed: Some(estimate::speed(sheet.class, sheet.bytes_per_second, sheet.tflops)),
+            speed: Some(estimate::speed(sheet.class, sheet.bytes_per_second, sheet.tflops, sheet.bus_bytes_per_second)),
             required: false,
         });
     }
@@ -122,6 +122,7 @@ struct DataSheet {
     memory: Bytes,
     bytes_per_second: f64,
     tflops: Option<f64>,
+    bus_bytes_per_second: Option<f64>,
 }
 
 impl DataSheet {
@@ -147,6 +148,7 @@ impl DataSheet {
             memory,
             bytes_per_second,
             tflops: table.read("tflops", units::tflops)?.or(graphics.map(|card| card.tflops)),
+            bus_bytes_per_second: table.read("bus", |text| units::bandwidth(text, Carrier::Memory))?,
         })
     }
 }

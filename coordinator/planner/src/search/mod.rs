@@ -40,6 +40,8 @@ const COARSE_GRAIN: f64 = 5e-3;
 pub(crate) struct Problem<'a> {
     pub cluster: &'a Cluster,
     pub hosting: &'a Hosting,
+    /// By device, the rows from which it streams the experts that its host holds.
+    pub streamed_from: &'a [Option<usize>],
     pub profile: &'a Profile,
     pub memory: &'a Memory<'a>,
     pub wish: &'a Wish,

@@ -46,7 +46,8 @@ impl<'a> Site<'a> {
     pub fn piece(&self, device: usize, layers: Range<usize>) -> Piece {
         let until = self.hosted_until(device, &layers);
         let piece = Piece::new(self.problem.devices[device], layers);
-        self.host(device).map(|host| piece.hosted_by(host, until)).unwrap_or(piece)
+        let streamed_from = self.problem.streamed_from[piece.device];
+        self.host(device).map(|host| piece.hosted_by(host, until, streamed_from)).unwrap_or(piece)
     }
 
     pub fn hosted_until(&self, device: usize, layers: &Range<usize>) -> usize {
@@ -79,7 +80,8 @@ fn reach_with_host(problem: &Problem, device: usize, reach: &mut [usize]) -> Vec
         let mut untils = if is_forced { Vec::new() } else { vec![start; *reach - start] };
         for end in start + untils.len() + 1..=layers {
             let fits = |&until: &usize| {
-                let mut amounts = problem.memory.amounts(&Piece::new(device, start..end).hosted_by(host, until));
+                let piece = Piece::new(device, start..end).hosted_by(host, until, problem.streamed_from[device]);
+                let mut amounts = problem.memory.amounts(&piece);
                 amounts.all(|(device, bytes)| bytes != Bytes::MAX && bytes <= cluster.room(device))
             };
             let least = if is_forced { end } else { untils.last().copied().unwrap_or(start) };

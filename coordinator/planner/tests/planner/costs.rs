@@ -57,6 +57,12 @@ fn cost_on(model: Transformer, speed: Speed) -> StageCost {
 }
 
 #[test]
+fn a_card_pays_for_its_submit_once_and_for_its_overhead_with_each_layer() {
+    let cost = cost_on(Transformer::llama(4), Speed { layer_seconds: 1e-3, step_seconds: 1e-4, ..speed(1e30, 1e30) });
+    assert_close(cost.seconds(Step::decode(1.0, 1.0)), 4.1e-3);
+}
+
+#[test]
 fn a_step_reads_the_experts_that_its_rows_choose() {
     let model = Transformer { experts: Some((8, 2)), ..Transformer::llama(1) };
     let (expert, rest) = (3.0 * 4096.0 * 14_336.0, 4096.0 * (2.0 * 4096.0 + 2.0 * 1024.0 + 8.0));

@@ -3,17 +3,17 @@
 use std::ops::Range;
 
 use baton_ir::{
-    Bytes, DType, DeviceKind, Op, StateKind,
+    Bytes, DType, DeviceKind, Graph, Offload, StateKind,
     sizing::{self, Footprint},
 };
 use baton_planner::{
-    Cluster, ClusterFile, Experts, Goal, Plan, PlanError, Stage, Wish, recost, render, revive, segments,
+    Cluster, ClusterFile, Experts, Goal, Plan, PlanError, Stage, Streaming, Wish, recost, render, revive,
 };
 
 use crate::{random, synthetic::Transformer};
 
 /// Of gpt-oss-120B's size, in widths that whole blocks divide.
-fn large_mixture() -> Transformer {
+pub fn large_mixture() -> Transformer {
     Transformer {
         width: 3072,
         kv_heads: 4,
@@ -26,7 +26,7 @@ fn large_mixture() -> Transformer {
 }
 
 /// For each worker, its cards' memory and then its own, in GiB.
-fn machines(workers: &[(&[u32], u32)]) -> Cluster {
+pub fn machines(workers: &[(&[u32], u32)]) -> Cluster {
     let mut file = String::new();
     for (worker, (cards, memory)) in workers.iter().enumerate() {
         let device = |rest: String| format!("[[device]]\nworker = \"w{worker}\"\n{rest}\n");
@@ -125,7 +125,7 @@ fn experts_cannot_be_sent_to_a_cpu_that_is_not_lent() {
 
 #[test]
 fn on_random_clusters_hosted_experts_exceed_no_memory_and_never_make_a_plan_worse() {
-    let mut gains = 0;
+    let (mut gains, mut streams) = (0, 0);
     for seed in 0..60 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let (devices, layers) = (rng.usize(2..=4), rng.usize(4..=7));
@@ -141,29 +141,33 @@ fn on_random_clusters_hosted_experts_exceed_no_memory_and_never_make_a_plan_wors
         let max_replicas = if wish.goal == Goal::Throughput { 2 } else { 1 };
         let plan = |experts| model.plan(&cluster, &Wish { experts, max_replicas, ..wish.clone() }).ok();
         let [auto, card, cpu] = [Experts::Auto, Experts::Card, Experts::Cpu].map(plan);
-        [&auto, &cpu].into_iter().flatten().for_each(|plan| assert_fits(&model, &cluster, plan));
+        let streaming = Streaming::From(32);
+        let streamed =
+            model.plan(&cluster, &Wish { streaming, experts: Experts::Cpu, max_replicas, ..wish.clone() }).ok();
+        assert_eq!(streamed.is_some(), cpu.is_some(), "seed {seed}");
+        streams += usize::from(streamed.as_ref().and_then(Plan::streamed_from).is_some());
+        [&auto, &cpu, &streamed].into_iter().flatten().for_each(|plan| assert_fits(&model, &cluster, plan));
         let [auto, card] = [auto, card].map(|plan| plan.map_or(f64::INFINITY, |plan| plan.cost));
         assert!(auto <= card, "seed {seed}");
         gains += usize::from(auto < card);
     }
-    assert!(gains >= 5, "hosting won only {gains} times");
+    assert!(gains >= 5 && streams >= 3, "hosting won only {gains} times, and {streams} plans stream");
 }
 
-/// Sizes the segments that the workers would get.
-fn assert_fits(model: &Transformer, cluster: &Cluster, plan: &Plan) {
+/// Sizes the graphs that the workers would get.
+pub fn assert_fits(model: &Transformer, cluster: &Cluster, plan: &Plan) {
     let (mut on_device, mut in_pool) = (vec![Bytes(0); cluster.devices.len()], vec![Bytes(0); cluster.pools.len()]);
     for stage in plan.stages() {
-        let graph = model.graph(stage.layers.clone(), plan.kv).unwrap();
-        let (host, blocks) = stage.hosted.as_ref().map_or((0, 0), |hosted| (hosted.device, hosted.blocks));
-        for (index, segment) in segments(&graph, blocks).unwrap().iter().enumerate() {
-            let device = [stage.device, host][index % 2];
-            assert!(
-                index % 2 == 0 || segment.ops.iter().all(|op| !matches!(op, Op::Matmul { .. } | Op::Attention { .. }))
-            );
-            let bytes =
-                Footprint::of(&sizing::buffers(segment, &plan.capacity, &cluster.devices[device].layout)).total();
+        let (host, offload) = stage.hosted.as_ref().map(|hosted| (hosted.device, hosted.offload)).unwrap_or_default();
+        let graph = model.graph(stage.layers.clone(), plan.kv).unwrap().with_offload(offload).unwrap();
+        let mut load = |graph: &Graph, capacity, device: usize| {
+            let bytes = Footprint::of(&sizing::buffers(graph, &capacity, &cluster.devices[device].layout)).total();
             on_device[device] += bytes;
             in_pool[cluster.devices[device].pool] += bytes;
+        };
+        load(&graph, plan.capacity.clone(), stage.device);
+        for block in graph.hosted() {
+            load(&graph.block_graph(block).0, Offload::host_capacity(&plan.capacity), host);
         }
     }
     let planned = plan.stages().flat_map(Stage::footprints).map(|(_, footprint)| footprint.total());

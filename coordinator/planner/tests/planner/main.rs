@@ -10,4 +10,5 @@ mod random;
 mod refusals;
 mod replanning;
 mod states;
+mod streaming;
 mod synthetic;

@@ -123,6 +123,8 @@ pub fn speed(bytes_per_second: f64, ops_per_second: f64) -> Speed {
         attention_bytes_per_second: bytes_per_second,
         attention_ops_per_second: ops_per_second,
         layer_seconds: 0.0,
+        step_seconds: 0.0,
+        upload_bytes_per_second: None,
     }
 }
 

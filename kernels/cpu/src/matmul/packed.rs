@@ -68,6 +68,17 @@ impl Packed {
         }
     }
 
+    /// Gives a row back in the file's layout.
+    ///
+    /// # Safety
+    /// The matrix is loaded and its memory alive.
+    pub unsafe fn unpack_row(&self, row: usize, out: &mut [u8]) {
+        assert!(row < self.rows && out.len() == self.dtype().bytes_for(self.cols));
+        let lanes = self.interleave.lanes;
+        // SAFETY: the row is within the matrix, and `out` is as long as a lane of its panel.
+        unsafe { self.interleave.gather(self.panel(row / lanes), row % lanes, out) };
+    }
+
     /// # Safety
     /// The matrix is loaded and its memory alive.
     pub unsafe fn read_row(&self, row: usize, out: &mut [f32]) {

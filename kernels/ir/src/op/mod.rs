@@ -15,7 +15,7 @@ use crate::{
 };
 
 declaration::ops! {
-    /// Activations from the segment before. Inputs are fed in the order in which they stand in the graph.
+    /// Activations from the stage before. Inputs are fed in the order in which they stand in the graph.
     Input = "input" {
         width: usize,
     },

@@ -26,7 +26,7 @@ pub struct Shape {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct GraphError(String);
+pub struct GraphError(pub(crate) String);
 
 type Checked<T> = Result<T, String>;
 

@@ -1,4 +1,4 @@
-//! An open device with its one queue. It does nothing unless a caller waits for it.
+//! An open device with its queues. It does nothing unless a caller waits for it.
 
 use std::{
     mem,
@@ -20,12 +20,22 @@ pub(crate) struct Gpu {
     pub(super) api: ash::Device,
     pub(super) queue_family: u32,
     pub(super) timestamp_bits: u32,
-    queue: Mutex<vk::Queue>,
+    /// One for each [`Lane`], or one for both if the family has no more.
+    queues: Vec<Mutex<vk::Queue>>,
     /// What this device's buffers take of each heap.
     pub(super) held: [AtomicU64; vk::MAX_MEMORY_HEAPS],
     /// Once it is set, work may never end, so nothing that it uses is destroyed.
     loss: OnceLock<String>,
 }
+
+/// Which of the device's queues work goes to. They are of one family, so buffers need not change hands.
+#[derive(Clone, Copy)]
+pub(crate) enum Lane {
+    Kernels,
+    Copies,
+}
+
+const QUEUE_PRIORITIES: [f32; 2] = [0.5; 2];
 
 impl Gpu {
     pub fn open(adapter: &Adapter) -> Result<Gpu, Error> {
@@ -38,11 +48,13 @@ impl Gpu {
         let (family, queue_family) = computing
             .min_by_key(|(family, _)| family.queue_flags.contains(vk::QueueFlags::GRAPHICS))
             .ok_or_else(|| Error::Lacks { device: adapter.to_string(), missing: "a compute queue".into() })?;
-        let api = create_device(adapter, queue_family)?;
+        let queue_count = QUEUE_PRIORITIES.len().min(family.queue_count as usize);
+        let api = create_device(adapter, queue_family, queue_count)?;
+        // SAFETY: the device was made with so many queues of this family.
+        let queue = |index| Mutex::new(unsafe { api.get_device_queue(queue_family, index) });
         Ok(Gpu {
             adapter: adapter.clone(),
-            // SAFETY: the device was made with one queue of this family.
-            queue: Mutex::new(unsafe { api.get_device_queue(queue_family, 0) }),
+            queues: (0..queue_count as u32).map(queue).collect(),
             api,
             queue_family,
             timestamp_bits: family.timestamp_valid_bits,
@@ -72,17 +84,19 @@ impl Gpu {
         self.loss.get().is_some()
     }
 
-    pub(super) fn queue(&self) -> MutexGuard<'_, vk::Queue> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(super) fn queue(&self, lane: Lane) -> MutexGuard<'_, vk::Queue> {
+        self.queues[lane as usize % self.queues.len()].lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn create_device(adapter: &Adapter, queue_family: u32) -> Result<ash::Device, BackendError> {
+fn create_device(adapter: &Adapter, queue_family: u32, queue_count: usize) -> Result<ash::Device, BackendError> {
     let has_matrices = adapter.variants.iter().any(|variant| variant.edge().is_some());
     let has_halves = adapter.variants.iter().any(|variant| variant.products != Products::Dot);
     let extensions = [(adapter.has_budget, ext::memory_budget::NAME), (has_matrices, khr::cooperative_matrix::NAME)];
     let extensions: Vec<_> = extensions.iter().filter(|(has, _)| *has).map(|(_, name)| name.as_ptr()).collect();
-    let queues = [vk::DeviceQueueCreateInfo::default().queue_family_index(queue_family).queue_priorities(&[0.5])];
+    let queues = [vk::DeviceQueueCreateInfo::default()
+        .queue_family_index(queue_family)
+        .queue_priorities(&QUEUE_PRIORITIES[..queue_count])];
     let v10 = vk::PhysicalDeviceFeatures::default().shader_int64(true);
     let mut v11 = vk::PhysicalDeviceVulkan11Features::default().storage_buffer16_bit_access(true);
     let mut v12 = vk::PhysicalDeviceVulkan12Features::default()

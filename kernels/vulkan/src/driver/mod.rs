@@ -12,7 +12,7 @@ mod timestamps;
 
 pub use adapter::Adapter;
 pub(crate) use buffer::{Buffer, Range};
-pub(crate) use gpu::Gpu;
+pub(crate) use gpu::{Gpu, Lane};
 pub use instance::adapters;
 pub(crate) use pipelines::Pipelines;
 pub(crate) use queue::Queue;

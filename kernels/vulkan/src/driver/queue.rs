@@ -6,13 +6,14 @@ use ash::vk::{self, AccessFlags as Access, PipelineStageFlags as Stage};
 use baton_gpu::{Command, Launch};
 use baton_ir::BackendError;
 
-use super::{Gpu, Pipelines, Range, Timestamps};
+use super::{Gpu, Lane, Pipelines, Range, Timestamps};
 use crate::error::failed;
 
-/// One user's submissions to the device's queue, which a timeline semaphore counts.
+/// One user's submissions to one of the device's queues, which a timeline semaphore counts.
 pub struct Queue {
     gpu: Arc<Gpu>,
     pipelines: Arc<Pipelines>,
+    lane: Lane,
     ended: vk::Semaphore,
     submitted: u64,
 }
@@ -26,13 +27,13 @@ pub struct Recording {
 }
 
 impl Queue {
-    pub(crate) fn new(gpu: &Arc<Gpu>, pipelines: &Arc<Pipelines>) -> Result<Queue, BackendError> {
+    pub(crate) fn new(gpu: &Arc<Gpu>, pipelines: &Arc<Pipelines>, lane: Lane) -> Result<Queue, BackendError> {
         let mut timeline = vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE);
         // SAFETY: the description is valid.
         let ended =
             unsafe { gpu.api.create_semaphore(&vk::SemaphoreCreateInfo::default().push_next(&mut timeline), None) };
         let ended = ended.map_err(failed("make a semaphore"))?;
-        Ok(Queue { gpu: gpu.clone(), pipelines: pipelines.clone(), ended, submitted: 0 })
+        Ok(Queue { gpu: gpu.clone(), pipelines: pipelines.clone(), lane, ended, submitted: 0 })
     }
 
     fn launch(&self, to: &Recording, launch: &Launch, first: [u32; 3], count: [u32; 3]) -> Result<(), BackendError> {
@@ -108,7 +109,8 @@ impl baton_gpu::Queue<Range> for Queue {
             .signal_semaphores(slice::from_ref(&self.ended))
             .push_next(&mut count);
         // SAFETY: the queue is locked, the count rises, and the buffer is recorded and not running.
-        let submitted = unsafe { self.gpu.api.queue_submit(*self.gpu.queue(), &[submission], vk::Fence::null()) };
+        let submitted =
+            unsafe { self.gpu.api.queue_submit(*self.gpu.queue(self.lane), &[submission], vk::Fence::null()) };
         submitted.map_err(|cause| self.gpu.lose(format!("{cause:?}")))
     }
 

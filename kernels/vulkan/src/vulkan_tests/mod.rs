@@ -7,6 +7,7 @@ mod allocations;
 mod amd_compiler;
 mod device;
 mod op_table;
+mod streaming;
 
 use std::sync::LazyLock;
 

@@ -1,0 +1,99 @@
+//! Measures how fast experts get from a worker's CPU to a card: read back, packed and copied, as a prompt streams them.
+
+use std::{
+    path::Path,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant, SystemTime},
+};
+
+use baton_ir::{
+    Backend, BackendError, Capacity, DType, DeviceKind, Graph, GraphBuilder, Offload, Routing, Scoring, Weight,
+};
+use baton_proto::cluster::Speed;
+
+use super::{Measurement, SpeedFile, WIDTH, probe::MadeUp, quiet};
+use crate::{device::Device, error::Fault, lock, offload::Offloaded, system};
+
+/// The commonest types of experts. Large and small blocks are not packed equally fast.
+const TYPES: [DType; 2] = [DType::Q4K, DType::MXFP4];
+/// Together they take 88 MiB, which is well past most caches.
+const EXPERTS: usize = 20;
+/// The first run also makes the staging buffers.
+const FEWEST_RUNS: usize = 2;
+const TIMING_BUDGET: Duration = Duration::from_millis(100);
+
+/// The way from a worker's CPU to one of its cards.
+pub(crate) struct Upload {
+    card: Arc<Device>,
+    host: Arc<Device>,
+    /// Its speed has no other figure.
+    known: Mutex<Option<Measurement>>,
+    file: SpeedFile,
+}
+
+impl Upload {
+    /// One for each usable card, if there is a CPU beside them.
+    pub fn among(devices: &[Arc<Device>], cache_dir: &Path) -> Vec<Upload> {
+        let usable = || devices.iter().filter(|device| device.is_usable());
+        let is_cpu = |device: &&Arc<Device>| device.backend.device().kind == DeviceKind::Cpu;
+        let Some(host) = usable().find(is_cpu) else { return Vec::new() };
+        let upload = |card: &Arc<Device>| {
+            let [from, to] = [host, card].map(|device| &device.backend.device().description);
+            let file = SpeedFile::new(cache_dir, &format!("from {from} to {}, {to}", card.id));
+            Upload { card: card.clone(), host: host.clone(), known: Mutex::new(file.read(SystemTime::now())), file }
+        };
+        usable().filter(|device| !is_cpu(device)).map(upload).collect()
+    }
+
+    /// `None` for another card, and until it has been measured.
+    pub fn bytes_per_second(&self, card: &str) -> Option<f64> {
+        lock(&self.known).as_ref().filter(|_| self.card.id == card)?.speed.upload_bytes_per_second
+    }
+
+    /// Blocks for a moment, unless the rate is known. A card that has no room for the probe stays unmeasured, and
+    /// plans don't stream experts to it.
+    pub fn measure(&self, is_alone: bool) {
+        if lock(&self.known).as_ref().is_some_and(|known| known.holds(SystemTime::now()) || !is_alone) {
+            return;
+        }
+        let (card, host) = (self.card.backend.as_ref(), self.host.backend.as_ref());
+        let (rate, was_quiet) = quiet::watch(|| Fault::catch(|| Ok(bytes_per_second(card, host)?)));
+        system::release_memory();
+        let speed = match rate {
+            Ok(rate) => Speed { upload_bytes_per_second: Some(rate), ..Speed::default() },
+            Err(fault) => return tracing::warn!("could not measure the bus to {}: {fault}", self.card.id),
+        };
+        let measurement = Measurement::new(speed, was_quiet && is_alone);
+        if let Err(error) = self.file.write(&measurement) {
+            tracing::debug!("could not keep the speed of the bus to {}: {error}", self.card.id);
+        }
+        *lock(&self.known) = Some(measurement);
+    }
+}
+
+fn bytes_per_second(card: &dyn Backend, host: &dyn Backend) -> Result<f64, BackendError> {
+    let graph = block_of_experts();
+    let capacity = Capacity { rows: 1, selected: 0, context: 1, pages: Vec::new() };
+    let mut program = Offloaded::load(card, host, &graph, &capacity, &MadeUp::new(&graph))?;
+    let (start, mut times) = (Instant::now(), Vec::new());
+    while times.len() < FEWEST_RUNS || start.elapsed() < TIMING_BUDGET {
+        let run = Instant::now();
+        program.stream_block(0)?;
+        times.push(run.elapsed().as_secs_f64());
+    }
+    let bytes: u64 = graph.weights.iter().map(|weight| weight.bytes().0).sum();
+    Ok(bytes as f64 / times.into_iter().fold(f64::INFINITY, f64::min))
+}
+
+fn block_of_experts() -> Graph {
+    let mut g = GraphBuilder::new(&[]);
+    let [mut x, logits] = [WIDTH, EXPERTS].map(|width| g.input(width));
+    let route = g.route(logits, None, Routing { chosen: 1, scoring: Scoring::Softmax, normalise: false, scale: 1.0 });
+    for dtype in TYPES {
+        let experts = Weight { name: format!("{dtype} experts"), dtype, rows: EXPERTS * WIDTH, cols: WIDTH };
+        x = g.expert_matmul(x, route, &experts, None);
+    }
+    let result = g.combine(x, route);
+    let offload = Offload { blocks: 1, streamed_from: Some(1) };
+    g.finish(&[result]).and_then(|graph| graph.with_offload(offload)).expect("a probe's shapes agree")
+}
