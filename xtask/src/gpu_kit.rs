@@ -14,7 +14,7 @@ use clap::Args;
 use crate::{command::run, packages, release::needed_glibc, workspace};
 
 /// The kit without the tiny models, which it takes from the checkout.
-const LARGEST_KIT: Bytes = Bytes::mib(32);
+const LARGEST_KIT: Bytes = Bytes::mib(44);
 /// That of RHEL 8, Debian 10 and Ubuntu 20.04, or older than theirs.
 const GLIBC: &str = "2.28";
 const TOOLS: [&str; 10] = [
@@ -31,8 +31,7 @@ const TOOLS: [&str; 10] = [
 ];
 const LOADER: &str = "libvulkan.so.1";
 /// What NVIDIA's driver loads, and a bare container lacks.
-const FOR_NVIDIA: [&str; 7] =
-    ["libEGL.so.1", "libGLdispatch.so.0", "libX11.so.6", "libXext.so.6", "libxcb.so.1", "libXau.so.6", "libXdmcp.so.6"];
+const FOR_NVIDIA: [&str; 2] = ["libEGL.so.1", "libGLdispatch.so.0"];
 /// One program that needs only the C library and the Vulkan loader, for any processor with AVX2.
 const LLAMA_OPTIONS: [&str; 14] = [
     "CMAKE_BUILD_TYPE=Release",
@@ -77,7 +76,7 @@ pub fn make(cache: &Path, options: &Options) -> Result<()> {
     }
     for (program, packed) in [(&baton, "baton.zst"), (&llama_bench, "llama-bench.zst")] {
         run(Command::new(tools.join("bin/zstd"))
-            .args(["-q", "-12", "--long=26", "-o"])
+            .args(["-q", "-T0", "-19", "--long=26", "-o"])
             .arg(kit.join(packed))
             .arg(program))?;
     }

@@ -24,7 +24,7 @@ const MANIFESTS: [&str; 5] = [
     "/run/opengl-driver/share/vulkan/icd.d",
 ];
 const NVIDIA_LIBRARIES: [&str; 2] = ["/usr/local/nvidia/lib64", "/usr/local/nvidia/lib"];
-/// Either is NVIDIA's Vulkan driver.
+/// Either is NVIDIA's Vulkan driver. The second needs no X11 libraries.
 const NVIDIA_GLX: &str = "libGLX_nvidia.so.0";
 const NVIDIA_EGL: &str = "libEGL_nvidia.so.0";
 /// What comes before the answer of `baton probe`.
@@ -138,8 +138,7 @@ fn ways(kit: &Kit) -> Result<Vec<(String, Environment)>> {
     let installed = env::join_paths(installed.filter(|path| path.extension() == Some("json".as_ref())))?;
     let mut ways = vec![("the installed drivers".into(), vec![libraries(&[])?, (DRIVER_FILES, installed)])];
 
-    // A container may be given NVIDIA's libraries without their manifests, and without the EGL and X11 libraries that
-    // they load.
+    // A container may be given NVIDIA's libraries without their manifests, and without the EGL loader that they need.
     let mut folders = NVIDIA_LIBRARIES.map(PathBuf::from).to_vec();
     folders.push(kit.folder.join("lib/nvidia"));
     let vendor = manifest(&kit.scratch, "egl", NVIDIA_EGL)?;
