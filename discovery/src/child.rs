@@ -1,7 +1,8 @@
 //! Both ends of one question to a child process.
 //!
 //! The question is in its arguments. The answer is one marked line of JSON, since drivers print to standard output too.
-//! Marked lines before it name what the child is about to attempt. Its standard input stays open and silent, and closes when the parent has gone.
+//! Marked lines before it name what the child is about to attempt. Its standard input stays open and silent,
+//! and closes when the parent has gone.
 
 use std::{
     collections::VecDeque,

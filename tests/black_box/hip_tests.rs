@@ -56,6 +56,18 @@ fn every_mixture_matches_llama_cpp_with_its_experts_streamed_to_the_card() {
     assert_mixtures_match_when_streamed(&home("gfx1100", "wave32-matrix"), "hip:0");
 }
 
+/// The serving process would crash too, if it did not learn what to leave out.
+#[test]
+#[ignore = "needs the stand-in HIP runtime"]
+fn a_card_whose_matrix_kernels_crash_goes_on_with_the_others() {
+    let home = Home::new().with_variables(&[
+        ("BATON_HIP_LIBRARY", &needed("BATON_TEST_HIP_STAND_IN")),
+        ("BATON_HIP_STAND_IN", "gfx1100,ffff:03:00.0,16384,crashes=matmul_wmma"),
+    ]);
+    let error = error("llama", &logits(&home, "llama", None, &["--device", "hip", "--chunk", "20"]));
+    assert!(error <= tolerance("llama", "f16"), "{error:e}");
+}
+
 fn layers(model: &str) -> usize {
     baton_weights::Model::open(fixture(&format!("{model}.gguf")).as_ref(), None).unwrap().info().layers
 }

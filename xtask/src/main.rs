@@ -68,8 +68,8 @@ enum Task {
     },
     /// Runs the whole op table on every Vulkan variant that lavapipe has (needs micromamba, and Debian 12 or newer)
     Vulkan,
-    /// Compiles the HIP backend's kernels to the code objects that it embeds (needs Debian's clang-19, lld-19,
-    /// llvm-19 and zstd)
+    /// Compiles the HIP backend's kernels to the code objects that it embeds (needs Debian's clang-22, lld-22,
+    /// llvm-22 and zstd)
     Hip {
         /// Such as gfx1100; by default all that are out of date
         targets: Vec<String>,

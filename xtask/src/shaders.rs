@@ -14,13 +14,9 @@ use rayon::prelude::*;
 
 use crate::{command::run, packages};
 
-/// Pinned, since another version gives other bytes.
-const PACKAGES: [&str; 2] = ["shaderc=2026.3", "glslang=16.6.0"];
-
 /// With `only_check`, nothing is written, and any difference is an error.
 pub fn compile(cache: &Path, only_check: bool) -> Result<()> {
-    let tools = cache.join("shaderc");
-    packages::from_conda_forge(&tools, &PACKAGES)?;
+    let glslc = packages::glslc(cache)?;
     let backend = Path::new(env!("CARGO_MANIFEST_DIR")).join("../kernels/vulkan");
     let headers = headers::glsl().into_iter().map(|(name, text)| (name.into(), text.into_bytes()));
     update(&backend.join("shaders/generated"), headers.collect(), only_check)?;
@@ -29,7 +25,7 @@ pub fn compile(cache: &Path, only_check: bool) -> Result<()> {
     sources.par_iter().filter(|source| source.extension() == Some("comp".as_ref())).try_for_each(|source| {
         let output = fresh.path().join(source.file_name().unwrap_or_default()).with_extension("spv");
         let options = ["-O", "-Werror", "--target-env=vulkan1.3", "-o"];
-        run(Command::new(tools.join("bin/glslc")).args(options).arg(output).arg(source))
+        run(Command::new(&glslc).args(options).arg(output).arg(source))
     })?;
     let compiled = contents(fresh.path())?;
     let count = compiled.len();

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use baton_discovery::{
     Api::{Hip, Vulkan},
-    Fault, Problem, Purpose,
+    Fault, Problem, Purpose, Trial,
 };
 
 use crate::rig::{IGPU, RX_9060, RX_9070, Rig, XTX, assert_has, says};
@@ -37,6 +37,29 @@ fn a_crash_in_one_cards_self_test_costs_no_other_card_and_is_not_repeated() {
     assert_eq!(rig.start("hip").devices(), ["hip:1 2d"]);
     assert_has(&rig.start("hip").notices(), &["a card is not usable", "at 0000:09:00.0 is not usable"]);
     assert_has(&rig.start("hip:0").refusal(), &["crashed"]);
+}
+
+#[test]
+fn a_variant_that_crashes_or_hangs_costs_only_itself_and_is_remembered() {
+    for ending in [CRASH, "exec sleep 600"] {
+        let mut rig = Rig::new(&[XTX]);
+        rig.prober.deadlines.trial = Duration::from_millis(500);
+        rig.offers(Hip, &[(XTX, 1.0)]);
+        let passed = says(Ok(Trial { fatal_variants: vec!["matrix".into()], ..Trial::default() }));
+        let attempts = "echo baton-attempt dot; [ \"$4\" = matrix ] || { echo baton-attempt matrix;";
+        rig.on_trial(Hip, XTX, &format!("{attempts} {ending}; }}\n{passed}"));
+        for trials in [2, 0] {
+            assert_eq!((rig.start("hip").devices(), rig.trials().len()), (vec!["hip:0 2d".into()], trials));
+        }
+    }
+}
+
+#[test]
+fn a_probe_that_crashes_whatever_is_left_out_is_given_up() {
+    let rig = Rig::new(&[XTX]);
+    rig.offers(Hip, &[(XTX, 1.0)]);
+    rig.on_trial(Hip, XTX, &format!("echo baton-attempt dot; {CRASH}"));
+    assert_has(&rig.start("hip").refusal(), &["crashed"]);
 }
 
 #[test]

@@ -26,7 +26,9 @@ struct Positions {
     }
 };
 
-DEVICE Positions seen_from(const Attention& a, u32 position) { return {most(position + 1, a.window) - a.window, position + 1}; }
+DEVICE Positions seen_from(const Attention& a, u32 position) {
+    return {most(position + 1, a.window) - a.window, position + 1};
+}
 
 DEVICE float scale_at(const Attention& a, u32 position) {
     return a.scale * (1 / LN_2) * (1 + a.fixed.growth_rate * logarithm(1 + position / a.fixed.growth_period));

@@ -1,8 +1,8 @@
 // Attention for rows that each read their context alone, as in decoding: in f32, for heads of any size.
 //
-// A workgroup has a few query heads that share a KV head (x), one split of the context (y) and one row (z). A team holds
-// the queries and a softmax of its own in registers. In a turn it loads the keys and values of BATCH positions at once,
-// with no barrier. The teams' results are joined at the end.
+// A workgroup has a few query heads that share a KV head (x), one split of the context (y) and one row (z). A team
+// holds the queries and a softmax of its own in registers. In a turn it loads the keys and values of BATCH positions at
+// once, with no barrier. The teams' results are joined at the end.
 #pragma once
 #include "attention.h"
 #include "heads.h"
@@ -40,9 +40,11 @@ template <class Type, u32 WORDS> struct RowAttention {
     DEVICE void write_heads(u32 position) const {
         u32 own_rows = 1;
         while (own_rows <= row && (*a.step)[row - own_rows].tables == (*a.step)[row].tables) own_rows++;
-        u32 first_new = most(share.from, position + 1 - own_rows), tasks = heads + 2 * (most(share.to, first_new) - first_new);
+        u32 first_new = most(share.from, position + 1 - own_rows);
+        u32 tasks = heads + 2 * (most(share.to, first_new) - first_new);
         ROLLED for (u32 first = 0; first < tasks; first += teams()) {
-            u32 task = least(first + Own::team_of(a), tasks - 1), role = task < heads ? QUERY : KEY + (task - heads) % 2;
+            u32 task = least(first + Own::team_of(a), tasks - 1);
+            u32 role = task < heads ? QUERY : KEY + (task - heads) % 2;
             u32 own_row = role == QUERY ? row : row - (position - first_new) + (task - heads) / 2;
             bool is_real = first + Own::team_of(a) < tasks;
             Own head = Own::make(a, shared.turning, role, own_row, role == QUERY ? first_head + task : kv_head);
@@ -59,7 +61,8 @@ template <class Type, u32 WORDS> struct RowAttention {
             const float* query = a.inputs[0] + (u64(row) * a.fixed.query_heads + first_head + nth) * dim;
             UNROLL for (u32 w = 0; w < WORDS; w++) {
                 u32 first = Own::first_of(a, w);
-                queries[h].words[w] = scale * (a.fixed.writes_heads ? shared.queries[nth][first / 8] : load_eight(query, first, dim));
+                queries[h].words[w] =
+                    scale * (a.fixed.writes_heads ? shared.queries[nth][first / 8] : load_eight(query, first, dim));
             }
             highest[h] = Own::team_of(a) == 0 ? sink_of(a, first_head + nth, split) : LOWEST;
             totals[h] = highest[h] == LOWEST ? 0 : 1;
@@ -77,18 +80,17 @@ template <class Type, u32 WORDS> struct RowAttention {
         }
     }
 
-    DEVICE void attend(const u32* pages, u32 first) {
+    template <bool IS_WHOLE> DEVICE void attend(u32 page, u32 first) {
         Raw raws[2][BATCH * WORDS];
-        u32 page = pages[share.nearest(first) / PAGE_TOKENS];
-        if (Type::IS_FLOAT && (a.fixed.key_dim | a.fixed.value_dim) % 8 != 0) fetch<false>(page, first, raws);
-        else fetch<true>(page, first, raws);
+        fetch<IS_WHOLE>(page, first, raws);
         keep_order();
 
         float scores[HEADS * BATCH] = {};
         UNROLL for (u32 i = 0; i < BATCH * WORDS; i++) {
             Eight key = Tile<Type>::decode(raws[0][i]);
             UNROLL for (u32 h = 0; h < HEADS; h++) {
-                scores[h * BATCH + i / WORDS] = add_dot(scores[h * BATCH + i / WORDS], queries[h].words[i % WORDS], key);
+                scores[h * BATCH + i / WORDS] =
+                    add_dot(scores[h * BATCH + i / WORDS], queries[h].words[i % WORDS], key);
             }
         }
         add_up_team(scores, a.fixed.team);
@@ -110,18 +112,32 @@ template <class Type, u32 WORDS> struct RowAttention {
         }
     }
 
+    template <bool IS_WHOLE> DEVICE void attend_share(const u32* pages, u32 turn) {
+        u32 first = share.from - share.from % turn, own = BATCH * Own::team_of(a);
+        u32 next_page = pages[share.nearest(first + own) / PAGE_TOKENS];
+        ROLLED for (; first < share.to; first += turn) {
+            u32 page = next_page;
+            next_page = pages[share.nearest(first + turn + own) / PAGE_TOKENS];
+            attend<IS_WHOLE>(page, first + own);
+        }
+    }
+
     DEVICE void finish() const {
         u32 dim = a.fixed.value_dim, words = divide_up(dim, 8), stride = a.fixed.team * WORDS;
         barrier();
         UNROLL for (u32 h = 0; h < HEADS; h++) {
-            UNROLL for (u32 w = 0; w < WORDS; w++) shared.sums[h][Own::team_of(a) * stride + Own::first_of(a, w) / 8] = sums[h].words[w];
+            UNROLL for (u32 w = 0; w < WORDS; w++) {
+                shared.sums[h][Own::team_of(a) * stride + Own::first_of(a, w) / 8] = sums[h].words[w];
+            }
             shared.softmaxes[h][Own::team_of(a)] = {highest[h], totals[h]};
         }
         barrier();
         u32 h = lane() / words, word = lane() % words, index = result_index(a, row, split, first_head + h);
         if (h >= heads) return;
         float peak = LOWEST, total = 0;
-        BY_FOURS for (u32 team = 0; team < teams(); team++) peak = Highest::of(peak, float(shared.softmaxes[h][team].x));
+        BY_FOURS for (u32 team = 0; team < teams(); team++) {
+            peak = Highest::of(peak, float(shared.softmaxes[h][team].x));
+        }
         Eight sum = 0;
         BY_FOURS for (u32 team = 0; team < teams(); team++) {
             float weight = power_of_2(shared.softmaxes[h][team].x - peak);
@@ -138,7 +154,8 @@ template <class Type, u32 WORDS> DEVICE void attention_rows(const Attention& a, 
     SHARED typename Rows::Shared shared;
     u32 row = workgroup.z, split = workgroup.y, sharers = a.fixed.query_heads / a.fixed.kv_heads;
     if (row >= a.step->rows) return;
-    u32 passes = divide_up(sharers, a.fixed.heads), kv_head = workgroup.x / passes, sharer = workgroup.x % passes * a.fixed.heads;
+    u32 passes = divide_up(sharers, a.fixed.heads), kv_head = workgroup.x / passes;
+    u32 sharer = workgroup.x % passes * a.fixed.heads;
     u32 first_head = kv_head * sharers + sharer, heads = least(a.fixed.heads, sharers - sharer);
     u32 position = (*a.step)[row].position, turn = HEAD_LANES / a.fixed.team * Rows::BATCH;
     Positions share = seen_from(a, position).share(split, a.splits, turn);
@@ -151,9 +168,9 @@ template <class Type, u32 WORDS> DEVICE void attention_rows(const Attention& a, 
     if (a.fixed.writes_heads) rows.write_heads(position);
     rows.begin(scale_at(a, position));
     const u32* pages = a.step->pages(row, a.fixed.state_group);
-    ROLLED for (u32 first = share.from - share.from % turn; first < share.to; first += turn) {
-        rows.attend(pages, first + Rows::BATCH * Rows::Own::team_of(a));
-    }
+    bool is_ragged = Type::IS_FLOAT && (a.fixed.key_dim | a.fixed.value_dim) % 8 != 0;
+    if (is_ragged) rows.template attend_share<false>(pages, turn);
+    else rows.template attend_share<true>(pages, turn);
     rows.finish();
 }
 

@@ -1,6 +1,6 @@
-// The way to a matrix's weights, in two steps: `fetch` starts the loads of a group's fields, and a decoder makes codes of
-// them. So a kernel can have the next group on its way while it multiplies this one. `packing.rs` in kernels/gpu has the
-// layout.
+// The way to a matrix's weights, in two steps: `fetch` starts the loads of a group's fields, and a decoder makes codes
+// of them. So a kernel can have the next group on its way while it multiplies this one. `packing.rs` in kernels/gpu has
+// the layout.
 #pragma once
 #include "values.h"
 
@@ -42,7 +42,8 @@ template <u32 NUMBER, Scaling SCALING, u32 BLOCK_LEN, u32 BLOCK_BYTES, u32 CODEB
         u32 column = group / GROUPS * (PACKED_ROWS * BLOCK_BYTES), start = 0;
         UNROLL for (u32 nth = 0; nth < sizeof...(FIELDS); nth++) {
             u32 len = CODES[nth] % 32, count = CODES[nth] < 32 ? GROUPS : 1;
-            const u8* at = tile + (column + (group % count * PACKED_ROWS + row) * len) + (PACKED_ROWS * start + below * len);
+            const u8* at =
+                tile + (column + (group % count * PACKED_ROWS + row) * len) + (PACKED_ROWS * start + below * len);
             if (len == 16) raw.fields[nth] = load<u32x4>(at);
             else if (len == 8) raw.fields[nth].xy = load<u32x2>(at);
             else raw.fields[nth].x = len == 4 ? load<u32>(at) : len == 2 ? load<u16>(at) : load<u8>(at);
@@ -63,7 +64,8 @@ template <class Format, bool IS_WHOLE> DEVICE Raw fetch_floats(const u8* tile, u
         Eight values = IS_WHOLE ? load<Eight>(start + 4 * first) : load_eight((const float*)start, first, cols);
         return {{bits_as<u32x4>(values.lo), bits_as<u32x4>(values.hi)}};
     } else {
-        return {{IS_WHOLE ? load<u32x4>(start + 2 * first) : bits_as<u32x4>(load_eight((const u16*)start, first, cols))}};
+        if (IS_WHOLE) return {{load<u32x4>(start + 2 * first)}};
+        return {{bits_as<u32x4>(load_eight((const u16*)start, first, cols))}};
     }
 }
 
@@ -73,7 +75,9 @@ DEVICE Eight as_floats(u32x4 low, u32x4 high) {
 
 DEVICE Eight floats_of(F32, const Raw& raw) { return as_floats(raw[0], raw[1]); }
 DEVICE Eight floats_of(F16, const Raw& raw) { return each_as<float>(bits_as<f16x8>(raw[0])); }
-DEVICE Eight floats_of(BF16, const Raw& raw) { return bits_as<Eight>(each_as<u32>(bits_as<Vector<u16, 8>>(raw[0])) << 16); }
+DEVICE Eight floats_of(BF16, const Raw& raw) {
+    return bits_as<Eight>(each_as<u32>(bits_as<Vector<u16, 8>>(raw[0])) << 16);
+}
 
 // What a decoder is given beside the fields.
 struct Place {

@@ -17,7 +17,8 @@ template <class Format> DEVICE void embed_group(const Embed& a, u32 token, u32 g
     } else {
         Codes codes = decode_group<Format>(Format::fetch(tile, token % PACKED_ROWS, 0, group), group, a.scratch);
         UNROLL for (u32 i = 0; i < 4; i++) {
-            store(result + GROUP * group + 8 * i, from_bytes(codes.eight(i)) * codes.scales[i / 2] + codes.offsets[i / 2]);
+            store(result + GROUP * group + 8 * i,
+                  from_bytes(codes.eight(i)) * codes.scales[i / 2] + codes.offsets[i / 2]);
         }
     }
 }

@@ -1,8 +1,8 @@
 // Flash attention for prompts, in f16 with sums in f32. Heads are multiples of 16, and count as DIM wide.
 //
 // A tile (z) is some rows of one sequence. Its rows times the query heads of one KV head are its queries, of which a
-// workgroup (x) takes 64, over one split of the context (y). In a turn, shared memory has some positions' keys, and then
-// their values transposed. `Method` multiplies the ones while the others are on their way.
+// workgroup (x) takes 64, over one split of the context (y). In a turn, shared memory has some positions' keys, and
+// then their values transposed. `Method` multiplies the ones while the others are on their way.
 #pragma once
 #include "attention.h"
 
@@ -52,7 +52,8 @@ struct Softmax {
     DEVICE void begin(const Queries& queries, u32 query, Positions share, bool is_first_lane) {
         const Attention& a = queries.a;
         bool has_turns_before = a.fixed.is_sequential && queries.split > 0;
-        before = has_turns_before ? log_totals(a)[queries.index(query)] : sink_of(a, queries.head(query), queries.split);
+        before =
+            has_turns_before ? log_totals(a)[queries.index(query)] : sink_of(a, queries.head(query), queries.split);
         highest = before;
         total = is_first_lane && before != LOWEST ? power_of_2(GAIN) : 0;
         Positions seen = queries.seen(query);
@@ -74,11 +75,14 @@ struct Softmax {
     template <class Each> DEVICE void finish(const Queries& queries, u32 query, float whole_total, Each each) const {
         const Attention& a = queries.a;
         if (query >= queries.count) return;
-        float factor = whole_total == 0 ? 0 : reciprocal(whole_total), carried = power_of_2(before - highest + GAIN) * factor;
+        float factor = whole_total == 0 ? 0 : reciprocal(whole_total);
+        float carried = power_of_2(before - highest + GAIN) * factor;
         float* result = a.result + u64(queries.index(query)) * a.fixed.value_dim;
         store_log_total(a, queries.index(query), highest - GAIN, whole_total);
         if (a.fixed.is_sequential && queries.split > 0) {
-            each([&](u32 at, float sum) INLINE { if (at < a.fixed.value_dim) result[at] = sum * factor + carried * result[at]; });
+            each([&](u32 at, float sum) INLINE {
+                if (at < a.fixed.value_dim) result[at] = sum * factor + carried * result[at];
+            });
         } else {
             each([&](u32 at, float sum) INLINE { if (at < a.fixed.value_dim) result[at] = sum * factor; });
         }
@@ -96,16 +100,23 @@ template <class Type, u32 DIM, u32 KEYS> struct Fetched {
     // A position outside the share reads one inside it, and gets no weight. So does a word beyond the head.
     DEVICE void fetch(const Queries& queries, const u32* pages, u32 first, Positions share, bool is_value) {
         UNROLL for (u32 nth = 0; nth < COUNT; nth++) {
-            u32 page = pages[share.nearest(first + nth / 2 * 2 * PAIRS_APART / PAGE_TOKENS * PAGE_TOKENS) / PAGE_TOKENS];
+            u32 page =
+                pages[share.nearest(first + nth / 2 * 2 * PAIRS_APART / PAGE_TOKENS * PAGE_TOKENS) / PAGE_TOKENS];
             Tile<Type> tile = Tile<Type>::of(queries.a, page, queries.kv_head, is_value);
-            raws[nth] = tile.template fetch<true>(share.nearest(first + position(nth)), least(lane() % WORDS * 8, tile.dim - 8));
+            raws[nth] = tile.template fetch<true>(share.nearest(first + position(nth)),
+                                                  least(lane() % WORDS * 8, tile.dim - 8));
         }
     }
 
-    DEVICE f16x8 halves(u32 nth) const { return each_as<f16>(Tile<Type>::decode(raws[nth])); }
+    DEVICE f16x8 halves(u32 nth) const {
+        keep_order();
+        return each_as<f16>(Tile<Type>::decode(raws[nth]));
+    }
 
     template <class Method> DEVICE void put_as_keys(Turn<DIM, KEYS>& turn) const {
-        UNROLL for (u32 nth = 0; nth < COUNT; nth++) turn.keys[Method::row_of_key(position(nth))][lane() % WORDS] = halves(nth);
+        UNROLL for (u32 nth = 0; nth < COUNT; nth++) {
+            turn.keys[Method::row_of_key(position(nth))][lane() % WORDS] = halves(nth);
+        }
     }
 
     DEVICE void put_as_values(Turn<DIM, KEYS>& turn) const {
@@ -118,16 +129,21 @@ template <class Type, u32 DIM, u32 KEYS> struct Fetched {
     }
 };
 
-template <template <u32> class Products, class Type, u32 DIM> DEVICE void flash(const Attention& a, Workgroup workgroup) {
+template <template <u32> class Products, class Type, u32 DIM>
+DEVICE void flash(const Attention& a, Workgroup workgroup) {
     using Method = Products<DIM>;
     constexpr u32 KEYS = Method::KEYS;
+    // The sums of wider heads leave few registers for it.
+    constexpr bool FETCHES_AHEAD = DIM <= 128 || (Method::HAS_ROOM && Type::IS_FLOAT);
     SHARED Turn<DIM, KEYS> turn;
     if (workgroup.z >= a.step->tiles) return;
     const Step::Entry& tile = (*a.step)[workgroup.z];
     u32 sharers = a.fixed.query_heads / a.fixed.kv_heads, first_query = workgroup.x / a.fixed.kv_heads * FLASH_QUERIES;
     if (first_query >= tile.tile_rows * sharers) return;
-    Queries queries = {a, sharers, workgroup.x % a.fixed.kv_heads, a.first_split + workgroup.y, tile.first_row,
-                       (*a.step)[tile.first_row].position, first_query, least(FLASH_QUERIES, tile.tile_rows * sharers - first_query)};
+    u32 kv_head = workgroup.x % a.fixed.kv_heads, split = a.first_split + workgroup.y;
+    u32 position = (*a.step)[tile.first_row].position;
+    u32 count = least(FLASH_QUERIES, tile.tile_rows * sharers - first_query);
+    Queries queries = {a, sharers, kv_head, split, tile.first_row, position, first_query, count};
     Positions earliest = queries.seen(0), latest = queries.seen(FLASH_QUERIES - 1);
     Positions share = Positions{earliest.from, latest.to}.share(queries.split, a.splits, KEYS);
     Positions seen_by_all = {most(latest.from, share.from), least(earliest.to, share.to)};
@@ -136,19 +152,19 @@ template <template <u32> class Products, class Type, u32 DIM> DEVICE void flash(
     const u32* pages = a.step->pages(tile.first_row, a.fixed.state_group);
     Fetched<Type, DIM, KEYS> next;
     u32 first = share.is_empty() ? share.to : share.from - share.from % KEYS;
-    if (Method::FETCHES_AHEAD && !share.is_empty()) next.fetch(queries, pages, first, share, false);
+    if (FETCHES_AHEAD && !share.is_empty()) next.fetch(queries, pages, first, share, false);
     ROLLED for (; first < share.to; first += KEYS) {
-        if (!Method::FETCHES_AHEAD) next.fetch(queries, pages, first, share, false);
+        if (!FETCHES_AHEAD) next.fetch(queries, pages, first, share, false);
         next.template put_as_keys<Method>(turn);
         keep_order();
-        if (Method::FETCHES_AHEAD) next.fetch(queries, pages, first, share, true);
+        if (FETCHES_AHEAD) next.fetch(queries, pages, first, share, true);
         barrier();
         method.weigh(turn, first, first < seen_by_all.from || first + KEYS > seen_by_all.to);
-        if (!Method::FETCHES_AHEAD) next.fetch(queries, pages, first, share, true);
+        if (!FETCHES_AHEAD) next.fetch(queries, pages, first, share, true);
         barrier();
         next.put_as_values(turn);
         keep_order();
-        if (Method::FETCHES_AHEAD) next.fetch(queries, pages, first + KEYS, share, false);
+        if (FETCHES_AHEAD) next.fetch(queries, pages, first + KEYS, share, false);
         barrier();
         method.add_values(turn);
         barrier();

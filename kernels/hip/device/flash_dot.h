@@ -7,9 +7,9 @@
 namespace baton {
 
 template <u32 DIM> struct FlashDot {
-    static constexpr u32 KEYS = PAGE_TOKENS, TEAM = 8, QUERIES = FLASH_QUERIES * TEAM / FLASH_LANES, OWN_KEYS = KEYS / TEAM;
-    // The sums of wider heads leave no registers for it.
-    static constexpr bool FETCHES_AHEAD = DIM <= 128;
+    static constexpr u32 KEYS = PAGE_TOKENS, TEAM = 8, QUERIES = FLASH_QUERIES * TEAM / FLASH_LANES;
+    static constexpr u32 OWN_KEYS = KEYS / TEAM;
+    static constexpr bool HAS_ROOM = false;
 
     const Queries& queries;
     u32 first, member;
@@ -23,7 +23,8 @@ template <u32 DIM> struct FlashDot {
         return weights[query];
     }
 
-    DEVICE FlashDot(const Queries& queries, Positions share) : queries(queries), first(lane() / TEAM * QUERIES), member(lane() % TEAM) {
+    DEVICE FlashDot(const Queries& queries, Positions share)
+        : queries(queries), first(lane() / TEAM * QUERIES), member(lane() % TEAM) {
         share_queries<DIM>(queries);
         UNROLL for (u32 q = 0; q < QUERIES; q++) softmaxes[q].begin(queries, first + q, share, member == 0);
     }
@@ -33,7 +34,8 @@ template <u32 DIM> struct FlashDot {
         ROLLED for (u32 word = 0; word < queries.a.fixed.key_dim / 8; word++) {
             UNROLL for (u32 i = 0; i < QUERIES * OWN_KEYS; i++) {
                 u32 q = i / OWN_KEYS, k = i % OWN_KEYS;
-                scores[q][k] = add_dot(scores[q][k], shared_query<DIM>(first + q)[word], turn.keys[member + TEAM * k][word]);
+                scores[q][k] =
+                    add_dot(scores[q][k], shared_query<DIM>(first + q)[word], turn.keys[member + TEAM * k][word]);
             }
         }
         UNROLL for (u32 q = 0; q < QUERIES; q++) {
@@ -61,6 +63,8 @@ template <u32 DIM> struct FlashDot {
                 if (e % 4 == 0) keep_order();
                 f16x8 values = turn.values[member + TEAM * e][word];
                 UNROLL for (u32 q = 0; q < QUERIES; q++) sums[q][e] = add_dot(sums[q][e], weights[q], values);
+                if (e % 4 != 3) continue;
+                UNROLL for (u32 i = 0; i < 4 * QUERIES; i++) settle(sums[i % QUERIES][e - i / QUERIES]);
             }
         }
     }
@@ -68,7 +72,9 @@ template <u32 DIM> struct FlashDot {
     DEVICE void finish() const {
         UNROLL for (u32 q = 0; q < QUERIES; q++) {
             softmaxes[q].finish(queries, first + q, across<Sum, TEAM>(softmaxes[q].total), [&](auto store) INLINE {
-                UNROLL for (u32 e = 0; e < DIM / TEAM; e++) store(Turn<DIM, KEYS>::element_of(member + TEAM * e), sums[q][e]);
+                UNROLL for (u32 e = 0; e < DIM / TEAM; e++) {
+                    store(Turn<DIM, KEYS>::element_of(member + TEAM * e), sums[q][e]);
+                }
             });
         }
     }

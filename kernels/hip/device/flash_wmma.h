@@ -9,7 +9,7 @@ namespace baton {
 
 template <u32 DIM> struct FlashWmma {
     // The sums of wider heads leave no registers for the queries, or for as many keys.
-    static constexpr bool HOLDS_QUERIES = DIM <= 128, FETCHES_AHEAD = true;
+    static constexpr bool HOLDS_QUERIES = DIM <= 128, HAS_ROOM = true;
     static constexpr u32 KEYS = HOLDS_QUERIES ? 64 : 32, KEY_FRAGMENTS = KEYS / 16;
 
     const Queries& queries;
@@ -20,15 +20,20 @@ template <u32 DIM> struct FlashWmma {
 
     DEVICE static u32 row_of_key(u32 position) { return position / 16 * 16 + row_for_element(position % 16); }
 
-    DEVICE FlashWmma(const Queries& queries, Positions share) : queries(queries), column(lane() % 16), query(wave() * 16 + column) {
+    DEVICE FlashWmma(const Queries& queries, Positions share)
+        : queries(queries), column(lane() % 16), query(wave() * 16 + column) {
         softmax.begin(queries, query, share, half_wave() == 0);
         if (!HOLDS_QUERIES) share_queries<DIM>(queries);
-        UNROLL for (u32 e = 0; e < DIM / 16 && HOLDS_QUERIES; e++) held[e] = fragment_of(queries.word(query, 2 * e + half_wave()));
+        UNROLL for (u32 e = 0; e < DIM / 16 && HOLDS_QUERIES; e++) {
+            held[e] = fragment_of(queries.word(query, 2 * e + half_wave()));
+        }
     }
 
     DEVICE void weigh(const Turn<DIM, KEYS>& turn, u32 start, bool is_masked) {
         Eight scores[KEY_FRAGMENTS] = {};
         UNROLL for (u32 e = 0; e < DIM / 16; e++) {
+            // Fragments that were read further ahead would spill.
+            keep_order();
             Fragment own = HOLDS_QUERIES ? held[e] : fragment_at(shared_query<DIM>(query) + 2 * e);
             UNROLL for (u32 k = 0; k < KEY_FRAGMENTS; k++) {
                 scores[k] = add_product(scores[k], fragment_at(&turn.keys[16 * k + column][2 * e]), own);
@@ -36,7 +41,8 @@ template <u32 DIM> struct FlashWmma {
         }
         if (is_masked) {
             UNROLL for (u32 i = 0; i < 8 * KEY_FRAGMENTS; i++) {
-                scores[i / 8][i % 8] = softmax.masked(scores[i / 8][i % 8], start + 8 * half_wave() + i / 8 * 16 + i % 8);
+                scores[i / 8][i % 8] =
+                    softmax.masked(scores[i / 8][i % 8], start + 8 * half_wave() + i / 8 * 16 + i % 8);
             }
         }
         float highest = LOWEST;
@@ -54,6 +60,7 @@ template <u32 DIM> struct FlashWmma {
     DEVICE void add_values(const Turn<DIM, KEYS>& turn) {
         UNROLL for (u32 k = 0; k < KEY_FRAGMENTS; k++) {
             UNROLL for (u32 e = 0; e < DIM / 16; e++) {
+                if (e % 4 == 0) keep_order();
                 sums[e] = add_product(sums[e], fragment_at(&turn.values[16 * e + column][2 * k]), weights[k]);
             }
         }
@@ -61,7 +68,9 @@ template <u32 DIM> struct FlashWmma {
 
     DEVICE void finish() const {
         softmax.finish(queries, query, softmax.total + from_neighbour<16>(softmax.total), [&](auto store) INLINE {
-            UNROLL for (u32 i = 0; i < DIM / 2; i++) store(Turn<DIM, KEYS>::element_of(i / 8 * 16 + row_of_sum(i % 8)), sums[i / 8][i % 8]);
+            UNROLL for (u32 i = 0; i < DIM / 2; i++) {
+                store(Turn<DIM, KEYS>::element_of(i / 8 * 16 + row_of_sum(i % 8)), sums[i / 8][i % 8]);
+            }
         });
     }
 };

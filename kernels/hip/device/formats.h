@@ -19,9 +19,13 @@ template <u32 PLACE> DEVICE Codes with_further_bits(Codes codes, u32 bits) {
     return codes;
 }
 
-DEVICE Codes decode(Q4_0, const Raw& raw, Place) { return of_nibbles(raw[1], half_of(raw[0].x), -8 * half_of(raw[0].x)); }
+DEVICE Codes decode(Q4_0, const Raw& raw, Place) {
+    return of_nibbles(raw[1], half_of(raw[0].x), -8 * half_of(raw[0].x));
+}
 
-DEVICE Codes decode(Q4_1, const Raw& raw, Place) { return of_nibbles(raw[1], half_of(raw[0].x), half_of(raw[0].x >> 16)); }
+DEVICE Codes decode(Q4_1, const Raw& raw, Place) {
+    return of_nibbles(raw[1], half_of(raw[0].x), half_of(raw[0].x >> 16));
+}
 
 DEVICE Codes decode(Q5_0, const Raw& raw, Place) {
     return with_further_bits<4>(of_nibbles(raw[2], half_of(raw[0].x), -16 * half_of(raw[0].x)), raw[1].x);
@@ -93,7 +97,9 @@ DEVICE Codes decode(Q5_K, const Raw& raw, Place at) {
     return with_further_bits<4>(with_mins(raw, at.group, raw[3]), raw[2].x);
 }
 
-DEVICE u32 of_low_pairs(u32 a, u32 b, u32 c) { return (a << 6 & 0xC0C0C0C0) | (b << 4 & 0x30303030) | (c << 2 & 0x0C0C0C0C); }
+DEVICE u32 of_low_pairs(u32 a, u32 b, u32 c) {
+    return (a << 6 & 0xC0C0C0C0) | (b << 4 & 0x30303030) | (c << 2 & 0x0C0C0C0C);
+}
 
 // Its codes are four times their values.
 DEVICE Codes decode(Q6_K, const Raw& raw, Place) {

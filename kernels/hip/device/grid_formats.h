@@ -22,7 +22,9 @@ DEVICE u32 with_parity(u32 bits) { return (bits & 127) | __builtin_popcount(bits
 
 DEVICE u32 byte_of(u32 word, u32 nth) { return word >> (8 * nth) & 0xFF; }
 
-DEVICE f32x2 iq2_scales(const Raw& raw, u32x2 factors) { return half_of(raw[0].x) * (0.5f + each_as<float>(factors)) * 0.25f; }
+DEVICE f32x2 iq2_scales(const Raw& raw, u32x2 factors) {
+    return half_of(raw[0].x) * (0.5f + each_as<float>(factors)) * 0.25f;
+}
 
 DEVICE Codes decode(IQ2_XXS, const Raw& raw, Place at) {
     return of_runs(iq2_scales(raw, raw[1].y >> 28), 0, [&](u32 run) INLINE {
@@ -52,7 +54,9 @@ DEVICE Codes decode(IQ3_XXS, const Raw& raw, Place at) {
 }
 
 DEVICE Codes decode(IQ3_S, const Raw& raw, Place at) {
-    auto four = [&](u32 nth) INLINE { return at.entry<u32>(byte_of(raw[1][nth / 4], nth % 4) | (raw[2].x >> nth & 1) << 8); };
+    auto four = [&](u32 nth) INLINE {
+        return at.entry<u32>(byte_of(raw[1][nth / 4], nth % 4) | (raw[2].x >> nth & 1) << 8);
+    };
     return of_runs(half_of(raw[0].x) * (2 * (raw[4].x >> (4 * at.group) & 0xF) + 1), 0, [&](u32 run) INLINE {
         return with_signs(u32x2{four(2 * run), four(2 * run + 1)}, byte_of(raw[3].x, run));
     });

@@ -18,11 +18,15 @@ template <u32 WORDS> struct Head {
     Eight words[WORDS];
 
     DEVICE static u32 team_of(const Attention& a) { return lane() >> __builtin_ctz(a.fixed.team); }
-    DEVICE static u32 first_of(const Attention& a, u32 nth) { return 8 * ((lane() & (a.fixed.team - 1)) + a.fixed.team * nth); }
+    DEVICE static u32 first_of(const Attention& a, u32 nth) {
+        return 8 * ((lane() & (a.fixed.team - 1)) + a.fixed.team * nth);
+    }
 
     // Head number `nth` of an input.
     DEVICE static Head make(const Attention& a, Turning& turning, u32 role, u32 row, u32 nth) {
-        auto of_role = [&](const auto (&each)[3]) INLINE { return role == QUERY ? each[0] : role == KEY ? each[1] : each[2]; };
+        auto of_role = [&](const auto (&each)[3]) INLINE {
+            return role == QUERY ? each[0] : role == KEY ? each[1] : each[2];
+        };
         View view = {of_role(a.inputs), of_role(a.fixed.strides), of_role(a.fixed.periods), of_role(a.fixed.lens), 0};
         const float* norm = role == QUERY ? a.norms[0] : role == KEY ? a.norms[1] : Address<float>{};
         u32 dim = role == VALUE ? a.fixed.value_dim : a.fixed.key_dim;
@@ -38,7 +42,8 @@ template <u32 WORDS> struct Head {
         add_up_team(squares, a.fixed.team);
         float factor = inverse_root(squares[0] / dim + (role == QUERY ? a.fixed.eps[0] : a.fixed.eps[1]));
         if (norm) UNROLL for (u32 w = 0; w < WORDS; w++) head.words[w] = head.words[w] * factor * weights[w];
-        head.rotate(a, turning, role == QUERY ? a.fixed.pairs[0] : role == KEY ? a.fixed.pairs[1] : 0, (*a.step)[row].position);
+        u32 pairs = role == QUERY ? a.fixed.pairs[0] : role == KEY ? a.fixed.pairs[1] : 0;
+        head.rotate(a, turning, pairs, (*a.step)[row].position);
         return head;
     }
 
@@ -62,7 +67,9 @@ template <u32 WORDS> struct Head {
     template <class Type> DEVICE void cache(const Attention& a, u32 role, u32 row, u32 kv_head, bool is_real) const {
         u32 position = (*a.step)[row].position, page = a.step->pages(row, a.fixed.state_group)[position / PAGE_TOKENS];
         Tile<Type> tile = Tile<Type>::of(a, page, kv_head, role == VALUE);
-        UNROLL for (u32 w = 0; w < WORDS; w++) tile.write(position, first_of(a, w), words[w], is_real && first_of(a, w) < tile.dim);
+        UNROLL for (u32 w = 0; w < WORDS; w++) {
+            tile.write(position, first_of(a, w), words[w], is_real && first_of(a, w) < tile.dim);
+        }
     }
 };
 
@@ -72,7 +79,8 @@ template <class Type, u32 WORDS> DEVICE void heads(const Attention& a, Workgroup
     SHARED typename Own::Turning turning;
     u32 row = workgroup.y, query_heads = a.fixed.query_heads, kv_heads = a.fixed.kv_heads, dim = a.fixed.key_dim;
     if (row >= a.step->rows) return;
-    u32 team = workgroup.x * (HEAD_LANES / a.fixed.team) + Own::team_of(a), nth = least(team, query_heads + 2 * kv_heads - 1);
+    u32 team = workgroup.x * (HEAD_LANES / a.fixed.team) + Own::team_of(a);
+    u32 nth = least(team, query_heads + 2 * kv_heads - 1);
     bool is_real = team == nth;
     u32 role = (nth >= query_heads) + (nth >= query_heads + kv_heads);
     if (role != QUERY) nth -= query_heads + (role - KEY) * kv_heads;

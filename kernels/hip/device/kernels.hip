@@ -31,9 +31,11 @@ EACH_MATVEC(MATVEC)
 
 // The host tells a chip's variants by these names.
 #ifdef HAS_DOT
-#define TILES(Format, name, tokens) KERNEL(matmul_dot_##name##_##tokens, TILE_LANES, Matmul, matmul_tiles<Format, tokens>)
+#define TILES(Format, name, tokens) \
+    KERNEL(matmul_dot_##name##_##tokens, TILE_LANES, Matmul, matmul_tiles<Format, tokens>)
 #else
-#define TILES(Format, name, tokens) KERNEL(matmul_half_##name##_##tokens, TILE_LANES, Matmul, matmul_tiles<Format, tokens>)
+#define TILES(Format, name, tokens) \
+    KERNEL(matmul_half_##name##_##tokens, TILE_LANES, Matmul, matmul_tiles<Format, tokens>)
 #endif
 #define ALL_TILES(Format, name, ...) TILES(Format, name, 32) TILES(Format, name, 64)
 EACH_FORMAT(ALL_TILES)
@@ -50,11 +52,13 @@ ROW_ATTENTIONS(Q4_0, q4_0)
 #define FLASH(Method, method, Type, name, dim) \
     KERNEL(flash_##method##_##name##_##dim, FLASH_LANES, Attention, flash<Method, Type, dim>)
 #define FLASH_DIMS(...) FLASH(__VA_ARGS__, 64) FLASH(__VA_ARGS__, 128) FLASH(__VA_ARGS__, 256)
-#define FLASHES(...) FLASH_DIMS(__VA_ARGS__, F16, f16) FLASH_DIMS(__VA_ARGS__, Q8_0, q8_0) FLASH_DIMS(__VA_ARGS__, Q4_0, q4_0)
+#define FLASHES(...) \
+    FLASH_DIMS(__VA_ARGS__, F16, f16) FLASH_DIMS(__VA_ARGS__, Q8_0, q8_0) FLASH_DIMS(__VA_ARGS__, Q4_0, q4_0)
 FLASHES(FlashDot, dot)
 
 #ifdef HAS_WMMA
-#define WMMA(Format, name, tokens) KERNEL(matmul_wmma_##name##_##tokens, WMMA_LANES, Matmul, matmul_wmma<Format, tokens>)
+#define WMMA(Format, name, tokens) \
+    KERNEL(matmul_wmma_##name##_##tokens, wmma_lanes(tokens), Matmul, matmul_wmma<Format, tokens>)
 #define WMMAS(Format, name) WMMA(Format, name, 32) WMMA(Format, name, 64) WMMA(Format, name, 128)
 EACH_HALVED_FORMAT(WMMAS)
 FLASHES(FlashWmma, wmma)

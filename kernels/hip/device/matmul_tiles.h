@@ -39,16 +39,21 @@ template <class Format, u32 TOKENS> DEVICE void matmul_tiles(const Matmul& a, Wo
     u32 slot = lane() / DEPTH % TOKENS, input_depth = lane() % DEPTH;
     const u8* tile = share.tile(share.matrix, share.expert, row);
     const u8* input = Format::IS_FLOAT ? (const u8*)share.floats(share.token(slot)) : share.prepared(share.token(slot));
-    Raw raw;
-    Piece own_inputs;
+    Raw raw = {};
+    Piece own_inputs = {};
     auto fetch = [&](u32 first) INLINE {
         u32 nth = least(first + depth, pieces - 1), input_nth = least(first + input_depth, pieces - 1);
         if constexpr (Format::IS_FLOAT) {
-            raw = fetch_floats<Format, false>(tile, row % PACKED_ROWS, 8 * nth, a.cols);
-            own_inputs = piece_of(load_eight((const float*)input, 8 * input_nth, a.cols));
+            // Only whole eights are fetched ahead.
+            u32 last = a.cols / 8 - 1;
+            if (a.cols < 8) return;
+            raw = fetch_floats<Format, true>(tile, row % PACKED_ROWS, 8 * least(nth, last), a.cols);
+            own_inputs = piece_of(load<Eight>(input + 32 * least(input_nth, last)));
         } else {
             raw = Format::fetch(tile, row % PACKED_ROWS, 0, nth);
-            UNROLL for (u32 i = 0; i < WORDS; i++) own_inputs.words[i] = load<u32x4>(input + 16 * WORDS * input_nth + 16 * i);
+            UNROLL for (u32 i = 0; i < WORDS; i++) {
+                own_inputs.words[i] = load<u32x4>(input + 16 * WORDS * input_nth + 16 * i);
+            }
         }
     };
 
@@ -56,9 +61,17 @@ template <class Format, u32 TOKENS> DEVICE void matmul_tiles(const Matmul& a, Wo
     fetch(0);
     ROLLED for (u32 first = 0; first < pieces; first += DEPTH) {
         if constexpr (Format::IS_FLOAT) {
+            u32 end = a.cols & ~7u;
+            if (end < a.cols && first + DEPTH >= pieces) {
+                if (8 * (first + depth) == end) raw = fetch_floats<Format, false>(tile, row % PACKED_ROWS, end, a.cols);
+                if (8 * (first + input_depth) == end) {
+                    own_inputs = piece_of(load_eight((const float*)input, end, a.cols));
+                }
+            }
             weights.put(depth, lane() % ROWS, piece_of(floats_of(Format{}, raw)));
         } else {
-            weights.put(depth, lane() % ROWS, piece_of<Format>(decode_group<Format>(raw, least(first + depth, pieces - 1), a.scratch)));
+            weights.put(depth, lane() % ROWS,
+                        piece_of<Format>(decode_group<Format>(raw, least(first + depth, pieces - 1), a.scratch)));
         }
         if (lane() < TOKENS * DEPTH) inputs.put(input_depth, slot, own_inputs);
         keep_order();
@@ -79,7 +92,9 @@ template <class Format, u32 TOKENS> DEVICE void matmul_tiles(const Matmul& a, Wo
     UNROLL for (u32 t = 0; t < OWN_TOKENS; t++) {
         if (own_token + SIDE * t >= share.tokens) continue;
         u32 token = share.token(own_token + SIDE * t);
-        UNROLL for (u32 r = 0; r < OWN_ROWS; r++) share.finish(token, share.first_row + own_row + SIDE * r, sums[t][r], 1);
+        UNROLL for (u32 r = 0; r < OWN_ROWS; r++) {
+            share.finish(token, share.first_row + own_row + SIDE * r, sums[t][r], 1);
+        }
     }
 }
 

@@ -21,7 +21,10 @@ template <class Format, u32 TOKENS> struct Matvec {
     static constexpr u32 SLOTS = WAVE / ROW_LANES;
     // A single token's bytes come in pairs, as two planes.
     static constexpr u32 PLANES = TOKENS == 1 && CODE_WORDS == 2 ? 2 : 1;
-    static constexpr u32 INPUT_WORDS = SLOTS * PIECE_WORDS, STAGED_WORDS = Format::IS_FLOAT ? 1 : TOKENS * PLANES * INPUT_WORDS;
+    static constexpr u32 INPUT_WORDS = SLOTS * PIECE_WORDS;
+    static constexpr u32 STAGED_WORDS = Format::IS_FLOAT ? 1 : TOKENS * PLANES * INPUT_WORDS;
+    // The rows that are decoded together. Registers hold either those or the inputs, whichever are fewer.
+    static constexpr u32 AT_ONCE = TOKENS * PLANES <= 2 ? 1 : OWN_ROWS;
     static constexpr u32 OWN_WORDS = divide_up(STAGED_WORDS, WAVE);
 
     struct Shared {
@@ -40,7 +43,9 @@ template <class Format, u32 TOKENS> struct Matvec {
     DEVICE bool is_combined() const { return TOKENS == 1 && a.fixed.mode == MODE_COMBINED; }
     DEVICE u32 pair_of(u32 stream) const { return share.first_token * a.fixed.chosen + stream; }
     DEVICE u32 matrix_of(u32 stream) const { return a.fixed.mode == MODE_GATED ? stream : share.matrix; }
-    DEVICE u32 expert_of(u32 stream) const { return is_combined() ? u32(share.routed(pair_of(stream), false)) : share.expert; }
+    DEVICE u32 expert_of(u32 stream) const {
+        return is_combined() ? u32(share.routed(pair_of(stream), false)) : share.expert;
+    }
     DEVICE u32 token_of(u32 stream, u32 slot) const { return is_combined() ? pair_of(stream) : share.token(slot); }
 
     DEVICE void add_groups(Sums& sums, const u8* tile, u32 stream, u32 split) const {
@@ -57,33 +62,47 @@ template <class Format, u32 TOKENS> struct Matvec {
         u32 words = groups * PIECE_WORDS, first = split * SLOTS, group;
         u32x4 inputs[OWN_WORDS];
         Raw raws[OWN_ROWS];
-        auto fetch = [&]() INLINE {
+        auto fetch_inputs = [&]() INLINE {
             group = least(first + slot, groups - 1);
             UNROLL for (u32 i = 0; i < OWN_WORDS; i++) {
                 inputs[i] = load<u32x4>(a.x + (planes[i] + 16 * least(first * PIECE_WORDS + places[i], words - 1)));
             }
-            UNROLL for (u32 r = 0; r < OWN_ROWS; r++) raws[r] = Format::fetch(tile, row, ROW_LANES * r, group);
         };
-        fetch();
+        fetch_inputs();
+        UNROLL for (u32 r = 0; r < OWN_ROWS; r++) {
+            // In the loop's order, or else that would wait for all of them at once.
+            keep_order();
+            raws[r] = Format::fetch(tile, row, ROW_LANES * r, group);
+        }
+        keep_order();
         ROLLED while (first < groups) {
-            Piece weights[OWN_ROWS];
+            u32 own_group = group;
             wave_barrier();
             UNROLL for (u32 i = 0; i < OWN_WORDS; i++) {
                 staged[own + i * WAVE] = first * PIECE_WORDS + places[i] < words ? inputs[i] : 0;
             }
-            UNROLL for (u32 r = 0; r < OWN_ROWS; r++) {
-                weights[r] = piece_of<Format>(decode_group<Format>(raws[r], group, a.scratch));
-            }
-            first += splits * SLOTS;
-            keep_order();
-            fetch();
-            keep_order();
             wave_barrier();
-            UNROLL for (u32 plane = 0; plane < TOKENS * PLANES; plane++) {
-                Piece x = *(const Piece*)&staged[plane * INPUT_WORDS + slot * PIECE_WORDS];
-                UNROLL for (u32 r = 0; r < OWN_ROWS; r++) {
-                    sums[plane / PLANES][r] = add_products<Format>(sums[plane / PLANES][r], weights[r], x);
+            first += splits * SLOTS;
+            Piece x[TOKENS * PLANES];
+            UNROLL for (u32 done = 0; done < OWN_ROWS; done += AT_ONCE) {
+                Piece weights[AT_ONCE];
+                UNROLL for (u32 r = 0; r < AT_ONCE; r++) {
+                    weights[r] = piece_of<Format>(decode_group<Format>(raws[done + r], own_group, a.scratch));
                 }
+                keep_order();
+                if (done == 0) fetch_inputs();
+                UNROLL for (u32 r = done; r < done + AT_ONCE; r++) {
+                    raws[r] = Format::fetch(tile, row, ROW_LANES * r, group);
+                }
+                UNROLL for (u32 plane = 0; plane < TOKENS * PLANES; plane++) {
+                    if (plane % (AT_ONCE == 1 ? 2 : 1) == 0) keep_order();
+                    if (done == 0) x[plane] = *(const Piece*)&staged[plane * INPUT_WORDS + slot * PIECE_WORDS];
+                    float* own_sums = sums[plane / PLANES] + done;
+                    UNROLL for (u32 r = 0; r < AT_ONCE; r++) {
+                        own_sums[r] = add_products<Format>(own_sums[r], weights[r], x[plane]);
+                    }
+                }
+                keep_order();
             }
         }
     }
@@ -100,7 +119,9 @@ template <class Format, u32 TOKENS> struct Matvec {
         Raw raws[OWN_ROWS];
         Eight weights[OWN_ROWS];
         auto fetch = [&]() INLINE {
-            UNROLL for (u32 r = 0; r < OWN_ROWS; r++) raws[r] = fetch_floats<Format, true>(tile, row + r, least(first, end - 8), a.cols);
+            UNROLL for (u32 r = 0; r < OWN_ROWS; r++) {
+                raws[r] = fetch_floats<Format, true>(tile, row + r, least(first, end - 8), a.cols);
+            }
         };
         if (first < end) fetch();
         ROLLED while (first < end) {
@@ -114,7 +135,9 @@ template <class Format, u32 TOKENS> struct Matvec {
             UNROLL for (u32 t = 0; t < TOKENS; t++) add(weights, t, inputs[t]);
         }
         if (first != end || end == a.cols) return;
-        UNROLL for (u32 r = 0; r < OWN_ROWS; r++) weights[r] = floats_of(Format{}, fetch_floats<Format, false>(tile, row + r, end, a.cols));
+        UNROLL for (u32 r = 0; r < OWN_ROWS; r++) {
+            weights[r] = floats_of(Format{}, fetch_floats<Format, false>(tile, row + r, end, a.cols));
+        }
         UNROLL for (u32 t = 0; t < TOKENS; t++) add(weights, t, load_eight(rows[t], end, a.cols));
     }
 
@@ -160,7 +183,8 @@ template <class Format, u32 TOKENS> struct Matvec {
     DEVICE float fused(u32 slot, u32 row, float factor) const {
         float sum = 0;
         ROLLED for (u32 stream = 0; stream < streams; stream++) {
-            float own = share.biased(matrix_of(stream), expert_of(stream), share.first_row + row, sum_of(stream, slot, row), factor);
+            float own = share.biased(matrix_of(stream), expert_of(stream), share.first_row + row,
+                                     sum_of(stream, slot, row), factor);
             if (is_combined()) sum += own * share.routed(pair_of(stream), true);
             else sum = stream == 0 ? own : gated(a.fixed.activation, a.fixed.figures, sum, own);
         }
@@ -172,7 +196,9 @@ template <class Format, u32 TOKENS> struct Matvec {
         u32 slot = lane() / PACKED_ROWS, row = lane() % PACKED_ROWS;
         if (slot < share.tokens && row < a.fixed.rows) {
             float factor = a.fixed.is_normed ? shared.factors[slot] : 1;
-            if (a.fixed.mode == MODE_PLAIN) share.finish(share.token(slot), share.first_row + row, sum_of(0, slot, row), factor);
+            if (a.fixed.mode == MODE_PLAIN) {
+                share.finish(share.token(slot), share.first_row + row, sum_of(0, slot, row), factor);
+            }
             else shared.partials[0][slot][row] = fused(slot, row, factor);
         }
         if (a.fixed.mode == MODE_PLAIN) return;
@@ -184,7 +210,8 @@ template <class Format, u32 TOKENS> struct Matvec {
         Output to = {a.residual, a.results[0], a.vectors[2], a.results[1], prepared, squares};
         Emitter emitter = {to, a.fixed.form, share.rows, a.fixed.output_cols};
         Eight values = *(const Eight*)&shared.partials[0][least(slot, TOKENS - 1)][row];
-        emitter.emit<true>(share.token(slot), share.first_row + row, slot < share.tokens ? share.rows : 0, values, nullptr);
+        emitter.emit<true>(share.token(slot), share.first_row + row, slot < share.tokens ? share.rows : 0, values,
+                           nullptr);
     }
 };
 

@@ -29,7 +29,8 @@ DEVICE Piece piece_of(Eight floats) { return {{bits_as<u32x4>(floats.lo), bits_a
 #ifdef HAS_DOT
 
 template <class Format> DEVICE Piece piece_of(const Codes& codes) {
-    return {{codes.sides[0], codes.sides[1], bits_as<u32x4>(__builtin_shufflevector(codes.scales, codes.offsets, 0, 1, 2, 3))}};
+    return {{codes.sides[0], codes.sides[1],
+             bits_as<u32x4>(__builtin_shufflevector(codes.scales, codes.offsets, 0, 1, 2, 3))}};
 }
 
 template <class Format> DEVICE f32x2 side_products(const Piece& w, const Piece& x) {

@@ -129,6 +129,9 @@ DEVICE void wave_barrier() {
 // The compiler moves nothing across it: no read ahead to take more registers, and none back to be waited for alone.
 DEVICE void keep_order() { __builtin_amdgcn_sched_barrier(0); }
 
+// The value is made by here. Otherwise the compiler may put that off, and hold what it is made from.
+DEVICE void settle(float& value) { asm volatile("" : "+v"(value)); }
+
 // The value of a lane in the neighbouring run of DISTANCE lanes. At 4 it is not the lane at the same place in
 // that run, so the lanes of a run must already agree. Every lane of the wave takes part.
 template <u32 DISTANCE, class T> DEVICE T from_neighbour(T value) {

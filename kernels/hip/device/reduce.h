@@ -13,7 +13,8 @@ struct Highest {
     DEVICE static float of(float a, float b) { return __builtin_fmaxf(a, b); }
 };
 
-// Over each run of LANES, a power of two. With APART of 8 or more, only over the lanes that are multiples of that apart.
+// Over each run of LANES, a power of two. With APART of 8 or more, only over the lanes that are multiples of that
+// apart.
 template <class Op, u32 LANES, u32 APART = 1, class T> DEVICE T across(T value) {
     if constexpr (LANES > APART) {
         value = across<Op, LANES / 2, APART>(value);

@@ -73,8 +73,8 @@ DEVICE void rowwise(const Rowwise& a, Workgroup workgroup) {
     }
 }
 
-// Moves each span's last rows of a value to its front. No row moves back, so a lane can move its element (x) of one after
-// another in place.
+// Moves each span's last rows of a value to its front. No row moves back, so a lane can move its element (x) of one
+// after another in place.
 DEVICE void compact(const Compact& a, Workgroup workgroup) {
     u32 index = workgroup.x * ROWWISE_LANES + lane();
     if (index >= a.width) return;

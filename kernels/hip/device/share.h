@@ -1,7 +1,7 @@
 // A matmul workgroup's share of up to three matrices of one type on one input.
 //
-// "Rows" are a matrix's. "Tokens" are the rows of the batch, or for experts its pairs. A workgroup takes some rows of one
-// matrix, and one bundle of up to TOKENS tokens: consecutive ones, or some that chose the same expert.
+// "Rows" are a matrix's. "Tokens" are the rows of the batch, or for experts its pairs. A workgroup takes some rows of
+// one matrix, and one bundle of up to TOKENS tokens: consecutive ones, or some that chose the same expert.
 #pragma once
 #include "pieces.h"
 #include "step.h"
@@ -52,7 +52,9 @@ template <class Format, u32 TOKENS> struct Share {
 
     DEVICE u32 input_row(u32 token) const { return a.fixed.sharers == 1 ? token : token / a.fixed.sharers; }
     DEVICE const u8* prepared(u32 token) const { return a.x + u64(input_row(token)) * (3 * a.cols); }
-    DEVICE const float* floats(u32 token) const { return (const float*)(const u8*)a.x + u64(input_row(token)) * a.cols; }
+    DEVICE const float* floats(u32 token) const {
+        return (const float*)(const u8*)a.x + u64(input_row(token)) * a.cols;
+    }
 
     // `factor` is what the token's sums still lack.
     DEVICE float biased(u32 of_matrix, u32 of_expert, u32 row, float sum, float factor) const {

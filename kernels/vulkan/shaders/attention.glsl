@@ -32,5 +32,7 @@ float sink_of(uint head, uint split) {
 
 // `total` is that of the weights relative to `highest`.
 void store_log_total(uint index, float highest, float total) {
-    if (args.splits > 1) store_float(args.scratch + LOG_TOTALS_OFFSET, index, total == 0.0 ? LOWEST : highest + log2(total));
+    if (args.splits > 1) {
+        store_float(args.scratch + LOG_TOTALS_OFFSET, index, total == 0.0 ? LOWEST : highest + log2(total));
+    }
 }

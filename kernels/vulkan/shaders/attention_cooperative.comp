@@ -40,7 +40,7 @@ void start() {
 }
 
 void score_keys() {
-    [[unroll]] for (uint nth = 0; nth < KEYS / EDGE / TURNS; nth++) {
+    [[unroll]] for (uint nth = 0; nth < rolled_in_software(KEYS / EDGE / TURNS); nth++) {
         uint position = EDGE * own_fragment(nth);
         Sums dots = Sums(0.0);
         [[unroll]] for (uint i = 0; i < KEY_FRAGMENTS; i++) {
@@ -68,7 +68,7 @@ void rescale() {
 
 void add_values() {
     rescale();
-    [[unroll]] for (uint word = 0; word < KEYS / 8; word += EDGE_WORDS) {
+    [[unroll]] for (uint word = 0; word < rolled_in_software(KEYS / 8); word += EDGE_WORDS) {
         Left w;
         coopMatLoad(w, scores, own_query() * SCORE_STRIDE + word, SCORE_STRIDE, BY_ROW);
         [[unroll]] for (uint i = 0; i < OWN_SUMS; i++) {
@@ -85,13 +85,17 @@ void finish() {
     rescale();
     barrier();
     uint own = gl_SubgroupID * EDGE * EDGE / 4;
-    [[unroll]] for (uint i = 0; i < OWN_SUMS; i++) {
-        coopMatStore(sums[i], scores, own, EDGE / 4, BY_ROW);
+    [[dont_unroll]] for (uint i = 0; i < OWN_SUMS; i++) {
+        // An index that is not a constant would take the sums out of the registers.
+        [[unroll]] for (uint j = 0; j < OWN_SUMS; j++) {
+            if (j == i) coopMatStore(sums[j], scores, own, EDGE / 4, BY_ROW);
+        }
         subgroup_barrier();
         [[dont_unroll]] for (uint j = gl_SubgroupInvocationID; j < EDGE * EDGE; j += SUBGROUP) {
             uint query = own_query() + j / EDGE, row = EDGE * own_fragment(i) + j % EDGE;
             if (row < VALUE_DIM && query < query_count) {
-                store_result(query, row % VALUE_WORDS * 8 + row / VALUE_WORDS, uintBitsToFloat(scores[own + j / 4][j % 4]));
+                store_result(query, row % VALUE_WORDS * 8 + row / VALUE_WORDS,
+                             uintBitsToFloat(scores[own + j / 4][j % 4]));
             }
         }
         subgroup_barrier();

@@ -50,7 +50,8 @@ void begin(uint split, float scale) {
             Eight query = Eight(0.0);
             if (WRITES_HEADS) query = parts[0][h][own_word(w)];
             else if (own_word(w) < KEY_WORDS) {
-                query = load_floats(float_row(args.inputs[0], row * QUERY_HEADS + nth, KEY_DIM), 8 * own_word(w), KEY_DIM);
+                query =
+                    load_floats(float_row(args.inputs[0], row * QUERY_HEADS + nth, KEY_DIM), 8 * own_word(w), KEY_DIM);
             }
             queries[h][w] = query * scale;
             sums[h][w] = Eight(0.0);
@@ -61,15 +62,15 @@ void begin(uint split, float scale) {
 }
 
 // A position outside the share reads one inside it, and gets no weight. So does a word beyond the head.
-void attend(Address table, uint first, uvec2 share) {
-    Address tile = keys_at(table, clamp(first, share.x, share.y - 1), kv_head);
+void attend(Address tile, uint first, uvec2 share) {
     Cached keys[BATCH][OWN_WORDS], values[BATCH][OWN_WORDS];
     [[unroll]] for (uint i = 0; i < BATCH * OWN_WORDS; i++) {
         uint position = clamp(first + i / OWN_WORDS, share.x, share.y - 1), word = own_word(i % OWN_WORDS);
         keys[i / OWN_WORDS][i % OWN_WORDS] = fetch_word(tile, KEY_DIM, position, min(word, KEY_WORDS - 1));
     }
     [[unroll]] for (uint i = 0; i < BATCH * OWN_WORDS; i++) {
-        uint position = clamp(first + i / OWN_WORDS, share.x, share.y - 1), word = min(own_word(i % OWN_WORDS), VALUE_WORDS - 1);
+        uint position = clamp(first + i / OWN_WORDS, share.x, share.y - 1);
+        uint word = min(own_word(i % OWN_WORDS), VALUE_WORDS - 1);
         values[i / OWN_WORDS][i % OWN_WORDS] = fetch_word(tile + KEY_TILE_BYTES, VALUE_DIM, position, word);
     }
 
@@ -145,8 +146,12 @@ void main() {
     if (WRITES_HEADS) write_heads(share);
     begin(split, scale_at(position));
     Address table = table_of(args.step, row, STATE_GROUP);
-    [[dont_unroll]] for (uint first = share.x - share.x % TURN; first < share.y; first += TURN) {
-        attend(table, first + BATCH * own_team(), share);
+    uint first = share.x - share.x % TURN, own = BATCH * own_team();
+    uint next_page = page_at(table, clamp(first + own, share.x, share.y - 1));
+    [[dont_unroll]] for (; first < share.y; first += TURN) {
+        Address tile = keys_in(next_page, kv_head);
+        next_page = page_at(table, clamp(first + TURN + own, share.x, share.y - 1));
+        attend(tile, first + own, share);
     }
     finish(split);
 }

@@ -1,6 +1,6 @@
 #version 460
-// Flash attention on packed f16. A lane has two queries: for them it scores every eighth position, and sums every eighth
-// word of the values.
+// Flash attention on packed f16. A lane has two queries: for them it scores every eighth position, and sums every
+// eighth word of the values.
 
 #include "prelude.glsl"
 #include "attention.glsl"
@@ -73,7 +73,9 @@ void finish() {
     [[unroll]] for (uint i = 0; i < 2 * OWN_WORDS; i++) {
         uint query = own_query(i % 2), word = own_column(i / 2);
         if (query < query_count && word < VALUE_WORDS) {
-            [[unroll]] for (uint j = 0; j < 8; j++) store_result(query, 8 * word + j, sums[i % 2][i / 2][j / 4][j % 4]);
+            [[unroll]] for (uint j = 0; j < rolled_in_software(8); j++) {
+                store_result(query, 8 * word + j, sums[i % 2][i / 2][j / 4][j % 4]);
+            }
         }
     }
 }

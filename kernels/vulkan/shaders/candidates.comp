@@ -33,7 +33,9 @@ void main() {
     [[unroll]] for (uint i = 0; i < CANDIDATES_A_SHARE; i++) best[i] = uvec2(0);
     for (uint first = share + CANDIDATE_SHARES * lane_index(); first < args.width; first += BATCH * STRIDE) {
         uint bits[BATCH];
-        [[unroll]] for (uint i = 0; i < BATCH; i++) bits[i] = load4(logits, 4 * min(first + i * STRIDE, args.width - 1));
+        [[unroll]] for (uint i = 0; i < BATCH; i++) {
+            bits[i] = load4(logits, 4 * min(first + i * STRIDE, args.width - 1));
+        }
         [[unroll]] for (uint i = 0; i < BATCH; i++) {
             uint token = first + i * STRIDE;
             insert(uvec2(token < args.width ? rank_of(bits[i]) : 0, token));

@@ -23,7 +23,8 @@ void main() {
         } else {
             uvec4 side = nth < 2 ? decoded.low : decoded.high;
             uvec2 codes = nth % 2 == 0 ? side.xy : side.zw;
-            values = Eight(from_bytes(codes.x), from_bytes(codes.y)) * decoded.scales[nth / 2] + decoded.offsets[nth / 2];
+            values =
+                Eight(from_bytes(codes.x), from_bytes(codes.y)) * decoded.scales[nth / 2] + decoded.offsets[nth / 2];
         }
         store_floats(float_row(args.result, row, args.cols), first, args.cols, values);
     }

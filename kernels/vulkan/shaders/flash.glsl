@@ -20,8 +20,8 @@ const float GAIN = 14.0;
 
 // A turn's keys, and then its values.
 shared uvec4 page[KEY_ROOM > VALUE_ROOM ? KEY_ROOM : VALUE_ROOM];
-// A row for each query, with its scores in f32. They give way to its weights in f16, and from FACTORS on to 16 copies of
-// what its sums must be multiplied by: after a turn to follow its highest score, and at the end to be a mean.
+// A row for each query, with its scores in f32. They give way to its weights in f16, and from FACTORS on to 16 copies
+// of what its sums must be multiplied by: after a turn to follow its highest score, and at the end to be a mean.
 shared uvec4 scores[QUERIES * SCORE_STRIDE];
 // Where splits follow one another, each query's share of the result that is there.
 shared float carried[IS_SEQUENTIAL ? QUERIES : 1];
@@ -54,7 +54,7 @@ void store_result(uint query, uint element, float value) {
 
 void find_pages(Address table, uint first, uvec2 share) {
     [[unroll]] for (uint i = 0; i < PAGES; i++) {
-        pages[i] = keys_at(table, clamp(first + PAGE_TOKENS * i, share.x, share.y - 1), kv_head);
+        pages[i] = keys_in(page_at(table, clamp(first + PAGE_TOKENS * i, share.x, share.y - 1)), kv_head);
     }
 }
 
@@ -162,7 +162,9 @@ void main() {
     // The splits before count as one more score, whose value is their result.
     uint query = lane_index() / 4;
     float before = sink_of(head_of(query), split);
-    if (IS_SEQUENTIAL && split > 0) before = uintBitsToFloat(Cache4(args.scratch + LOG_TOTALS_OFFSET + 4 * index_of(query)).value);
+    if (IS_SEQUENTIAL && split > 0) {
+        before = uintBitsToFloat(Cache4(args.scratch + LOG_TOTALS_OFFSET + 4 * index_of(query)).value);
+    }
     float highest = before, total = before == LOWEST ? 0.0 : exp2(GAIN) / 4.0;
     uvec2 seen = uvec2(first_visible(first_position + row_of(0)), first_position + row_of(QUERIES - 1) + 1);
     uvec2 share = share_of(seen, split, KEYS);

@@ -41,7 +41,8 @@ Group decode_iq2_xs(Raw raw, uint) {
 
 Group decode_iq2_s(Raw raw, uint) {
     uvec4 indexes = fields_of(raw[1].x, 8) | fields_of(raw[3].x, 2) << 8;
-    return signed_group(two_runs(indexes.xy), two_runs(indexes.zw), raw[2].x, iq2_scales(raw, fields_of(raw[4].x, 4).xy));
+    return signed_group(two_runs(indexes.xy), two_runs(indexes.zw), raw[2].x,
+                        iq2_scales(raw, fields_of(raw[4].x, 4).xy));
 }
 
 Group decode_iq3_xxs(Raw raw, uint) {

@@ -8,7 +8,7 @@ const float HALF_CODE_SCALE = 128.0;
 // `pair` is 0 for bytes 0 and 2, or 1 for bytes 1 and 3.
 f16vec2 code_pair(uint codes, uint pair) {
     // Signed ones are raised by 128 first.
-    uint bits = (codes >> (8 * pair) & 0x00FF00FFu) ^ (HAS_OFFSET ? 0x48004800u : 0x48804880u);
+    uint bits = ((HAS_OFFSET ? codes : codes ^ 0x80808080u) >> (8 * pair) & 0x00FF00FFu) | 0x48004800u;
     precise f16vec2 exact = unpackFloat2x16(bits) - float16_t(HAS_OFFSET ? 8.0 : 9.0);
     return exact;
 }

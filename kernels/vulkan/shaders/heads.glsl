@@ -131,7 +131,8 @@ void store_word(Address tile, uint dim, uint position, uint word, Eight values) 
 
 void cache_head(uint role, uint row, uint kv_head) {
     uint position = position_of(args.step, row), dim = dim_of(role);
-    Address tile = keys_at(table_of(args.step, row, STATE_GROUP), position, kv_head) + (role == VALUE ? KEY_TILE_BYTES : 0);
+    uint page = page_at(table_of(args.step, row, STATE_GROUP), position);
+    Address tile = keys_in(page, kv_head) + (role == VALUE ? KEY_TILE_BYTES : 0);
     [[unroll]] for (uint w = 0; w < OWN_WORDS; w++) {
         if (8 * own_word(w) < dim) store_word(tile, dim, position, own_word(w), head[w]);
     }

@@ -36,7 +36,7 @@ void multiply(uint depth, uint own_row, uint own_token) {
     [[unroll]] for (uint t = 0; t < OWN_TOKENS; t++) {
         [[unroll]] for (uint i = 0; i < WORDS; i++) x[t][i] = inputs[depth][i][own_token + SIDE * t];
     }
-    [[unroll]] for (uint r = 0; r < OWN_ROWS; r++) {
+    [[unroll]] for (uint r = 0; r < rolled_in_software(OWN_ROWS); r++) {
         Piece w;
         [[unroll]] for (uint i = 0; i < WORDS; i++) w[i] = weights[depth][i][own_row + SIDE * r];
         [[unroll]] for (uint t = 0; t < OWN_TOKENS; t++) sums[t][r] = add_products(sums[t][r], w, x[t]);
@@ -72,10 +72,12 @@ void main() {
         [[dont_unroll]] for (uint i = 0; i < min(DEPTH, pieces - first); i++) multiply(i, own_row, own_token);
     }
 
-    [[unroll]] for (uint t = 0; t < OWN_TOKENS; t++) {
+    [[unroll]] for (uint t = 0; t < rolled_in_software(OWN_TOKENS); t++) {
         if (own_token + SIDE * t < tokens) {
             uint token = token_at(own_token + SIDE * t);
-            [[unroll]] for (uint r = 0; r < OWN_ROWS; r++) finish(token, first_row + own_row + SIDE * r, sums[t][r], 1.0);
+            [[unroll]] for (uint r = 0; r < rolled_in_software(OWN_ROWS); r++) {
+                finish(token, first_row + own_row + SIDE * r, sums[t][r], 1.0);
+            }
         }
     }
 }

@@ -24,6 +24,8 @@ const uint SLOTS = SUBGROUP / ROW_LANES;
 // A single token's bytes come in pairs, as two planes.
 const uint PLANES = TOKENS == 1 && CODE_WORDS == 2 ? 2 : 1;
 const uint INPUT_WORDS = SLOTS * PIECE_WORDS, STAGED_WORDS = IS_FLOAT ? 1 : TOKENS * PLANES * INPUT_WORDS;
+// The rows that are decoded together. Registers hold either those or the inputs, whichever are fewer.
+const uint AT_ONCE = TOKENS * PLANES <= 2 ? 1 : OWN_ROWS;
 const uint OWN_WORDS = (STAGED_WORDS + SUBGROUP - 1) / SUBGROUP;
 
 shared uvec4 staged[SUBGROUPS][OWN_WORDS * SUBGROUP];
@@ -59,29 +61,37 @@ void add_groups(Address tile, uint stream, uint split) {
     [[unroll]] for (uint r = 0; r < OWN_ROWS; r++) raws[r] = fetch(tile, row, ROW_LANES * r, group);
 
     [[dont_unroll]] while (first < groups) {
-        Piece weights[OWN_ROWS];
-        [[unroll]] for (uint r = 0; r < OWN_ROWS; r++) weights[r] = piece_of(decode(raws[r], row, group));
         subgroup_barrier();
         [[unroll]] for (uint i = 0; i < OWN_WORDS; i++) {
             staged[gl_SubgroupID][lane + i * SUBGROUP] = first * PIECE_WORDS + places[i] < words ? inputs[i] : uvec4(0);
         }
-
+        uint own_group = group;
         first += SPLITS * SLOTS;
         group = min(first + slot, groups - 1);
         [[unroll]] for (uint i = 0; i < OWN_WORDS; i++) {
             inputs[i] = load16(args.x, planes[i] + 16 * min(first * PIECE_WORDS + places[i], words - 1));
         }
-        [[unroll]] for (uint r = 0; r < OWN_ROWS; r++) raws[r] = fetch(tile, row, ROW_LANES * r, group);
-        subgroup_barrier();
 
-        [[unroll]] for (uint plane = 0; plane < TOKENS * PLANES; plane++) {
-            Piece x;
-            [[unroll]] for (uint i = 0; i < PIECE_WORDS; i++) {
-                x[i] = staged[gl_SubgroupID][plane * INPUT_WORDS + slot * PIECE_WORDS + i];
+        Piece x[TOKENS * PLANES];
+        [[unroll]] for (uint done = 0; done < OWN_ROWS; done += AT_ONCE) {
+            Piece weights[AT_ONCE];
+            [[unroll]] for (uint r = 0; r < AT_ONCE; r++) weights[r] = piece_of(decode(raws[done + r], row, own_group));
+            [[unroll]] for (uint r = 0; r < (AT_ONCE > 1 ? OWN_ROWS : 0); r++) {
+                raws[r] = fetch(tile, row, ROW_LANES * r, group);
             }
-            [[unroll]] for (uint r = 0; r < OWN_ROWS; r++) {
-                sums[plane / PLANES][r] = add_products(sums[plane / PLANES][r], weights[r], x);
+            if (done == 0) subgroup_barrier();
+            [[unroll]] for (uint plane = 0; plane < TOKENS * PLANES; plane++) {
+                [[unroll]] for (uint i = 0; i < PIECE_WORDS; i++) {
+                    if (done == 0) x[plane][i] = staged[gl_SubgroupID][plane * INPUT_WORDS + slot * PIECE_WORDS + i];
+                }
+                [[unroll]] for (uint r = 0; r < AT_ONCE; r++) {
+                    uint t = plane / PLANES;
+                    sums[t][done + r] = add_products(sums[t][done + r], weights[r], x[plane]);
+                }
             }
+            // Always 0. It keeps the driver from starting every row's loads at once, in registers of their own.
+            uint after = floatBitsToUint(sums[TOKENS - 1][done]) & args.cols % GROUP;
+            if (AT_ONCE == 1) raws[done] = fetch(tile, row + after, ROW_LANES * done, group);
         }
     }
 }
@@ -100,7 +110,9 @@ void add_floats(Address tile, uint stream, uint split, uint band) {
             inputs[t] = load_floats(float_row(args.x, input_rows[t], args.cols), first, args.cols);
         }
         first += 8 * SPLITS * SLOTS;
-        [[unroll]] for (uint r = 0; r < OWN_ROWS; r++) raws[r] = fetch_floats(tile, row + r, min(first, last), args.cols);
+        [[unroll]] for (uint r = 0; r < OWN_ROWS; r++) {
+            raws[r] = fetch_floats(tile, row + r, min(first, last), args.cols);
+        }
         [[unroll]] for (uint t = 0; t < TOKENS; t++) {
             [[unroll]] for (uint r = 0; r < OWN_ROWS; r++) sums[t][r] = add_dot(sums[t][r], weights[r], inputs[t]);
         }

@@ -28,9 +28,10 @@ struct Cached {
     uvec4 second;
 };
 
-// The tile of a KV head's keys, in the page that holds `position`. That of its values is KEY_TILE_BYTES further.
-Address keys_at(Address table, uint position, uint kv_head) {
-    uint page = load4(table, 4 * (position / PAGE_TOKENS));
+uint page_at(Address table, uint position) { return load4(table, 4 * (position / PAGE_TOKENS)); }
+
+// The tile of a KV head's keys. That of its values is KEY_TILE_BYTES further.
+Address keys_in(uint page, uint kv_head) {
     return page_in_pool(args.pool, args.pages_in_part, page, KV_HEADS * HEAD_BYTES) + kv_head * HEAD_BYTES;
 }
 

@@ -128,5 +128,8 @@ void subgroup_barrier() {
     else subgroupBarrier();
 }
 
+// The bound of a loop that lavapipe would take long to compile if it could unroll it.
+uint rolled_in_software(uint count) { return IS_SOFTWARE ? count * min(gl_NumWorkGroups.x, 1) : count; }
+
 // Numbered so that neighbours are in one subgroup, which gl_LocalInvocationIndex does not promise.
 uint lane_index() { return gl_SubgroupID * SUBGROUP + gl_SubgroupInvocationID; }

@@ -1,9 +1,9 @@
 #version 460
 // The gated delta rule and the selective scan.
 //
-// In both, an element of the result has a state of KEY_DIM numbers, which a row's key (or B) writes and its query (or C)
-// reads. A team of 4 lanes keeps one element's state in registers through all the rows of a sequence. A workgroup has
-// 32 elements (x) of one head (y), for the sequence that begins with tile z. It brings CHUNK rows at a time into
+// In both, an element of the result has a state of KEY_DIM numbers, which a row's key (or B) writes and its query (or
+// C) reads. A team of 4 lanes keeps one element's state in registers through all the rows of a sequence. A workgroup
+// has 32 elements (x) of one head (y), for the sequence that begins with tile z. It brings CHUNK rows at a time into
 // shared memory, a team to each key and query, and then takes them in turn with no barrier.
 
 #include "prelude.glsl"

@@ -50,7 +50,8 @@ Eight compute(uint first, float factor) {
 float scale_of_halves(float factor) {
     uint highest = 0;
     for (uint first = start + 8 * lane_index(); first < end; first += 8 * LANES) {
-        highest = max(highest, magnitude_bits(with_residual(args.to, args.width, row, first, end, compute(first, factor))));
+        highest =
+            max(highest, magnitude_bits(with_residual(args.to, args.width, row, first, end, compute(first, factor))));
     }
     return workgroup_max(uintBitsToFloat(highest)) / HIGHEST_HALF;
 }

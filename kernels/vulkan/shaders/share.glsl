@@ -1,7 +1,7 @@
 // A matmul workgroup's share of up to three matrices of one type on one input.
 //
-// "Rows" are a matrix's. "Tokens" are the rows of the batch, or for experts its pairs. A workgroup takes ROWS rows of one
-// matrix, and one bundle of up to TOKENS tokens: consecutive ones, or some that chose the same expert.
+// "Rows" are a matrix's. "Tokens" are the rows of the batch, or for experts its pairs. A workgroup takes ROWS rows of
+// one matrix, and one bundle of up to TOKENS tokens: consecutive ones, or some that chose the same expert.
 
 #include "generated/matmul.glsl"
 #include "grouping.glsl"
@@ -68,11 +68,14 @@ float bias_of(uint matrix, uint of_expert, uint row) {
     return load_float(args.vectors[matrix], of_expert * rows + row);
 }
 
+Address result_row(Address matrix, uint token) {
+    return float_row(matrix, token, FINDING == TOKENS_COUNTED ? max(rows, args.whole_rows) : rows);
+}
+
 // `factor` is what the token's sums still lack.
 void finish(uint token, uint row, float sum, float factor) {
     if (row >= rows) return;
-    uint width = FINDING == TOKENS_COUNTED ? max(rows, args.whole_rows) : rows;
     precise float value = fma(sum, factor, bias_of(nth_matrix, expert, row));
-    if (args.residual != 0) value += load_float(float_row(args.residual, token, width), row);
-    store_float(float_row(args.results[nth_matrix], token, width), row, value);
+    if (args.residual != 0) value += load_float(result_row(args.residual, token), row);
+    store_float(result_row(args.results[nth_matrix], token), row, value);
 }

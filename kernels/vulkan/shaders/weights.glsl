@@ -1,5 +1,6 @@
-// The way to a matrix's weights, in two steps: `fetch` starts the loads of a group's fields, and `decode` makes codes of
-// them. So a kernel can have the next group on its way while it multiplies this one. `baton_gpu::packing` has the layout.
+// The way to a matrix's weights, in two steps: `fetch` starts the loads of a group's fields, and `decode` makes codes
+// of them. So a kernel can have the next group on its way while it multiplies this one. `baton_gpu::packing` has the
+// layout.
 
 const uint GROUPS_A_BLOCK = IS_FLOAT ? 1 : BLOCK_LEN / GROUP;
 // A bound that only the driver knows, so that a loop over the fields holds each load once in the SPIR-V.

@@ -7,11 +7,9 @@ use anyhow::{Result, ensure};
 use crate::command::output_of;
 
 const WITHOUT_DOTS: [&str; 3] = ["gfx1010", "gfx9-generic", "gfx10-1-generic"];
-/// Vega's generic target has no mixed-precision multiply, so attention on heads over 128 spills 11 registers.
-const KNOWN_SPILL: (&str, &str) = ("gfx9-generic", "flash_dot_256");
-/// With more, a SIMD of Vega holds a single wave, and has nothing to do while that waits for the weights.
+/// For a single row. With more, a SIMD of Vega holds only one wave.
 const MOST_MATVEC_REGISTERS: u32 = 128;
-const FLOAT_KERNELS: [&str; 4] = ["_f32", "_f16", "_bf16", "_floats"];
+const FLOAT_KERNELS: [&str; 3] = ["_f32", "_f16", "_bf16"];
 
 pub fn check(object: &Path, target: &str) -> Result<()> {
     let metadata = output_of(Command::new("llvm-readelf-22").arg("--notes").arg(object))?;
@@ -27,12 +25,13 @@ fn registers(metadata: &str, target: &str) -> Result<Vec<String>> {
     for (field, value) in metadata.lines().filter_map(|line| line.split_once(':')) {
         match (field.trim(), value.trim()) {
             (".name", name) => kernel = name,
-            _ if (target, kernel) == KNOWN_SPILL => {}
             (".private_segment_fixed_size" | ".vgpr_spill_count", "0") => seen += 1,
             (field @ (".private_segment_fixed_size" | ".vgpr_spill_count"), count) => {
                 faults.push(format!("{kernel} has {field} {count}"));
             }
-            (".vgpr_count", count) if kernel.starts_with("matvec") && !WITHOUT_DOTS.contains(&target) => {
+            (".vgpr_count", count)
+                if kernel.starts_with("matvec") && kernel.ends_with("_1") && !WITHOUT_DOTS.contains(&target) =>
+            {
                 let is_crowded = count.parse::<u32>()? > MOST_MATVEC_REGISTERS;
                 faults.extend(is_crowded.then(|| format!("{kernel} takes {count} registers")));
             }
@@ -75,10 +74,10 @@ mod tests {
     fn a_spill_too_many_registers_and_a_missing_instruction_are_found() {
         let metadata = "  .name: a\n  .vgpr_spill_count: 0\n  .name: b\n  .vgpr_spill_count: 3\n";
         assert_eq!(registers(metadata, "gfx906").unwrap(), ["b has .vgpr_spill_count 3"]);
-        let metadata = "  .name: matvecs_sides\n  .vgpr_count: 129\n  .vgpr_spill_count: 0\n";
-        assert_eq!(registers(metadata, "gfx906").unwrap(), ["matvecs_sides takes 129 registers"]);
-        let listing = "100 <matvec_q4_k>:\n\tv_mad_i32_i24\n\n200 <matvec_q6_k>:\n\tv_dot4_i32_i8\n";
-        assert_eq!(instructions(listing, "gfx906").unwrap(), ["matvec_q4_k has no v_dot4"]);
+        let metadata = "  .name: matvec_q6_k_1\n  .vgpr_count: 129\n  .vgpr_spill_count: 0\n";
+        assert_eq!(registers(metadata, "gfx906").unwrap(), ["matvec_q6_k_1 takes 129 registers"]);
+        let listing = "100 <matvec_q4_k_1>:\n\tv_mad_i32_i24\n\n200 <matvec_q6_k_1>:\n\tv_dot4_i32_i8\n";
+        assert_eq!(instructions(listing, "gfx906").unwrap(), ["matvec_q4_k_1 has no v_dot4"]);
         assert!(instructions(listing, "gfx1010").unwrap().is_empty());
     }
 }

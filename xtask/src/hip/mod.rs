@@ -22,8 +22,8 @@ const COMPILER: &str = "clang-22";
 const VERSION: &str = "22.1.8";
 const OPTIONS: &str = "-x hip -std=c++17 -O3 -fno-strict-aliasing -Wall -Wextra -fno-ident -fuse-cuid=none \
                        --offload-device-only --no-gpu-bundle-output -nogpuinc -nogpulib";
-/// What a check builds again: one chip of each generation.
-const REBUILT: [&str; 4] = ["gfx906", "gfx1030", "gfx1100", "gfx1201"];
+/// What a check builds again: a chip of each wave size.
+const REBUILT: [&str; 2] = ["gfx906", "gfx1201"];
 const STAMPS: &str = "stamps.txt";
 
 /// Builds those of `only`, or of all the targets, that are out of date.

@@ -93,8 +93,8 @@ impl<R: Extent> Launcher<'_, R> {
         let MatmulMethod { kind, tokens, .. } = method;
         let lanes = match kind {
             MatmulKind::Matvec => (8 * self.subgroup()).min(256),
-            MatmulKind::Tiles => 256,
-            MatmulKind::Cooperative => 128,
+            MatmulKind::Cooperative if tokens <= 64 => 128,
+            MatmulKind::Cooperative | MatmulKind::Tiles => 256,
         };
         let kernel = self.kernel(Function::Matmul { kind, tokens }, lanes).of(weight.dtype).along([weight.cols]);
         let launch = |arguments: MatmulArguments| {
