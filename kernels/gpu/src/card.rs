@@ -3,10 +3,13 @@
 use std::sync::Arc;
 
 use baton_ir::{
-    Backend, BackendError, Bytes, Capacity, Device, DeviceMemory, Graph, Program, WeightSource, sizing::Layout,
+    Backend, BackendError, Bytes, Capacity, Device, DeviceMemory, Graph, Program, Weight, WeightSource, sizing::Layout,
 };
 
-use crate::{Driver, Limits, Location, MOST_PARTS, Replayer, SCRATCH_RULE, Tuning, packing, residency};
+use crate::{
+    Driver, Limits, Location, MOST_PARTS, Replayer, SCRATCH_RULE, Tuning, packing, residency,
+    residency::SMALLEST_PROGRAM,
+};
 
 /// Every buffer starts on a cache line of any card.
 const ALIGNMENT: u64 = 256;
@@ -78,8 +81,8 @@ impl<D: Driver> Backend for Card<D> {
         weights: &dyn WeightSource,
     ) -> Result<Box<dyn Program>, BackendError> {
         let mut replayer = Replayer::load(self, graph, capacity, weights)?;
-        // A software device is slow to compile, and nobody minds its first token.
-        if !self.driver.is_software() {
+        // Nobody minds the first token of a software device, or of a test case, which uses few of its kernels.
+        if !self.driver.is_software() && graph.weights.iter().map(Weight::bytes).sum::<Bytes>() >= SMALLEST_PROGRAM {
             replayer.compile()?;
         }
         replayer.check_residency();

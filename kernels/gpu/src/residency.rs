@@ -17,7 +17,7 @@ const SAMPLES: usize = 3;
 /// Its samples, and room for every copy to write.
 pub(crate) const YARDSTICK_BYTES: usize = (SAMPLES + 1) * SAMPLE_BYTES;
 /// A smaller program is not worth the time.
-const SMALLEST_PROGRAM: Bytes = Bytes::mib(64);
+pub(crate) const SMALLEST_PROGRAM: Bytes = Bytes::mib(64);
 /// An idle card needs about this much work to raise its clocks.
 const WARMING: Duration = Duration::from_millis(20);
 /// More than like reads of the card's memory differ by, and less than crossing the bus costs.

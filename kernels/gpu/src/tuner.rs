@@ -1,7 +1,7 @@
 //! Chooses a device's kernel variants: for each kind of kernel and step, the fastest that passes the self-test.
 
 use std::{
-    env,
+    env, iter,
     time::{Duration, Instant},
 };
 
@@ -18,6 +18,9 @@ const TIME_A_TRIAL: Duration = Duration::from_millis(40);
 /// A device that does fewer operations a second is an emulator, which would take hours over real layers.
 const SLOWEST_CARD: f64 = 2e10;
 const EMULATOR_PROMPT_ROWS: usize = 80;
+/// What the timing of real layers needs. With less, tiny ones are timed, until a start finds more.
+const ROOM: Bytes = Bytes::mib(1280);
+const CRAMPED: &str = "cramped ";
 /// Cuts the self-test's launches into slices, and its deepest attention into turns.
 pub const TINY_SUBMISSION: Work = Work { bytes: 1e9, operations: 2e6 };
 
@@ -62,7 +65,11 @@ impl<D: Driver> Tuner<'_, D> {
         let driver = &self.card.driver;
         let variants: Vec<_> = driver.variants().iter().copied().filter(|&each| self.attempts.allow(each)).collect();
         let named = env::var(self.variable).unwrap_or_default();
-        let restore = |text: &str| Tuning::restore(text.strip_prefix(&named)?.strip_prefix('\n')?, &variants);
+        let mark = if driver.memory().free < ROOM { CRAMPED } else { "" };
+        let restore = |text: &str| {
+            let text = text.strip_prefix(&named)?.strip_prefix('\n')?;
+            Tuning::restore(text.strip_prefix(mark).unwrap_or(text), &variants)
+        };
         if let Some(tuning) = self.file.read().and_then(|text| restore(str::from_utf8(&text).ok()?)) {
             return Ok(self.card.with(tuning));
         }
@@ -79,7 +86,9 @@ impl<D: Driver> Tuner<'_, D> {
         let chosen = self.choose(&variants, wanted);
         driver.check().map_err(TuningError::Lost)?;
         let tuning = chosen.map_err(|cause| TuningError::NoVariant { device: driver.to_string(), cause })?;
-        self.file.write(format!("{named}\n{}", tuning.save()).as_bytes());
+        // The driver keeps what it has compiled meanwhile.
+        driver.compile(iter::empty()).map_err(TuningError::Lost)?;
+        self.file.write(format!("{named}\n{mark}{}", tuning.save()).as_bytes());
         Ok(self.card.with(tuning))
     }
 
@@ -178,23 +187,16 @@ impl<D: Driver> Bench<'_, D> {
             Replayer::load(self.card, &graph, &workload.capacity(rows), &Repeating(&graph))
                 .map(|program| (workload, program))
         };
+        let free = self.card.driver.memory().free;
         let (tiny, mut program) = load(Workload::TINY, EMULATOR_PROMPT_ROWS)?;
         let times = shortest(|| program.time(&tiny.batch(EMULATOR_PROMPT_ROWS), tuning, 1.0))?;
         let is_emulator = rate(times.iter()).operations < SLOWEST_CARD;
-        let (base, streamed, rows) = match is_emulator {
+        let (base, streamed, rows) = match is_emulator || free < ROOM {
             true => (Workload::TINY, Bytes(1), EMULATOR_PROMPT_ROWS),
             false => (Workload::TYPICAL, STREAMED, StepClass::Prompt.typical_rows()),
         };
-        // A small or crowded card gets the layers that it has room for.
-        let room = Bytes(self.card.driver.memory().free.0 / 3);
-        let sized = |layer: Workload| {
-            let most_layers = (room.0 / layer.bytes().0) as usize;
-            if most_layers == 0 {
-                Workload { experts: layer.experts, ..Workload::TINY }
-            } else {
-                layer.streaming(streamed, most_layers)
-            }
-        };
+        // Each workload's weights may take a third, which leaves one for both's caches and values.
+        let sized = |layer: Workload| layer.streaming(streamed, (free.0 / 3 / layer.bytes().0).max(1) as usize);
         let workloads = [base, base.other_layers()[0]].map(sized);
         self.programs = workloads.into_iter().map(|workload| load(workload, rows)).collect::<Result<_, _>>()?;
         self.prompt_rows = rows;

@@ -76,8 +76,9 @@ impl Work {
             Kernel::Attention { attention, method, .. } => {
                 let turns = if method.turn.is_some() { method.splits } else { 1 };
                 let visible = bucket.visible(graph.kind_of(attention.state)) as f64 / turns as f64;
+                let readers = if method.flash.is_some() { bucket.most_tiles() } else { bucket.rows };
                 Work {
-                    bytes: bucket.most_tiles() as f64 * visible * graph.state(attention.state).token_bytes() as f64,
+                    bytes: readers as f64 * visible * graph.state(attention.state).token_bytes() as f64,
                     operations: 2.0 * (elements(attention.q) + elements(attention.result)) * visible,
                 }
             }

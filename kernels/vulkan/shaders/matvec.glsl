@@ -123,7 +123,9 @@ void multiply(uint stream, uint split, uint band) {
     [[unroll]] for (uint t = 0; t < TOKENS; t++) {
         [[unroll]] for (uint r = 0; r < OWN_ROWS; r++) sums[t][r] = 0.0;
     }
-    Address tile = tile_at(MODE == MODE_GATED ? stream : nth_matrix, stream_expert(stream), first_row);
+    Address tile = tile_at(nth_matrix, stream_expert(stream), first_row);
+    // An index into the arguments must be alike for the whole workgroup.
+    if (MODE == MODE_GATED && stream == 1) tile = tile_at(1, expert, first_row);
     if (IS_FLOAT) add_floats(tile, stream, split, band);
     else add_groups(tile, stream, split);
 

@@ -36,3 +36,14 @@ fn a_deep_prompt_is_cut_along_its_context_and_no_submission_passes_the_limit() {
     // One attention alone is 512 rows x 131,072 positions x 32 heads x 128 x 4 operations.
     assert!(total > 36.0 * 1.09e12);
 }
+
+#[test]
+fn without_flash_attention_every_row_counts_as_reading_the_context() {
+    let submissions = |cache| {
+        let graph = Workload { cache, ..Workload::TYPICAL }.graph();
+        let tuning = Tuning::only(MATRIX).within(LARGE_CARD.submission());
+        schedule(&graph, &[(129_000, 2048)], Readback::All, tuning).submissions().len()
+    };
+    assert_eq!(submissions(F16), 1);
+    assert!(submissions(baton_ir::DType::F32) >= 7);
+}

@@ -36,10 +36,8 @@ impl Stream {
     pub fn new(gpu: &Arc<Gpu>) -> Result<Stream, BackendError> {
         let mut handle = StreamHandle::default();
         // SAFETY: it writes one handle.
-        gpu.ensure(
-            unsafe { (gpu.api()?.hipStreamCreateWithFlags)(&mut handle, NON_BLOCKING_STREAM) },
-            "create a stream",
-        )?;
+        let status = unsafe { (gpu.api()?.hipStreamCreateWithFlags)(&mut handle, NON_BLOCKING_STREAM) };
+        gpu.ensure(status, "create a stream")?;
         Ok(Stream { gpu: gpu.clone(), handle })
     }
 

@@ -57,13 +57,22 @@ impl Pipelines {
     }
 
     pub fn get(&self, wanted: &Specialised) -> Result<Pipeline, BackendError> {
+        let known = self.compiled().handles.get(wanted).copied();
+        // Compiled without the lock, so that a model that is loading does not stall one that is serving.
+        let handle = known.map_or_else(|| self.compile(wanted).map(|handle| self.keep(wanted, handle)), Ok)?;
+        Ok(Pipeline { handle, layout: self.layout })
+    }
+
+    /// Gives the one that was kept first.
+    fn keep(&self, kernel: &Specialised, handle: vk::Pipeline) -> vk::Pipeline {
         let mut compiled = self.compiled();
-        if !compiled.handles.contains_key(wanted) {
-            let handle = self.compile(wanted)?;
-            compiled.handles.insert(wanted.clone(), handle);
-            compiled.has_grown = true;
+        compiled.has_grown = true;
+        let kept = *compiled.handles.entry(kernel.clone()).or_insert(handle);
+        if kept != handle {
+            // SAFETY: nothing has been given it.
+            unsafe { self.gpu.api.destroy_pipeline(handle, None) };
         }
-        Ok(Pipeline { handle: compiled.handles[wanted], layout: self.layout })
+        kept
     }
 
     pub fn save(&self) {
