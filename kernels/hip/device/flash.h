@@ -129,12 +129,11 @@ template <class Type, u32 DIM, u32 KEYS> struct Fetched {
     }
 };
 
-template <template <u32> class Products, class Type, u32 DIM>
+template <template <class, u32> class Products, class Type, u32 DIM>
 DEVICE void flash(const Attention& a, Workgroup workgroup) {
-    using Method = Products<DIM>;
+    using Method = Products<Type, DIM>;
     constexpr u32 KEYS = Method::KEYS;
-    // The sums of wider heads leave few registers for it.
-    constexpr bool FETCHES_AHEAD = DIM <= 128 || (Method::HAS_ROOM && Type::IS_FLOAT);
+    constexpr bool FETCHES_AHEAD = Method::FETCHES_AHEAD;
     SHARED Turn<DIM, KEYS> turn;
     if (workgroup.z >= a.step->tiles) return;
     const Step::Entry& tile = (*a.step)[workgroup.z];

@@ -6,10 +6,11 @@
 
 namespace baton {
 
-template <u32 DIM> struct FlashDot {
+template <class, u32 DIM> struct FlashDot {
     static constexpr u32 KEYS = PAGE_TOKENS, TEAM = 8, QUERIES = FLASH_QUERIES * TEAM / FLASH_LANES;
     static constexpr u32 OWN_KEYS = KEYS / TEAM;
-    static constexpr bool HAS_ROOM = false;
+    // The sums of wider heads leave no registers for it.
+    static constexpr bool FETCHES_AHEAD = DIM <= 128;
 
     const Queries& queries;
     u32 first, member;

@@ -7,10 +7,13 @@
 
 namespace baton {
 
-template <u32 DIM> struct FlashWmma {
-    // The sums of wider heads leave no registers for the queries, or for as many keys.
-    static constexpr bool HOLDS_QUERIES = DIM <= 128, HAS_ROOM = true;
-    static constexpr u32 KEYS = HOLDS_QUERIES ? 64 : 32, KEY_FRAGMENTS = KEYS / 16;
+template <class Type, u32 DIM> struct FlashWmma {
+    // The sums of wider heads leave no registers for the queries, or for as many keys. Nor do gfx11's fragments, beside
+    // a cache that must be decoded.
+    static constexpr bool HOLDS_QUERIES = DIM <= 128, FETCHES_AHEAD = HOLDS_QUERIES || Type::IS_FLOAT;
+    static constexpr bool IS_CROWDED = DIM == 128 && !Type::IS_FLOAT && sizeof(Fragment) > sizeof(f16x8);
+    static constexpr u32 KEYS = HOLDS_QUERIES && !IS_CROWDED ? 64 : 32, KEY_FRAGMENTS = KEYS / 16;
+    static constexpr u32 AT_ONCE = 64 / sizeof(Fragment);
 
     const Queries& queries;
     u32 column, query;
@@ -32,10 +35,10 @@ template <u32 DIM> struct FlashWmma {
     DEVICE void weigh(const Turn<DIM, KEYS>& turn, u32 start, bool is_masked) {
         Eight scores[KEY_FRAGMENTS] = {};
         UNROLL for (u32 e = 0; e < DIM / 16; e++) {
-            // Fragments that were read further ahead would spill.
-            keep_order();
             Fragment own = HOLDS_QUERIES ? held[e] : fragment_at(shared_query<DIM>(query) + 2 * e);
             UNROLL for (u32 k = 0; k < KEY_FRAGMENTS; k++) {
+                // Fragments that were read further ahead would spill.
+                if (k % AT_ONCE == 0) keep_order();
                 scores[k] = add_product(scores[k], fragment_at(&turn.keys[16 * k + column][2 * e]), own);
             }
         }
@@ -60,7 +63,7 @@ template <u32 DIM> struct FlashWmma {
     DEVICE void add_values(const Turn<DIM, KEYS>& turn) {
         UNROLL for (u32 k = 0; k < KEY_FRAGMENTS; k++) {
             UNROLL for (u32 e = 0; e < DIM / 16; e++) {
-                if (e % 4 == 0) keep_order();
+                if (e % AT_ONCE == 0) keep_order();
                 sums[e] = add_product(sums[e], fragment_at(&turn.values[16 * e + column][2 * k]), weights[k]);
             }
         }

@@ -1,6 +1,7 @@
 //! `cargo xtask hip`: the HIP backend's code objects, from its kernel sources.
 //!
-//! Each file in `objects/` names a target. Beside them, a stamp for each ties its bytes to the sources and options.
+//! Each file in `objects/` names a target. Beside them, a stamp for each ties its bytes to the options and to
+//! the preprocessed sources, so a comment or another chip's code does not outdate it.
 
 mod inspect;
 
@@ -74,8 +75,6 @@ fn generated_header() -> PathBuf {
 struct Objects {
     backend: PathBuf,
     targets: Vec<String>,
-    /// Has read the options and the sources.
-    sources: blake3::Hasher,
     scratch: tempfile::TempDir,
     stamps: std::sync::Mutex<BTreeMap<String, String>>,
 }
@@ -87,17 +86,12 @@ impl Objects {
         ensure!(version.context(help)?.contains(VERSION), "{COMPILER} is not version {VERSION}; {help}");
 
         let backend = Path::new(env!("CARGO_MANIFEST_DIR")).join("../kernels/hip");
-        let mut sources = blake3::Hasher::new();
-        sources.update(OPTIONS.as_bytes());
-        for name in names_in(&backend.join("device"))? {
-            sources.update(name.as_bytes()).update(&fs::read(backend.join("device").join(&name))?);
-        }
         let names = names_in(&backend.join("objects"))?;
         let targets = names.iter().filter_map(|name| name.strip_suffix(".zst")).map(String::from).collect();
         let stamps = fs::read_to_string(backend.join("objects").join(STAMPS)).unwrap_or_default();
         let stamps = stamps.lines().filter_map(|line| line.split_once(' ')).map(|(a, b)| (a.into(), b.into()));
         let stamps = std::sync::Mutex::new(stamps.collect());
-        Ok(Objects { backend, targets, sources, scratch: tempfile::tempdir()?, stamps })
+        Ok(Objects { backend, targets, scratch: tempfile::tempdir()?, stamps })
     }
 
     fn file(&self, target: &str) -> PathBuf {
@@ -105,7 +99,9 @@ impl Objects {
     }
 
     fn stamp(&self, target: &str) -> Result<String> {
-        Ok(self.sources.clone().update(&fs::read(self.file(target))?).finalize().to_string())
+        let sources = output_of(self.clang(target).args(["-E", "-P", "-o", "-"]))?;
+        let parts = [OPTIONS.as_bytes(), sources.as_bytes(), &fs::read(self.file(target))?];
+        Ok(blake3::hash(&parts.concat()).to_string())
     }
 
     fn is_current(&self, target: &str) -> bool {
@@ -119,14 +115,20 @@ impl Objects {
         Ok(fs::write(self.backend.join("objects").join(STAMPS), lines)?)
     }
 
-    /// Generic targets need version 6 of the format, which fewer runtimes load.
     fn compile(&self, target: &str) -> Result<PathBuf> {
-        let (object, format) = (self.scratch.path().join(target), if target.ends_with("generic") { 6 } else { 5 });
+        let object = self.scratch.path().join(target);
+        run(self.clang(target).arg("-o").arg(&object))?;
+        Ok(object)
+    }
+
+    /// Generic targets need version 6 of the format, which fewer runtimes load.
+    fn clang(&self, target: &str) -> Command {
+        let format = if target.ends_with("generic") { 6 } else { 5 };
         let mut clang = Command::new(COMPILER);
         clang.current_dir(self.backend.join("device")).args(OPTIONS.split_whitespace());
         clang.args([format!("--offload-arch={target}"), format!("-mcode-object-version={format}")]);
-        run(clang.args(["kernels.hip", "-o"]).arg(&object))?;
-        Ok(object)
+        clang.arg("kernels.hip");
+        clang
     }
 }
 
