@@ -40,15 +40,21 @@ void start() {
 }
 
 void score_keys() {
-    [[unroll]] for (uint nth = 0; nth < rolled_in_software(KEYS / EDGE / TURNS); nth++) {
-        uint position = EDGE * own_fragment(nth);
-        Sums dots = Sums(0.0);
+    const uint COUNT = KEYS / EDGE / TURNS;
+    Sums dots[COUNT];
+    [[unroll]] for (uint nth = 0; nth < COUNT; nth++) {
+        dots[nth] = Sums(0.0);
         [[unroll]] for (uint i = 0; i < KEY_FRAGMENTS; i++) {
             Right k;
-            coopMatLoad(k, page, position * KEY_STRIDE + i * EDGE_WORDS, KEY_STRIDE, BY_COLUMN);
-            dots = coopMatMulAdd(queries[i], k, dots);
+            coopMatLoad(k, page, EDGE * own_fragment(nth) * KEY_STRIDE + i * EDGE_WORDS, KEY_STRIDE, BY_COLUMN);
+            dots[nth] = coopMatMulAdd(queries[i], k, dots[nth]);
         }
-        coopMatStore(dots, scores, own_query() * SCORE_STRIDE + position / 4, SCORE_STRIDE, BY_ROW);
+    }
+    if (IS_LONG) barrier();
+    [[unroll]] for (uint nth = 0; nth < COUNT; nth++) {
+        uint word = EDGE * own_fragment(nth) / 4;
+        if (IS_LONG) coopMatStore(dots[nth], page, own_query() * LONG_STRIDE + word, LONG_STRIDE, BY_ROW);
+        else coopMatStore(dots[nth], scores, own_query() * SCORE_STRIDE + word, SCORE_STRIDE, BY_ROW);
     }
 }
 

@@ -9,8 +9,11 @@
 // unit, so each part of it serves several purposes in turn.
 
 // Each row of shared memory has a word of padding, which spreads rows over the banks.
-const uint KEY_STRIDE = KEY_WORDS + 1, SCORE_STRIDE = KEYS / 4 + 1, FACTORS = KEYS / 8;
-const uint KEY_ROOM = KEYS * KEY_STRIDE, VALUE_ROOM = VALUE_ROWS * VALUE_STRIDE;
+const uint KEY_STRIDE = KEY_WORDS + 1, FACTORS = KEYS / 8, SCORE_STRIDE = FACTORS + 5, LONG_STRIDE = KEYS / 4 + 1;
+// The scores of a long turn pass through `page`, at the price of two barriers, so that two workgroups fit 64 KiB.
+const bool IS_LONG = LONG_STRIDE > SCORE_STRIDE;
+const uint KEY_ROOM = IS_LONG && LONG_STRIDE > KEY_STRIDE ? QUERIES * LONG_STRIDE : KEYS * KEY_STRIDE;
+const uint VALUE_ROOM = VALUE_ROWS * VALUE_STRIDE;
 // The words that a lane stages: of keys one at a time, and of values the same one of two neighbouring positions.
 const uint OWN_KEYS = (KEYS * KEY_WORDS + LANES - 1) / LANES;
 const uint OWN_VALUES = 2 * ((KEYS / 2 * VALUE_WORDS + LANES - 1) / LANES);
@@ -89,7 +92,10 @@ void put_factor(float factor) {
 void weigh(bool is_masked, uint first_seen, uint count, inout float highest, inout float total) {
     uint at = lane_index() / 4 * SCORE_STRIDE, quarter = lane_index() % 4;
     vec4 own[OWN_SCORES];
-    [[unroll]] for (uint i = 0; i < OWN_SCORES; i++) own[i] = uintBitsToFloat(scores[at + quarter * OWN_SCORES + i]);
+    [[unroll]] for (uint i = 0; i < OWN_SCORES; i++) {
+        uint word = quarter * OWN_SCORES + i;
+        own[i] = uintBitsToFloat(IS_LONG ? page[lane_index() / 4 * LONG_STRIDE + word] : scores[at + word]);
+    }
     [[dont_flatten]] if (is_masked) {
         [[unroll]] for (uint i = 0; i < OWN_SCORES; i++) {
             uvec4 after = 4 * quarter * OWN_SCORES - first_seen + (4 * i + uvec4(0, 1, 2, 3));
@@ -102,7 +108,8 @@ void weigh(bool is_masked, uint first_seen, uint count, inout float highest, ino
     float kept = exp2(highest - peak), lowered = peak - GAIN;
     highest = peak;
     total *= kept;
-    subgroup_barrier();
+    if (IS_LONG) barrier();
+    else subgroup_barrier();
     [[unroll]] for (uint i = 0; i < OWN_SCORES / 2; i++) {
         uvec4 halves = to_halves(Eight(exp2(own[2 * i] - lowered), exp2(own[2 * i + 1] - lowered)));
         total = add_dot(total, from_halves(halves), Eight(vec4(1.0), vec4(1.0)));

@@ -108,7 +108,9 @@ pub fn flash_tile(limits: &Limits, variant: Variant, state: &State) -> Option<Fl
             Some(_) => (state.value_dim * (keys / 8 + 1), 0),
             None => (keys * (value_words + 1), queries * key_words),
         };
-        let words = values.max(keys * (key_words + 1)) + held_queries + queries * (keys / 4 + 1) + queries / 4;
+        let long_scores = if keys > 32 { queries * (keys / 4 + 1) } else { 0 };
+        let page = values.max(keys * (key_words + 1)).max(long_scores);
+        let words = page + held_queries + queries * (keys / 8 + 5) + queries / 4;
         dim <= WIDEST_HEAD && WORD_BYTES * words <= limits.shared_bytes
     };
     tiles.iter().find(fits).map(|&(queries, keys)| FlashTile { queries, keys })
