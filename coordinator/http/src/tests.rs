@@ -123,8 +123,10 @@ async fn bodies_on_their_way_share_one_bound() {
     };
     assert!(refusal.starts_with("HTTP/1.1 503") && refusal.contains("other requests fill"), "{refusal}");
     drop(held);
+    // With its working copies, it needs more than a held one leaves.
+    let request = format!("POST /api/show HTTP/1.1\r\nconnection: close\r\ncontent-length: 15000\r\n\r\n{:15000}", "");
     let served = async {
-        while !until_closed(send(address, &format!("{request} ")).await).await.starts_with("HTTP/1.1 400") {
+        while !until_closed(send(address, &request).await).await.starts_with("HTTP/1.1 400") {
             sleep(SHORT / 10).await;
         }
     };

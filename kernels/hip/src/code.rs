@@ -148,7 +148,9 @@ mod tests {
         for target in ["gfx1200", "gfx1201", "gfx12-generic"] {
             guarded(embedded(target).unwrap(), "gfx1201").unwrap();
         }
-        assert!(guarded(embedded("gfx1030").unwrap(), "gfx1201").unwrap_err().contains("too old for RDNA 4"));
+        assert!(
+            guarded(embedded("gfx1100").unwrap(), "gfx1201").is_err_and(|cause| cause.contains("too old for RDNA 4"))
+        );
     }
 
     #[test]

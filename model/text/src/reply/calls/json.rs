@@ -1,6 +1,5 @@
 //! Copies one JSON object or array as it is written, without its whitespace and with raw control characters escaped.
 
-use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::reply::cursor::{Cursor, Miss};
@@ -36,7 +35,7 @@ impl JsonCopier {
             self.push(character)?;
             cursor.rest = &cursor.rest[character.len_utf8()..];
             if self.closers.is_empty() && !self.copy.is_empty() {
-                return serde_json::from_str::<IgnoredAny>(&self.copy).map(drop).map_err(|_| Miss::Malformed);
+                return serde_json::from_str::<Value>(&self.copy).map(drop).map_err(|_| Miss::Malformed);
             }
         }
         Err(cursor.ran_out())
