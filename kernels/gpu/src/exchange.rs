@@ -2,7 +2,7 @@
 //!
 //! The copies are as long as the bucket's largest step needs, so they are recorded and submitted with its kernels.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use baton_ir::{BackendError, Batch, Candidate, Capacity, Graph, Part, Rows, Value};
 
@@ -101,17 +101,23 @@ impl<D: Driver> Exchange<D> {
         let pages = StepTable::page_bytes(bucket.most_tiles(), graph.groups.len(), bucket.depth);
         let table = part.is_first.then(|| self.step_table.ends(StepTable::entry_bytes(bucket.rows) + pages));
         let last_rows = bucket.last_rows.map(|rows| self.last_rows_table.ends(StepTable::entry_bytes(rows)));
-        let inputs = part.inputs.iter().map(|&input| self.port(input).ends(bytes(graph, input, bucket)));
+        let inputs = self.one_a_slot(&part.inputs).map(|input| self.port(input).ends(bytes(graph, input, bucket)));
         table.into_iter().chain(last_rows).chain(inputs).map(|[from, to]| Command::Copy { from, to }).collect()
     }
 
     pub fn downloads<'a>(&self, graph: &Graph, part: &Part, bucket: Bucket) -> Vec<Command<'a, D::Range>> {
-        let of_output = |&output: &Value| self.port(output).ends(bytes(graph, output, bucket.tail()));
+        let of_output = |output: Value| self.port(output).ends(bytes(graph, output, bucket.tail()));
         let ends = match bucket.has_candidates {
             true => vec![self.candidates.ends(bucket.selected * candidates::ROW_BYTES)],
-            false => part.outputs.iter().map(of_output).collect(),
+            false => self.one_a_slot(&part.outputs).map(of_output).collect(),
         };
         ends.into_iter().map(|[to, from]| Command::Copy { from, to }).collect()
+    }
+
+    /// Copies that run side by side must not write the same bytes.
+    fn one_a_slot(&self, values: &[Value]) -> impl Iterator<Item = Value> {
+        let mut seen = HashSet::new();
+        values.iter().copied().filter(move |value| seen.insert(self.slot_of_value[value.0]))
     }
 
     /// Once the outputs of a step that dropped rows have arrived, puts the rows that it kept back in their places.

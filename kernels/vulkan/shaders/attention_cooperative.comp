@@ -9,6 +9,8 @@
 // Values are staged transposed. Element `i` of word `w` has row `i * VALUE_WORDS + w`, so that the lanes which stage
 // neighbouring words write to different banks.
 const uint VALUE_ROWS = VALUE_DIM, VALUE_STRIDE = KEYS / 8 + 1;
+// The queries of wider heads leave no registers for it.
+const bool IS_AHEAD = KEY_DIM <= 128;
 
 #include "flash.glsl"
 

@@ -39,7 +39,7 @@ void write_heads(uvec2 share) {
             if (role == QUERY) parts[0][task][own_word(w)] = head[w];
         }
     }
-    memoryBarrierBuffer();
+    groupMemoryBarrier();
     barrier();
 }
 

@@ -6,6 +6,7 @@
 #include "attention.glsl"
 
 const uint VALUE_ROWS = KEYS, VALUE_STRIDE = VALUE_WORDS + 1;
+const bool IS_AHEAD = true;
 
 #include "flash.glsl"
 

@@ -3,7 +3,7 @@
 // A tile (z) is some rows of one sequence. Its rows times the query heads of one KV head are its queries, of which a
 // workgroup (x) takes QUERIES, over one split of the context (y). A turn has KEYS positions: keys into shared memory,
 // scores, a running softmax with four lanes a query, values into shared memory, sums. The values are on their way while
-// the keys are multiplied, and the next keys while the values are.
+// the keys are multiplied, and the next keys while the values are, if IS_AHEAD.
 //
 // The file that includes this one defines the two products. Shared memory decides how many workgroups fit a compute
 // unit, so each part of it serves several purposes in turn.
@@ -129,16 +129,23 @@ void attend(uvec2 share, inout float highest, inout float total) {
     uint first = share.x - share.x % KEYS;
     Cached keys[OWN_KEYS], values[OWN_VALUES];
     find_pages(table, first, share);
-    [[unroll]] for (uint i = 0; i < OWN_KEYS; i++) keys[i] = fetch_own(i, false, first, share);
+    [[unroll]] for (uint i = 0; i < (IS_AHEAD ? OWN_KEYS : 0); i++) keys[i] = fetch_own(i, false, first, share);
     [[dont_unroll]] for (; first < share.y; first += KEYS) {
+        [[unroll]] for (uint i = 0; i < (IS_AHEAD ? 0 : OWN_KEYS); i++) keys[i] = fetch_own(i, false, first, share);
         [[unroll]] for (uint i = 0; i < OWN_KEYS; i++) {
             uvec2 place = place_of(i, false);
             page[place.x * KEY_STRIDE + place.y] = own_halves(keys[i], i, false, first, share);
         }
+        if (!IS_AHEAD) {
+            barrier();
+            score_keys();
+        }
         [[unroll]] for (uint i = 0; i < OWN_VALUES; i++) values[i] = fetch_own(i, true, first, share);
         find_pages(table, first + KEYS, share);
-        barrier();
-        score_keys();
+        if (IS_AHEAD) {
+            barrier();
+            score_keys();
+        }
         barrier();
         weigh(first < common_from || first + KEYS > common_to, from - first, to - from, highest, total);
         [[unroll]] for (uint i = 0; i < OWN_VALUES; i += 2) {
@@ -146,7 +153,9 @@ void attend(uvec2 share, inout float highest, inout float total) {
             uvec4 early = own_halves(values[i], i, true, first, share);
             put_values(place.x / 2, place.y, early, own_halves(values[i + 1], i + 1, true, first, share));
         }
-        [[unroll]] for (uint i = 0; i < OWN_KEYS; i++) keys[i] = fetch_own(i, false, first + KEYS, share);
+        [[unroll]] for (uint i = 0; i < (IS_AHEAD ? OWN_KEYS : 0); i++) {
+            keys[i] = fetch_own(i, false, first + KEYS, share);
+        }
         barrier();
         add_values();
         barrier();

@@ -57,7 +57,7 @@ impl Shader {
             Function::Matmul { kind: MatmulKind::Tiles, .. } if has_halves => "matmul_half",
             Function::Matmul { kind: MatmulKind::Tiles, .. } => "matmul",
             Function::Matmul { kind: MatmulKind::Cooperative, .. } => "matmul_cooperative",
-            Function::Flash { .. } if kernel.variant.edge().is_some() => "attention_cooperative",
+            Function::Flash { dim } if is_flash_cooperative(kernel.variant, dim) => "attention_cooperative",
             Function::Flash { .. } => "attention_tiles",
             Function::Attention { .. } => "attention_rows",
             Function::Embed => "embed",
@@ -92,21 +92,27 @@ fn preserve_denormals(spirv: &mut Vec<u32>) {
     spirv.splice(HEADER_WORDS..HEADER_WORDS, [2 << 16 | OP_CAPABILITY, DENORM_PRESERVE_CAPABILITY]);
 }
 
+/// In subgroups of 64, the fragments of wider heads would spill.
+fn is_flash_cooperative(variant: Variant, dim: usize) -> bool {
+    variant.edge().is_some() && (dim <= 128 || variant.subgroup < 64)
+}
+
 /// Follows the shared memory of `flash.glsl`, and of the two files that include it.
 pub fn flash_tile(limits: &Limits, variant: Variant, state: &State) -> Option<FlashTile> {
     const WORD_BYTES: usize = 16;
     /// Beyond it, the queries and the sums outgrow the registers.
     const WIDEST_HEAD: usize = 256;
     let (key_words, value_words, dim) = (state.key_dim / 8, state.value_dim / 8, state.key_dim.max(state.value_dim));
-    let tiles: &[_] = match variant.edge() {
-        Some(_) if dim <= WIDEST_HEAD / 2 => &[(64, 64), (64, 32)],
-        Some(_) => &[(64, 32)],
-        None => &[(32, 32), (16, 32)],
+    let is_cooperative = is_flash_cooperative(variant, dim);
+    let tiles: &[_] = match is_cooperative {
+        true if dim <= WIDEST_HEAD / 2 => &[(64, 64), (64, 32)],
+        true => &[(64, 32)],
+        false => &[(32, 32), (16, 32)],
     };
     let fits = |&&(queries, keys): &&(usize, usize)| {
-        let (values, held_queries) = match variant.edge() {
-            Some(_) => (state.value_dim * (keys / 8 + 1), 0),
-            None => (keys * (value_words + 1), queries * key_words),
+        let (values, held_queries) = match is_cooperative {
+            true => (state.value_dim * (keys / 8 + 1), 0),
+            false => (keys * (value_words + 1), queries * key_words),
         };
         let long_scores = if keys > 32 { queries * (keys / 4 + 1) } else { 0 };
         let page = values.max(keys * (key_words + 1)).max(long_scores);
@@ -127,8 +133,8 @@ mod tests {
     fn heads_of_256_have_flash_attention_in_32_kib() {
         let limits = Limits { largest_allocation: usize::MAX, shared_bytes: 32_768, flash_tile };
         let state = State { group: GroupId(0), dtype: DType::F16, kv_heads: 1, key_dim: 256, value_dim: 256 };
-        for products in [Products::Dot, Products::Matrix { edge: 16 }] {
-            assert!(flash_tile(&limits, Variant { subgroup: 64, products, wide: false }, &state).is_some());
+        for (subgroup, products) in [(64, Products::Dot), (32, Products::Matrix { edge: 16 })] {
+            assert!(flash_tile(&limits, Variant { subgroup, products, wide: false }, &state).is_some());
         }
     }
 }

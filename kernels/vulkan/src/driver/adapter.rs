@@ -189,7 +189,9 @@ impl Adapter {
                 |&edge: &u32| if self.is_software { edge == 8 && subgroup == 8 } else { edge == 16 && subgroup >= 32 };
             let matrix = fragments.iter().copied().find(fits).map(|edge| Products::Matrix { edge });
             let half = (has_halves && !self.abilities.has_dot).then_some(Products::Half);
-            let products = [Some(Products::Dot), half, matrix].into_iter().flatten();
+            // A card that must emulate them takes six times the instructions.
+            let dot = (half.is_none() || self.is_software).then_some(Products::Dot);
+            let products = [dot, half, matrix].into_iter().flatten();
             variants.extend(products.flat_map(|products| Variant::pair(subgroup, products)));
         }
         variants

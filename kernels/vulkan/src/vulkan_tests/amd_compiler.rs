@@ -3,7 +3,7 @@
 
 use std::{collections::HashSet, env, path::PathBuf, process::Command};
 
-use baton_gpu::{Bucket, Driver, Function, MatmulKind, Products, Schedule, Specialised, Tuning, Variant, Workload};
+use baton_gpu::{Bucket, Driver, Function, Products, Schedule, Specialised, Tuning, Variant, Workload};
 use baton_ir::{Activation, Capacity, DType, Graph, GraphBuilder, Weight};
 
 use super::{adapter, open};
@@ -122,9 +122,7 @@ fn compile_all() {
 fn instruction(kernel: &Specialised, has_dot: bool) -> &'static str {
     let is_quantised = kernel.dtype.block_len() > 1;
     match (kernel.function, kernel.variant.products) {
-        (Function::Matmul { kind: MatmulKind::Cooperative, .. } | Function::Flash { .. }, Products::Matrix { .. }) => {
-            "v_wmma_f32_16x16x16_f16"
-        }
+        _ if Shader::name(kernel).ends_with("cooperative") => "v_wmma_f32_16x16x16_f16",
         (Function::Matmul { .. }, Products::Half) if is_quantised => "v_pk_fma",
         (Function::Matmul { .. }, _) if is_quantised && has_dot => "v_dot4",
         _ => "s_endpgm",
