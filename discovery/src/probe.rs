@@ -132,7 +132,8 @@ impl Prober {
         command
     }
 
-    /// A kernel variant that proves fatal costs only itself: a new process is asked to do without it.
+    /// A kernel variant that proves fatal costs only itself: a new process is asked to do without it. If no
+    /// other works either, the first failure is the one to tell.
     fn ask<T: DeserializeOwned>(
         &self,
         api: Api,
@@ -141,7 +142,7 @@ impl Prober {
         (deadline, extensions): (Duration, u32),
         when: &str,
     ) -> Result<T, Problem> {
-        let mut fatal: Vec<String> = Vec::new();
+        let (mut fatal, mut first) = (Vec::<String>::new(), None);
         loop {
             let mut command = self.command(api, question);
             command.args(adapter.map(|adapter| &adapter.card)).args(&fatal);
@@ -155,8 +156,9 @@ impl Prober {
                 {
                     tracing::warn!("trying again without the {variant} kernels: {}", problem.cause);
                     fatal.push(variant);
+                    first.get_or_insert(problem);
                 }
-                (outcome, _) => return outcome,
+                (outcome, _) => return outcome.map_err(|last| first.unwrap_or(last)),
             }
         }
     }

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use tokio::{net::TcpStream, task::spawn_blocking, time::sleep};
+use tokio::{net::TcpStream, sync::Semaphore, task::spawn_blocking, time::sleep};
 
 const ROOT: u32 = 0;
 /// The states ESTABLISHED and SYN_RECV.
@@ -14,6 +14,9 @@ const OPEN: [&str; 2] = ["01", "03"];
 const PAUSE: Duration = Duration::from_millis(5);
 /// The kernel's table is no snapshot, so a reading may miss a row while other sockets come and go.
 const READINGS: usize = 5;
+
+/// A reading cannot be cancelled, so on a busy machine those of dials that gave up would pile up and starve the rest.
+static READERS: Semaphore = Semaphore::const_new(1);
 
 /// One end of a connection.
 #[derive(Clone, Copy)]
@@ -29,7 +32,8 @@ pub(super) async fn is_same_user(socket: &TcpStream) -> io::Result<bool> {
     let (here, there) = (socket.local_addr()?, socket.peer_addr()?);
     let mut misses = 0;
     loop {
-        match spawn_blocking(move || ends(here, there)).await?? {
+        let turn = READERS.acquire().await.map_err(io::Error::other)?;
+        match spawn_blocking(move || ends(here, there).inspect(|_| drop(turn))).await?? {
             [Some(own), Some(peer)] if peer.is_held => return Ok([own.user, ROOT].contains(&peer.user)),
             [Some(_), Some(peer)] if !peer.is_closed => {}
             [_, None] | [None, _] if misses < READINGS => misses += 1,
@@ -46,8 +50,10 @@ fn ends(here: SocketAddr, there: SocketAddr) -> io::Result<[Option<End>; 2]> {
     let tables =
         fs::read_to_string("/proc/self/net/tcp")? + &fs::read_to_string("/proc/self/net/tcp6").unwrap_or_default();
     let plain = |address: SocketAddr| (address.ip().to_canonical(), address.port());
+    let ports = [here, there].map(|end| format!(":{:04X} ", end.port()));
+    let rows: Vec<&str> = tables.lines().filter(|row| ports.iter().all(|port| row.contains(port))).collect();
     let find = |local, remote| {
-        tables.lines().find_map(|row| {
+        rows.iter().find_map(|row| {
             let columns: Vec<&str> = row.split_whitespace().take(10).collect();
             let [_, from, to, state, _, _, _, user, _, inode] = columns[..] else { return None };
             let is_it = parse(from)? == plain(local) && parse(to)? == plain(remote);
