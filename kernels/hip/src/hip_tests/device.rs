@@ -91,7 +91,9 @@ fn each_large_allocation_is_timed_beside_the_yardstick() {
     let hip = open("gfx1100", "8192").unwrap();
     let mut program = load(&hip, Bytes::mib(300)).unwrap();
     let readings = program.readings().unwrap();
-    assert_eq!((readings.len(), readings.iter().map(|reading| reading.size).sum()), (2, program.allocated()));
+    // The other allocation is too small to be timed.
+    assert!(program.allocated() < Bytes::mib(306));
+    assert_eq!(readings.iter().map(|reading| reading.size).collect::<Vec<_>>(), [Bytes::mib(300)]);
     assert!(readings.iter().all(|reading| !reading.own.is_zero() && !reading.yardstick.is_zero()), "{readings:?}");
 }
 
